@@ -1,0 +1,25 @@
+"""Correct a simulation from observations, and learn time-steppers from trajectories."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dynamend.errors import InputError as InputError
+    from dynamend.loading import load as load
+
+# Names load on first use, so that `dynamend --help` imports no numerical library.
+_HOMES = {
+    "InputError": "errors",
+    "load": "loading",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dynamend' has no attribute {name!r}")
+    return getattr(import_module(f"dynamend.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

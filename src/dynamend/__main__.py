@@ -1,0 +1,3 @@
+from dynamend.cli.main import main
+
+main()

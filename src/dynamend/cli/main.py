@@ -1,0 +1,27 @@
+"""The `dynamend` command. Verbs import what they need when they run, so that start-up is quick."""
+
+import logging
+import sys
+
+import typer
+
+from dynamend.errors import InputError
+from dynamend.progress import log
+
+app = typer.Typer(
+    help="Close the gap between a simulation and what was measured.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    try:
+        app()
+    except InputError as error:
+        print(f"dynamend: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Sites, fields, observations and how they match."""

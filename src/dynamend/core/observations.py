@@ -1,0 +1,29 @@
+"""Measured values, and the points at which estimates are asked for."""
+
+from dynamend.arrays import Floats, Ints
+from dynamend.core.sites import Sites
+from dynamend.storable import storable
+
+
+@storable
+class Points:
+    """Rows of (time, place), in any order. `place` indexes `places`, the distinct stations or positions.
+
+    Times and axes are the simulation's. A time or position that is missing, or a date that the simulation's
+    calendar lacks, is NaN. Places that come with only a name have NaN positions.
+    """
+
+    times: Floats
+    place: Ints
+    places: Sites
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+
+@storable
+class Observations:
+    """One variable's values at `points`, in the simulation's units. An empty cell of a table is NaN."""
+
+    points: Points
+    values: Floats

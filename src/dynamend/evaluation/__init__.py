@@ -1,0 +1,1 @@
+"""Metrics, splits, blending and interval calibration."""

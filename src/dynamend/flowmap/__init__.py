@@ -1,0 +1,1 @@
+"""Learning time-steppers from trajectories."""

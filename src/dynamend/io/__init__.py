@@ -1,0 +1,1 @@
+"""Files and xarray or pandas objects, to and from the core types."""

@@ -1,0 +1,5 @@
+"""Progress (`log.info`) and cautions (`log.warning`). The command prints both to stderr."""
+
+import logging
+
+log = logging.getLogger("dynamend")
