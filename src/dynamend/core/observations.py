@@ -1,6 +1,8 @@
 """Measured values, and the points at which estimates are asked for."""
 
-from dynamend.arrays import Floats, Ints
+import numpy as np
+
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.sites import Sites
 from dynamend.storable import storable
 
@@ -19,6 +21,12 @@ class Points:
 
     def __len__(self) -> int:
         return len(self.times)
+
+    def take(self, rows: Ints | Bools) -> "Points":
+        """Those rows, with only the places that they use."""
+        place = self.place[rows]
+        used = np.bincount(place, minlength=len(self.places)) > 0
+        return Points(self.times[rows], (np.cumsum(used) - 1)[place], self.places.take(used))
 
 
 @storable

@@ -1,11 +1,16 @@
 """Where values live: a grid, a mesh or a list of stations."""
 
+from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.storable import storable
+
+if TYPE_CHECKING:
+    from scipy.spatial import KDTree
 
 EARTH_RADIUS_KM = 6371.0
 
@@ -18,16 +23,26 @@ class Sites:
     order, or empty for a plain time series and for stations known only by name.
 
     A grid has a `shape`, one dimension per axis, and lists its sites in C order. In a rectilinear grid
-    dimension k follows axis k and ascends, also across the date line (170 to 190).
+    dimension k follows axis k and ascends, also across the date line (170 to 190). `periods` is empty, or
+    gives for each plain axis the length after which it wraps (0 if it does not).
     """
 
     axes: tuple[str, ...]
     positions: Floats
     shape: tuple[int, ...] = ()
     names: tuple[str, ...] = ()
+    periods: tuple[float, ...] = ()
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    def take(self, chosen: Ints | Bools | slice) -> "Sites":
+        names = tuple(np.array(self.names, dtype=object)[chosen]) if self.names else ()
+        return replace(self, positions=self.positions[chosen], shape=(), names=names)
+
+    def at(self, positions: Floats) -> "Sites":
+        """Other positions in the same space."""
+        return Sites(self.axes, positions, periods=self.periods)
 
     @property
     def spherical(self) -> bool:
@@ -45,3 +60,37 @@ class Sites:
                 return ()
             lines.append(along[:, 0])
         return tuple(lines)
+
+    @cached_property
+    def embedded(self) -> Floats:
+        """Coordinates in which distance is Euclidean: chords in km on the sphere, circles where axes wrap."""
+        parts = [np.empty((len(self), 0))]
+        if self.spherical:
+            lon, lat = np.radians(self.positions[:, :2].T)
+            parts.append(
+                EARTH_RADIUS_KM * np.c_[np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
+            )
+        for axis in range(2 * self.spherical, len(self.axes)):
+            along = self.positions[:, axis]
+            if self.periods and (radius := self.periods[axis] / (2 * np.pi)):
+                parts.append(radius * np.c_[np.cos(along / radius), np.sin(along / radius)])
+            else:
+                parts.append(along[:, None])
+        return np.hstack(parts)
+
+    @cached_property
+    def tree(self) -> "KDTree":
+        from scipy.spatial import KDTree
+
+        return KDTree(self.embedded)
+
+    def offsets(self, origins: Floats, targets: Floats) -> Floats:
+        """Vectors between positions along this space's axes: km east and north on the sphere."""
+        vectors = targets - origins
+        if self.spherical:
+            vectors[..., 0] = ((vectors[..., 0] + 180) % 360 - 180) * np.cos(np.radians(origins[..., 1]))
+            vectors[..., :2] *= np.radians(EARTH_RADIUS_KM)
+        for axis, period in enumerate(self.periods):
+            if period:
+                vectors[..., axis] = (vectors[..., axis] + period / 2) % period - period / 2
+        return vectors
