@@ -1,0 +1,147 @@
+"""Runs of a dynamical system: states and inputs in time."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from dynamend.arrays import Floats, Ints
+from dynamend.storable import storable
+
+_LONGEST_FILLED_GAP = 10  # steps
+
+
+@storable
+class Run:
+    """`times` ascend strictly. `states` (row, state) may hold NaN; `inputs` (row, input) never do.
+
+    Angles are unwrapped. Dates are seconds since the schema's `epoch`.
+    """
+
+    times: Floats
+    states: Floats
+    inputs: Floats
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: slice | Ints) -> "Run":
+        return Run(self.times[rows], self.states[rows], self.inputs[rows])
+
+    def subdivided(self, counts: Ints) -> tuple["Run", Ints]:
+        """Cut each interval into `counts` equal steps, and say where the rows went.
+
+        The new rows have no states, and inputs on a straight line.
+        """
+        rows = np.concatenate([[0], np.cumsum(counts)]).astype(int)
+        if rows[-1] == len(self) - 1:
+            return self, rows
+        every = np.arange(rows[-1] + 1)
+        filled = np.column_stack([np.interp(every, rows, c) for c in (self.times, *self.inputs.T)])
+        states = np.full((len(every), self.states.shape[1]), np.nan)
+        states[rows] = self.states
+        return Run(filled[:, 0], states, filled[:, 1:]), rows
+
+
+@storable
+class Schema:
+    """What the columns are and how they were sampled.
+
+    `dt` is the usual step. Sampling is `regular` when every interval is a whole number of steps, give or take
+    `jitter` steps. An angle has a period (others have 0) and, if the record wraps it, the value at which its
+    range begins (others have NaN). `bounds` is (2, state), infinite where there is none.
+    """
+
+    states: tuple[str, ...]
+    inputs: tuple[str, ...]
+    dt: float
+    periods: Floats
+    wraps_from: Floats
+    bounds: Floats
+    regular: bool = True
+    jitter: float = 0.0
+    epoch: str | None = None
+    time_name: str | None = None
+    run_name: str | None = None
+
+    @classmethod
+    def plain(cls, states: Iterable[str], inputs: Iterable[str], dt: float) -> "Schema":
+        """Regular sampling, no angles and no bounds."""
+        names = tuple(states)
+        free = np.full(len(names), np.inf)
+        return cls(names, tuple(inputs), dt, np.zeros(len(names)), free * np.nan, np.stack([-free, free]))
+
+    def difference(self, estimate: Floats, truth: Floats) -> Floats:
+        """`estimate - truth`, the short way round for angles."""
+        gap = estimate - truth
+        if not self.periods.any():
+            return gap
+        return gap - self.periods * np.round(gap / np.where(self.periods > 0, self.periods, np.inf))
+
+    def wrapped(self, states: Floats) -> Floats:
+        """Angles brought into one turn: the record's own, or else the one around zero."""
+        if not self.periods.any():
+            return states
+        middle = np.nan_to_num(self.wraps_from + self.periods / 2)
+        return np.where(self.periods > 0, middle + self.difference(states, middle), states)
+
+
+@storable
+class Trajectories:
+    runs: tuple[Run, ...]
+    schema: Schema
+
+    def __len__(self) -> int:
+        return sum(map(len, self.runs))
+
+    def with_runs(self, runs: Iterable[Run]) -> "Trajectories":
+        return replace(self, runs=tuple(run for run in runs if len(run) > 1))
+
+    @cached_property
+    def states(self) -> Floats:
+        """The rows of all runs, stacked."""
+        return np.concatenate([run.states for run in self.runs])
+
+    @cached_property
+    def inputs(self) -> Floats:
+        return np.concatenate([run.inputs for run in self.runs])
+
+    @cached_property
+    def times(self) -> Floats:
+        return np.concatenate([run.times for run in self.runs])
+
+    @cached_property
+    def rows_left(self) -> Ints:
+        """For each stacked row, how many follow it in its run."""
+        return np.concatenate([np.arange(len(run))[::-1] for run in self.runs])
+
+    @cached_property
+    def spread(self) -> Floats:
+        """Each state's standard deviation; 1 for a constant."""
+        states = self.schema.wrapped(self.states)
+        return np.where(np.nanmax(states, axis=0) > np.nanmin(states, axis=0), np.nanstd(states, axis=0), 1.0)
+
+    def evened(self) -> "Trajectories":
+        """Runs cut at long gaps, with rows filled in so that one row is one step.
+
+        With irregular sampling the steps differ, and none is much longer than `dt`.
+        """
+        pieces = []
+        for run in self.runs:
+            steps = np.diff(run.times) / self.schema.dt
+            counts = (np.round(steps) if self.schema.regular else np.ceil(steps / 1.5)).astype(int)
+            cuts = [0, *(np.flatnonzero(counts > _LONGEST_FILLED_GAP) + 1), len(run)]
+            pieces += [run[a:b].subdivided(counts[a : b - 1])[0] for a, b in pairwise(cuts)]
+        return self.with_runs(pieces)
+
+
+@storable
+class Forecast:
+    """One run's forecast rows, each array (row, state). The interval is the central 90%."""
+
+    states: Floats
+    std: Floats
+    lower: Floats
+    upper: Floats

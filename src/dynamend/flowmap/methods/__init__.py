@@ -1,0 +1,16 @@
+"""The methods, one a file, in the order that `auto` tries them.
+
+A method's module has `propose(task) -> Iterator[Candidate]`. One that `auto` may use also has
+`worth_trying(task) -> bool`, which sees the errors of the methods before it.
+"""
+
+from importlib import import_module
+from types import ModuleType
+
+METHODS = {
+    "basis": "basis",
+}
+
+
+def method(name: str) -> ModuleType:
+    return import_module(f"{__name__}.{METHODS[name]}")

@@ -1,0 +1,77 @@
+"""What every method yields: a map from hidden state to hidden state, made of a few array operations."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from dynamend.arrays import Floats
+
+
+class Drive(NamedTuple):
+    """What acts on one step: the inputs at its two ends (batch, input), its start and length (batch, 1)."""
+
+    before: Any
+    after: Any
+    time: Any
+    dt: Any
+
+
+class History(NamedTuple):
+    """Rows one step apart that end where a forecast starts: times (batch, row), the rest (batch, row, column).
+
+    Any state may be NaN, but the last row has at least one. There may be a single row.
+    """
+
+    times: Floats
+    states: Floats
+    inputs: Floats
+
+    def drive(self, row: int) -> Drive:
+        """The step from `row` to the next."""
+        time = self.times[:, row : row + 1]
+        return Drive(self.inputs[:, row], self.inputs[:, row + 1], time, self.times[:, row + 1, None] - time)
+
+
+class Stepper:
+    """Subclass this as a `storable`.
+
+    `step` and `observe` take (batch, width) arrays of NumPy or JAX and call only the array's own namespace,
+    `hidden.__array_namespace__()`, so that one definition is run, compiled and exported.
+
+    `noise` (state,) is the standard deviation of a measurement and `wobble` (hidden,) that of one step's
+    error. Ensemble members start from histories shaken by the first and are kicked by the second. Both may be
+    rough or zero: intervals are calibrated on held-out data afterwards.
+    """
+
+    noise: Floats
+    wobble: Floats
+    any_step: ClassVar[bool] = False  # whether `drive.dt` is obeyed; else each step is the schema's `dt`
+    history_rows: ClassVar[int] = 50  # `start` is given at most this many
+
+    def start(self, history: History) -> Floats:
+        """The hidden state (batch, hidden) at the history's last row. NumPy only."""
+        raise NotImplementedError
+
+    def step(self, hidden: Any, drive: Drive) -> Any:
+        raise NotImplementedError
+
+    def observe(self, hidden: Any, inputs: Any) -> Any:
+        """The states (batch, state), given the inputs at the same instant."""
+        return hidden
+
+    @property
+    def effort(self) -> tuple[float, float]:
+        """Roughly, a step's array operations and its arithmetic for one row; 0, 0 if it cannot be compiled."""
+        return 30, 500
+
+
+def repeat(body: Callable[[Any, Any], Any], count: int, value: Any) -> Any:
+    """`value = body(index, value)`, `count` times; as a compiled loop while JAX traces it."""
+    if count > 1 and not isinstance(value, np.ndarray) and type(value).__module__.startswith("jax"):
+        from jax import lax
+
+        return lax.fori_loop(0, count, body, value)
+    for index in range(count):
+        value = body(index, value)
+    return value

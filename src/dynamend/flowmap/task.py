@@ -1,0 +1,47 @@
+"""What a method is given, and what it hands back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from dynamend.core.trajectories import Trajectories
+from dynamend.flowmap.stepper import Stepper
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The user's options. `widths`, `activations` and `epochs` shape a network; None leaves it to the method."""
+
+    seed: int = 0
+    widths: tuple[int, ...] | None = None
+    activations: tuple[str, ...] | None = None
+    epochs: int | None = None
+    prior: Callable[..., object] | None = None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`refit` fits the same model to all the data, starting from this fit. Only the winner's is called.
+
+    `final` says that only noise or round-off is left, so that `auto` need look no further.
+    """
+
+    name: str
+    stepper: Stepper
+    refit: Callable[[Trajectories], Stepper] | None = None
+    final: bool = False
+
+
+@dataclass(frozen=True)
+class Task:
+    """`train` has one step a row (see `Trajectories.evened`).
+
+    `judge(stepper)` is the typical error of free-running forecasts on the validation data, in standard
+    deviations of the states; it remembers each stepper's. `errors` holds the best so far of each method that
+    has run. `alone` is set when the user named the method, which then has the whole budget.
+    """
+
+    train: Trajectories
+    settings: Settings
+    judge: Callable[[Stepper], float]
+    alone: bool = False
+    errors: dict[str, float] = field(default_factory=dict)

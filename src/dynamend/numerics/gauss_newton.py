@@ -1,0 +1,59 @@
+"""Levenberg-Marquardt on a problem that supplies its own cost and damped steps."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+
+from dynamend.arrays import Floats
+
+_TRIES = 12
+
+
+def levenberg_marquardt(
+    cost: Callable[[Floats], float],
+    linearise: Callable[[Floats], Callable[[float], Floats]],
+    start: Floats,
+    iterations: int,
+    damping: float = 1e-4,
+    tolerance: float = 1e-4,
+) -> tuple[Floats, float]:
+    """The best point found and its cost, which may be NaN or infinite where the model diverges.
+
+    `linearise(point)` returns a function from the damping to the step to add (see `damped_steps`). The search
+    ends when no damping helps, or when two steps in a row each gain less than the share `tolerance`.
+    """
+    point, best, slow = start, cost(start), 0
+    for _ in range(iterations if np.isfinite(best) else 0):
+        step = linearise(point)
+        for attempt in range(_TRIES):
+            trial = point + step(damping)
+            if (value := cost(trial)) < best:
+                break
+            damping *= 2.0 ** (attempt + 2)
+        else:
+            break
+        slow = slow + 1 if value > best * (1 - tolerance) else 0
+        point, best, damping = trial, value, max(damping / (3 if attempt else 6), 1e-15)
+        if slow == 2:
+            break
+    return point, best
+
+
+def damped_steps(normal: Floats, gradient: Floats, scale: Floats | None = None) -> Callable[[float], Floats]:
+    """Solve (JᵀJ + damping · diag(scale)) step = -Jᵀr. `scale` defaults to JᵀJ's diagonal.
+
+    The normal equations square the condition number, but each iteration corrects the one before.
+    """
+    diagonal = np.diag(normal) if scale is None else scale
+    size = np.sqrt(np.maximum(diagonal, 1e-14 * diagonal.max(initial=0) + 1e-300))
+    scaled = normal / size / size[:, None]
+
+    def step(damping: float) -> Floats:
+        try:
+            factor = linalg.cho_factor(scaled + damping * np.eye(len(size)), overwrite_a=True)
+            return -linalg.cho_solve(factor, gradient / size) / size
+        except (linalg.LinAlgError, ValueError):
+            return np.zeros_like(gradient)  # gains nothing, so the damping rises
+
+    return step
