@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dynamend.errors import InputError as InputError
     from dynamend.loading import load as load
+    from dynamend.workflows.generate import generate as generate
 
 # Names load on first use, so that `dynamend --help` imports no numerical library.
 _HOMES = {
     "InputError": "errors",
     "load": "loading",
+    "generate": "workflows.generate",
 }
 __all__ = list(_HOMES)
 

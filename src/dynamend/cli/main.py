@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from dynamend.cli.generate import generate
 from dynamend.errors import InputError
 from dynamend.progress import log
 
@@ -15,6 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(generate)
 
 
 def main() -> None:
