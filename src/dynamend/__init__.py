@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dynamend.errors import InputError as InputError
+    from dynamend.io.files import open_data as open_data
+    from dynamend.io.reading import Reading as Reading
+    from dynamend.io.saving import save_data as save_data
     from dynamend.loading import load as load
     from dynamend.workflows.generate import generate as generate
 
@@ -12,6 +15,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "InputError": "errors",
     "load": "loading",
+    "Reading": "io.reading",
+    "open_data": "io.files",
+    "save_data": "io.saving",
     "generate": "workflows.generate",
 }
 __all__ = list(_HOMES)

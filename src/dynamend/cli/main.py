@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from dynamend.cli.correct import apply, correct
 from dynamend.cli.generate import generate
 from dynamend.errors import InputError
 from dynamend.progress import log
@@ -16,6 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(correct)
+app.command()(apply)
 app.command()(generate)
 
 

@@ -14,6 +14,7 @@ class Field:
     `times` ascend strictly. With a `calendar` they are seconds since 1970-01-01 in that calendar
     ("standard", "noleap", "all_leap", "360_day"); without one they are the user's own numbers. A static
     field, such as height, has no times and one frame. Fields on the same sites share one `Sites` object.
+    A `circular` field is a direction in degrees.
     """
 
     name: str
@@ -22,3 +23,4 @@ class Field:
     read: Callable[[int, int], Floats]
     calendar: str | None = None
     units: str | None = None
+    circular: bool = False

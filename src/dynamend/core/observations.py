@@ -31,7 +31,11 @@ class Points:
 
 @storable
 class Observations:
-    """One variable's values at `points`, in the simulation's units. An empty cell of a table is NaN."""
+    """One variable's values at `points`, in the simulation's units. An empty cell of a table is NaN.
+
+    With a `window`, a value at time t is a mean from t + window[0] to t + window[1].
+    """
 
     points: Points
     values: Floats
+    window: tuple[float, float] | None = None

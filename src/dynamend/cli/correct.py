@@ -1,0 +1,145 @@
+"""The verbs `correct` and `apply`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import dynamend as dm
+from dynamend.cli.options import Json, Seed, with_reading
+from dynamend.cli.printing import show
+from dynamend.errors import InputError
+from dynamend.io.reading import Reading
+
+Output = Annotated[Path, Option("--output", "-o", metavar="OUT", help="Its extension picks the format.")]
+Forcing = Annotated[
+    list[str] | None, Option(metavar="FILE", help="A field or time series that drives the error.")
+]
+At = Annotated[str | None, Option(metavar="POINTS", help="Write estimates at this table's rows only.")]
+Smooth = Annotated[bool, Option("--smooth", help="Also use observations later than the time corrected.")]
+
+_QUOTE = "If the shell expanded a pattern, quote it: 'run_*.nc'."
+
+
+@with_reading()
+def correct(
+    files: Annotated[
+        list[str],
+        Argument(
+            metavar="SIMULATION [OBSERVATIONS]", help="Several files for one side are a quoted pattern."
+        ),
+    ],
+    output: Output,
+    var: Annotated[
+        list[str] | None,
+        Option(metavar="SIM[=OBS]", help="A variable to correct (default: all on both sides)."),
+    ] = None,
+    forcing: Forcing = None,
+    predictor: Annotated[list[str] | None, Option(metavar="NAME", help="Use only these predictors.")] = None,
+    at: At = None,
+    method: Annotated[str, Option(metavar="NAME", help="auto tries several on held-out data.")] = "auto",
+    period: Annotated[
+        list[str] | None, Option(metavar="SPAN", help="A known period, such as 12.42h.")
+    ] = None,
+    smooth: Smooth = False,
+    save: Annotated[Path | None, Option(metavar="MODEL", help="Keep the fitted model for `apply`.")] = None,
+    report: Annotated[Path | None, Option(metavar="HTML", help="Write a page that shows the skill.")] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+    *,
+    reading: Reading,
+) -> None:
+    """Correct a simulation from observations."""
+    from dynamend.io.saving import check_outputs, staged
+
+    if len(files) > 2:
+        raise InputError(f"Got {len(files)} files, but takes a simulation and its observations. {_QUOTE}")
+    check_outputs(output, [save, report], [*files, *(forcing or ()), at, *_side_files(reading)])
+    simulation, observations = (*(dm.open_data(file, reading) for file in files), None)[:2]
+    if observations is not None and not any("=" in word for word in var or ()):
+        _refuse_parts_of_one_side(files, simulation, observations, reading)
+    given = {"forcing": [dm.open_data(file, reading) for file in forcing or ()], "reading": reading}
+    points = None if at is None else dm.open_data(at, reading)
+    periods = [_period(text) for text in period or ()]
+    corrector = dm.fit_corrector(
+        simulation,
+        observations,
+        variables=var,
+        predictors=predictor,
+        method=method,
+        seed=seed,
+        periods=periods,
+        smooth=smooth,
+        **given,
+    )
+    seen = simulation if observations is None else observations
+    with ExitStack() as outputs:  # each gets its name only when all are written
+        scratch = outputs.enter_context(staged(output))
+        corrector.write(scratch, simulation, observations=seen, at=points, smooth=smooth, **given)
+        if save:
+            corrector.save(outputs.enter_context(staged(save)))
+        if report:
+            from dynamend.report.correction import write_report
+
+            write_report(corrector, simulation, seen, outputs.enter_context(staged(report)), **given)
+    show(corrector, corrector.summary(), as_json)
+
+
+@with_reading()
+def apply(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model that `correct --save` wrote.")],
+    files: Annotated[list[str], Argument(metavar="SIMULATION", help="A file, or a quoted pattern.")],
+    output: Output,
+    forcing: Forcing = None,
+    observations: Annotated[str | None, Option(metavar="FILE", help="Observations of this period.")] = None,
+    at: At = None,
+    smooth: Smooth = False,
+    as_json: Json = False,
+    *,
+    reading: Reading,
+) -> None:
+    """Correct a simulation with a saved model."""
+    from dynamend.io.saving import check_outputs
+
+    if len(files) > 1:
+        raise InputError(
+            f"Got {len(files)} simulations, but takes one; observations go after --observations. {_QUOTE}"
+        )
+    check_outputs(output, inputs=[model, *files, *(forcing or ()), observations, at, *_side_files(reading)])
+    corrector = dm.load(model)
+    if not hasattr(corrector, "apply"):
+        raise InputError(f"{model}: is a flow map, not a corrector. Run it with `dynamend forecast`.")
+    corrector.write(
+        output,
+        files[0],
+        forcing=forcing or (),
+        observations=observations,
+        at=at,
+        reading=reading,
+        smooth=smooth,
+    )
+    show(f"Wrote {output}", {"output": str(output)}, as_json)
+
+
+def _side_files(reading: Reading) -> list[Any]:
+    from dynamend.io.masks import mask_option
+
+    return [reading.stations, mask_option(reading).file]
+
+
+def _period(text: str) -> float:
+    """A number in the simulation's own time, or a span such as 12.42h in seconds."""
+    from dynamend.io.dates import span_of
+
+    return abs(span_of(text, "--period"))
+
+
+def _refuse_parts_of_one_side(files: list[str], first: Any, second: Any, reading: Reading) -> None:
+    from dynamend.io.twins import look_like_one_side
+
+    if look_like_one_side(files, first, second, reading):
+        raise InputError(
+            f"{files[0]} and {files[1]} look like two parts of one data set, not a simulation and its "
+            f"observations. {_QUOTE} If the second does hold the observations, pair them with --var NAME=NAME."
+        )

@@ -1,0 +1,80 @@
+"""Options that several verbs share."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Option
+
+from dynamend.errors import InputError
+from dynamend.io.reading import Reading
+
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+
+
+def _text(name: str, metavar: str, help: str) -> Any:
+    return Annotated[str | None, Option(name, metavar=metavar, help=help)]
+
+
+def _texts(name: str, metavar: str, help: str) -> Any:
+    return Annotated[list[str] | None, Option(name, metavar=metavar, help=help)]
+
+
+_READING = {
+    "time": _text("--time", "NAME", "The column or variable that holds the time."),
+    "station": _text("--station", "NAME", "The one that names the station."),
+    "lon": _text("--lon", "NAME", "The one that holds the longitude."),
+    "lat": _text("--lat", "NAME", "The one that holds the latitude."),
+    "x": _text("--x", "NAME", "The one that holds x."),
+    "y": _text("--y", "NAME", "The one that holds y."),
+    "z": _text("--z", "NAME", "The one that holds the height or depth."),
+    "stations": _text("--stations", "FILE", "A table of station names and positions."),
+    "units": _texts(
+        "--units", "NAME=UNIT", "Units where a file has none; sim:NAME or obs:NAME for one side."
+    ),
+    "mask": _text("--mask", "[FILE:]NAME[=LAND]", "The land mask and its value on land, or 'none'."),
+    "missing": _texts(
+        "--missing", "CODE", "A value that means missing, or 'none' if -9999 and the like are real."
+    ),
+    "day_first": Annotated[bool | None, Option("--day-first/--month-first", help="How to read 03/04/2020.")],
+    "time_zone": _text("--time-zone", "ZONE", "The zone of tables' times that state none (default: UTC)."),
+    "calendar": _text("--calendar", "NAME", "A simulation table's calendar: noleap, all_leap or 360_day."),
+    "mean_over": _text(
+        "--mean-over", "SPAN", "Observations are means from their time (1D) or up to it (-1h)."
+    ),
+    "level": Annotated[float | None, Option(metavar="Z", help="The depth or height of rows that give none.")],
+    "directions": _texts("--direction", "NAME", "A variable that is a direction in degrees."),
+    "sheet": _text("--sheet", "NAME", "The sheet of a workbook."),
+}
+TABLE_OPTIONS = ("time", "missing", "day_first", "time_zone", "sheet")
+
+
+def with_reading(*chosen: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a verb the options of `Reading` (all, or the `chosen`) in place of its parameter `reading`."""
+    names = chosen or tuple(_READING)
+
+    def decorate(verb: Callable[..., None]) -> Callable[..., None]:
+        @wraps(verb)
+        def run(**arguments: Any) -> None:
+            given = {name: value for name in names if (value := arguments.pop(name)) is not None}
+            verb(**arguments, reading=Reading(**given | {"units": _pairs(given.get("units", ()))}))
+
+        own = [p for p in inspect.signature(verb).parameters.values() if p.name != "reading"]
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_READING[name])
+            for name in names
+        ]
+        run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+        return run
+
+    return decorate
+
+
+def _pairs(words: list[str]) -> dict[str, str]:
+    for word in words:
+        if not all(word.partition("=")):
+            raise InputError(f"--units {word}: write it as NAME=UNIT, such as level=cm.")
+    return dict(word.split("=", 1) for word in words)

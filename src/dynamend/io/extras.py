@@ -1,0 +1,25 @@
+"""Libraries that only some formats need."""
+
+from importlib import import_module
+from types import ModuleType
+
+from dynamend.errors import InputError
+
+_EXTRAS = {
+    "cfgrib": "grib",
+    "mikeio": "mike",
+    "openpyxl": "excel",
+    "pyarrow": "parquet",
+    "python_calamine": "excel",
+    "pyvista": "vtk",
+    "zarr": "zarr",
+}
+
+
+def needed(module: str, path: object) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{path}: this format needs {module}. Install it with: pip install 'dynamend[{_EXTRAS[module]}]'"
+        ) from error

@@ -1,0 +1,84 @@
+"""Recognising columns and variables by their usual spellings."""
+
+import re
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from dynamend.errors import InputError
+from dynamend.io.reading import Reading
+
+# The first spelling that a file has wins.
+_SPELLINGS = {
+    "time": "datetime timestamp validtime time date t times dates datum timeutc datetimeutc dateutc utc "
+    "oceantime yyyymmdd yyyymmddhh yyyymmddhhmm times timesec timeseconds fecha zeit",
+    "station": "station stationid stationcode stationno stationnumber stn stnid site siteid siteno gauge "
+    "gaugeid gage buoy buoyid sensor sensorid probe platform stationname sitename location stations node id name",
+    "lon": "lon longitude long lng lons londeg navlon xlong",
+    "lat": "lat latitude lats latdeg navlat xlat",
+    "x": "x easting xcoord",
+    "y": "y northing ycoord",
+    "z": "z depth zcoord",
+}
+SPELLINGS = {role: words.split() for role, words in _SPELLINGS.items()}
+ROLES = tuple(SPELLINGS)
+DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
+_BRACKETED = re.compile(r"(.+?)\s*[\[(]([^\[\]()]+)[\])]")
+
+
+def split_units(name: object) -> tuple[str, str | None]:
+    """ "level [m]" is ("level", "m")."""
+    found = _BRACKETED.fullmatch(str(name).strip())
+    return (found[1], found[2].strip()) if found else (str(name).strip(), None)
+
+
+def plain(name: object) -> str:
+    """A name without case, punctuation or bracketed units."""
+    return re.sub(r"[\W_]+", "", split_units(name)[0]).casefold()
+
+
+def find(wanted: str, names: Iterable[str]) -> str | None:
+    """`wanted` itself, or else the only name that is spelt like it."""
+    names = list(names)
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if plain(name) == plain(wanted)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def require(wanted: str, names: Collection[str], label: str, option: str) -> str:
+    found = find(wanted, names)
+    if found is None:
+        raise InputError(f"{label}: has no variable {wanted!r}. Give {option} one of: {listed(names)}.")
+    return found
+
+
+def with_role(role: str, names: Iterable[str], reading: Reading) -> str | None:
+    """The name that plays `role`: the one that an option gives, or else a usual spelling."""
+    names = list(names)
+    given = {other: find(name, names) for other in ROLES if (name := getattr(reading, other))}
+    if given.get(role):
+        return given[role]
+    spelt = {plain(name): name for name in reversed(names) if name not in given.values()}
+    return next((spelt[word] for word in SPELLINGS[role] if word in spelt), None)
+
+
+def listed(names: Iterable[object], most: int = 40) -> str:
+    words = [str(name) for name in names]
+    more = f" and {len(words) - most} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + more or "(none)"
+
+
+def label_of(data: Any, otherwise: str = "the data") -> str:
+    """What messages call an opened file."""
+    notes = data.attrs if hasattr(data, "columns") else data.encoding
+    return str(notes.get("source") or otherwise)
+
+
+def station_text(value: object) -> str:
+    """A station id as text, and "" for none. pandas holds whole numbers as floats once one is missing."""
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    text = str(value).strip()
+    return "" if text in ("nan", "NaN", "None", "<NA>") else text

@@ -1,0 +1,62 @@
+"""Opening NetCDF, Zarr and GRIB lazily."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from dynamend.errors import InputError
+from dynamend.io.extras import needed
+from dynamend.io.reading import Reading
+
+
+def read_netcdf(path: Path, reading: Reading) -> xr.Dataset:
+    _refuse_truncated(path)
+    return _decoded(xr.open_dataset(path, engine="netcdf4", cache=False, decode_cf=False), path)
+
+
+def read_zarr(path: Path, reading: Reading) -> xr.Dataset:
+    needed("zarr", path)
+    return _decoded(
+        xr.open_dataset(path, engine="zarr", cache=False, decode_cf=False, consolidated=False), path
+    )
+
+
+def _decoded(raw: xr.Dataset, path: Path) -> xr.Dataset:
+    for variable in raw.variables.values():
+        # Packing tools leave a float's fill value on the integers, where it would become a real value.
+        fill = variable.attrs.get("_FillValue")
+        if (
+            variable.dtype.kind in "iu"
+            and fill is not None
+            and abs(float(fill)) > np.iinfo(variable.dtype).max + 1
+        ):
+            del variable.attrs["_FillValue"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", xr.SerializationWarning)
+        try:
+            return xr.decode_cf(raw, decode_timedelta=False)
+        except ValueError as error:
+            stated = {
+                v.attrs["units"] for v in raw.variables.values() if " since " in str(v.attrs.get("units"))
+            }
+            raise InputError(
+                f"{path}: its time units ({', '.join(sorted(stated))}) give no dates. Write them as days, hours, "
+                "minutes or seconds since a date."
+            ) from error
+
+
+def _refuse_truncated(path: Path) -> None:
+    """netCDF-C reads the missing end of a classic file as zeros. SciPy's reader notices."""
+    with path.open("rb") as file:
+        if file.read(4) not in (b"CDF\1", b"CDF\2"):
+            return
+    from scipy.io import netcdf_file
+
+    try:
+        netcdf_file(path, mmap=True).close()
+    except (ValueError, IndexError, TypeError) as error:
+        raise InputError(
+            f"{path}: is cut short: it holds less than its header says. Copy or write it again."
+        ) from error

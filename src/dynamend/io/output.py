@@ -1,0 +1,172 @@
+"""Corrected values, put back into the simulation's own layout."""
+
+import os
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from dynamend.arrays import Floats
+from dynamend.io.fields import units_of
+from dynamend.io.files import open_data
+from dynamend.io.layout import Layout
+from dynamend.io.layouts import layout_of
+from dynamend.io.names import find
+from dynamend.io.reading import DEFAULT, Data, Reading, Source
+from dynamend.io.saving import GRIDDED, format_of, save_data
+from dynamend.io.table_layout import TableLayout
+
+# For each corrected variable: (start, stop, {column: values (time, site)}) in its field's order.
+Blocks: TypeAlias = Mapping[str, Iterable[tuple[int, int, Mapping[str, Floats]]]]
+
+_DESCRIPTIONS = {
+    "_std": "standard deviation of the error of {}",
+    "_lower": "lower end of the 90% interval of {}",
+    "_upper": "upper end of the 90% interval of {}",
+}
+_OUTDATED = ("valid_range", "valid_min", "valid_max", "actual_range", "_FillValue", "missing_value")
+
+
+def corrected_like(simulation: Source, blocks: Blocks, reading: Reading = DEFAULT) -> Data:
+    """The simulation with each corrected variable replaced, and its other columns added."""
+    data = open_data(simulation, reading)
+    layout = layout_of(data, reading, "the simulation", list(blocks))
+    if not isinstance(layout, TableLayout):
+        return _filled(layout, blocks)
+    columns = _table_columns(layout, blocks)
+    if isinstance(data, pd.DataFrame):
+        return with_columns(data, columns)
+    from dynamend.io import rows
+
+    result = rows.with_row_values(data, columns, reading)
+    for name in blocks:
+        for suffix in ("", *_DESCRIPTIONS):
+            if name + suffix in columns:
+                result[name + suffix].attrs = _attrs(layout, name, suffix)
+    return _with_history(result, blocks)
+
+
+def write_corrected(
+    simulation: Source, blocks: Blocks, path: str | os.PathLike[str], reading: Reading = DEFAULT
+) -> None:
+    """NetCDF and Zarr are written block by block."""
+    data, gridded = open_data(simulation, reading), format_of(path) in GRIDDED
+    layout = layout_of(data, reading, "the simulation", list(blocks))
+    if isinstance(layout, TableLayout):
+        result = corrected_like(data, blocks, reading)
+        if gridded and isinstance(result, pd.DataFrame):
+            from dynamend.io import rows
+
+            result = _with_history(rows.to_dataset(result, reading), blocks)
+        save_data(result, path, reading)
+    elif gridded:
+        from dynamend.io import gridded_output
+
+        template, pending = _template(layout, blocks)
+        time_dim = getattr(layout, "time_dim", None)
+        gridded_output.write(template, path, pending, lambda arrays: _fill(layout, blocks, arrays), time_dim)
+    else:
+        result = _filled(layout, blocks)
+        dims = max((result[_own(layout, name)].dims for name in blocks), key=len)
+        kept = [
+            name
+            for name, v in result.variables.items()
+            if set(v.dims) <= set(dims) and (v.ndim or name in result.coords)
+        ]
+        save_data(result[kept].to_dataframe(dims), path, reading)
+
+
+def with_columns(table: pd.DataFrame, columns: Mapping[str, Floats]) -> pd.DataFrame:
+    """The same rows in the same order. A column that is already there is replaced."""
+    result = table.copy()
+    for name, values in columns.items():
+        result[name] = values
+    result.attrs = {key: value for key, value in table.attrs.items() if key != "source"}
+    return result
+
+
+def _own(layout: Layout, name: str) -> str:
+    """A saved model may spell a variable in another case than this file does."""
+    return find(name, layout.variables) or name
+
+
+def _table_columns(layout: TableLayout, blocks: Blocks) -> dict[str, Floats]:
+    cells, columns = layout.cells, {}
+    for name, parts in blocks.items():
+        for start, stop, values in parts:
+            part = cells.within(start, stop)
+            for column, block in values.items():
+                column = _own(layout, name) + column.removeprefix(name)
+                if column not in columns:
+                    columns[column] = np.full(len(layout.table), np.nan)
+                columns[column][cells.rows[part]] = block[cells.frame[part] - start, cells.site[part]]
+    if not layout.wide_columns:
+        return columns
+    name = next(iter(blocks))
+    return {
+        station + column.removeprefix(name): part
+        for column, values in columns.items()
+        for station, part in zip(layout.wide_columns, np.split(values, len(layout.wide_columns)), strict=True)
+    }
+
+
+def _filled(layout: Any, blocks: Blocks) -> Any:
+    template, pending = _template(layout, blocks)
+    arrays = {name: np.full(template[name].shape, np.nan, template[name].dtype) for name in pending}
+    _fill(layout, blocks, arrays)
+    return template.assign(
+        {name: template.variables[name].copy(data=array) for name, array in arrays.items()}
+    )
+
+
+def _template(layout: Any, blocks: Blocks) -> tuple[Any, list[str]]:
+    """The output, with placeholders that take no memory for the columns to come."""
+    import xarray as xr
+
+    added = {}
+    for name in (_own(layout, name) for name in blocks):
+        raw = layout.data.variables[name]
+        gaps = np.broadcast_to(np.array(np.nan, np.float32 if raw.dtype == np.float32 else float), raw.shape)
+        encoding = {key: raw.encoding[key] for key in ("coordinates", "grid_mapping") if key in raw.encoding}
+        for suffix in ("", *_DESCRIPTIONS):
+            added[name + suffix] = xr.Variable(raw.dims, gaps, _attrs(layout, name, suffix), encoding)
+    unused = [name for name in layout.superseded.values() if name not in added and name not in layout.stored]
+    return _with_history(layout.data.drop_vars(unused).assign(added), blocks), list(added)
+
+
+def _fill(layout: Any, blocks: Blocks, arrays: Mapping[str, Any]) -> None:
+    for name, parts in blocks.items():
+        own = _own(layout, name)
+        for start, stop, values in parts:
+            for column, block in values.items():
+                layout.put(arrays[own + column.removeprefix(name)], own, start, stop, block)
+
+
+def _attrs(layout: Layout, name: str, suffix: str) -> dict[str, Any]:
+    attrs = {key: value for key, value in layout.attrs(name).items() if key not in _OUTDATED}
+    if units := units_of(layout, name, "sim"):
+        attrs["units"] = units
+    if not suffix:
+        others = [*str(attrs.get("ancillary_variables", "")).split(), *(name + end for end in _DESCRIPTIONS)]
+        return {"long_name": name} | attrs | {"ancillary_variables": " ".join(dict.fromkeys(others))}
+    kept = {
+        key: attrs[key]
+        for key in ("units", "coordinates", "grid_mapping", "mesh", "location")
+        if key in attrs
+    }
+    if suffix == "_std" and str(attrs.get("standard_name", " ")).isidentifier():
+        kept["standard_name"] = f"{attrs['standard_name']} standard_error"
+    return kept | {"long_name": _DESCRIPTIONS[suffix].format(attrs.get("long_name", name))}
+
+
+def _with_history(data: Any, blocks: Blocks) -> Any:
+    line = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}: dynamend {version('dynamend')} corrected {', '.join(blocks)}"
+    result = data.assign_attrs(
+        history="\n".join(filter(None, [line, str(data.attrs.get("history", ""))])),
+        Conventions=data.attrs.get("Conventions", "CF-1.11"),
+    )
+    result.encoding = {}
+    return result

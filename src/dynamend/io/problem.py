@@ -1,0 +1,234 @@
+"""Gathering a simulation, observations and forcing into one problem."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from dynamend.core.field import Field
+from dynamend.core.observations import Observations, Points
+from dynamend.core.problem import Problem
+from dynamend.errors import InputError
+from dynamend.io import calendars, positions, units
+from dynamend.io.calendars import to_dates as to_dates
+from dynamend.io.dates import span_of
+from dynamend.io.fields import Fields, Forcing, units_of
+from dynamend.io.files import open_data
+from dynamend.io.layout import Layout
+from dynamend.io.layouts import layout_of
+from dynamend.io.names import ROLES, find, listed, plain
+from dynamend.io.pairing import Variables, asked_pairs, pair_up, resolved
+from dynamend.io.reading import DEFAULT, Reading, Source
+from dynamend.io.table_layout import TableLayout
+from dynamend.progress import log
+
+Sources: TypeAlias = "Source | Sequence[Source] | None"
+
+
+def gather(
+    simulation: Source,
+    observations: "Source | None" = None,
+    *,
+    forcing: Sources = (),
+    variables: Variables = None,
+    predictors: Sequence[str] | None = None,
+    reading: Reading = DEFAULT,
+) -> Problem:
+    """`variables` holds "SIM" or "SIM=OBS", or maps one to the other. The corrected fields come first."""
+    asked = asked_pairs(variables)
+    predictors = [predictors] if isinstance(predictors, str) else predictors
+    one_file = observations is None
+    wanted = [*asked, *(name for name in asked.values() if name and one_file)]
+    own = Fields(layout_of(simulation, reading, "the simulation", wanted), simulation=True)
+    if not own.names:
+        raise InputError(f"{own.layout.label}: has no numeric variable to correct. Name one with --var.")
+    seen = own.layout
+    if observations is not None:
+        beside = own.field(resolved(next(iter(asked)), own) if asked else own.names[0]).sites
+        seen = layout_of(
+            observations, reading, "the observations", [o or s for s, o in asked.items()], beside
+        )
+    pairs = pair_up(own, seen, asked)
+    fields = {name: own.field(name, static=False) for name in pairs}
+    for name, field in fields.items():
+        _require_values(field, own.layout.label, name)
+    outside = Forcing(as_list(forcing), next(iter(fields.values())), own.names, reading)
+    _check_options(reading, [own.layout, seen, *outside.layouts])
+    offered = [name for name in own.names if name not in pairs and not (one_file and name in pairs.values())]
+    if predictors is None:
+        predictors = outside.names if one_file else [*offered, *outside.names]
+    for name in _predictors(predictors, [*offered, *outside.names], pairs, own.layout):
+        fields[name] = outside.field(name) if name in outside.names else own.field(name)
+    measured = {name: _observations(seen, pairs[name], fields[name]) for name in pairs}
+    for name, found in measured.items():
+        if np.isnan(found.values).all():
+            raise InputError(
+                f"{seen.label}: {pairs[name]} has no values. Choose another variable with --var."
+            )
+    unconfirmed = [n for n in pairs if not (fields[n].units and units_of(seen, pairs[n], "obs", [n]))]
+    return Problem(fields, measured, frozenset(unconfirmed), pairs)
+
+
+def gather_fields(
+    simulation: Source,
+    *,
+    forcing: Sources = (),
+    names: Sequence[str] | None = None,
+    static: Collection[str] | None = None,
+    reading: Reading = DEFAULT,
+) -> dict[str, Field]:
+    """Those of `names` that exist, or all fields. List the corrected variables first.
+
+    `static` says which of a table's columns hold for all times. Without it, those that never change do.
+    """
+    own = Fields(layout_of(simulation, reading, "the simulation", names or ()), simulation=True)
+    found = {name: key for name in names or own.names if (key := find(name, own.names))}
+    if not own.names:
+        return {}
+
+    def is_static(name: str) -> bool | None:
+        return None if static is None else name in static
+
+    fields = {name: replace(own.field(key, is_static(name)), name=name) for name, key in found.items()}
+    main = next(iter(fields.values())) if fields else own.field(own.names[0])
+    outside = Forcing(as_list(forcing), main, own.names, reading)
+    for name in names or outside.names:
+        if key := find(name, outside.names):
+            if name not in own.names:
+                fields[name] = replace(outside.field(key, is_static(name)), name=name)
+    return fields
+
+
+def to_observations(
+    source: Source, pairs: Mapping[str, str], fields: Mapping[str, Field], reading: Reading = DEFAULT
+) -> dict[str, Observations]:
+    """The observations of those of `pairs` that `source` has; it is an error if it has none."""
+    layout = layout_of(
+        source, reading, "the observations", list(pairs.values()), fields[next(iter(pairs))].sites
+    )
+    found = {name: find(other, layout.variables) for name, other in pairs.items()}
+    if not any(found.values()):
+        raise InputError(
+            f"{layout.label}: has no {listed(pairs.values())}, which the model was fitted on. It has "
+            f"{listed(layout.variables)}: rename the right one."
+        )
+    return {name: _observations(layout, other, fields[name]) for name, other in found.items() if other}
+
+
+def open_points(source: Source, reading: Reading = DEFAULT) -> pd.DataFrame:
+    """The table of a --at file."""
+    data = open_data(source, reading)
+    if isinstance(data, pd.DataFrame):
+        return data
+    from dynamend.io import rows
+
+    return rows.to_table(data, reading)
+
+
+def to_points(table: Source, field: Field, reading: Reading = DEFAULT) -> Points:
+    """One point for each row, in the same order."""
+    layout = layout_of(
+        open_points(table, reading), reading, "the points", [field.name], replace(field.sites, names=())
+    )
+    assert isinstance(layout, TableLayout)
+    if layout.nameless:
+        raise InputError(
+            f"{layout.label}: has a column for each station. Give --at one row for each time and place."
+        )
+    return _beside(field, *layout.points, layout)
+
+
+def as_list(sources: Sources) -> list[Source]:
+    if sources is None:
+        return []
+    return list(sources) if isinstance(sources, list | tuple) else [sources]
+
+
+def _beside(field: Field, points: Points, calendar: str | None, layout: Layout) -> Points:
+    assert field.times is not None
+    if not layout.timed and len(field.times) > 1:
+        raise InputError(f"{layout.label}: has no times. Name their column or variable with --time.")
+    if layout.timed:
+        times = calendars.on_calendar(points.times, calendar, field.calendar, layout.label)
+    else:
+        times = np.full(len(points), field.times[0])
+    return Points(
+        times, points.place, positions.on_axes_of(field.sites, points.places, layout.reading, layout.label)
+    )
+
+
+def _observations(layout: Layout, name: str, field: Field) -> Observations:
+    found, calendar = layout.measured(name)
+    points = _beside(field, found.points, calendar, layout)
+    window = _window(layout.reading.mean_over) or found.window
+    assert field.times is not None
+    if window and (len(field.times) < 2 or window[1] - window[0] < 1.5 * np.median(np.diff(field.times))):
+        window = None  # the simulation does not resolve it
+    values, own_units = found.values, units_of(layout, name, "obs", [field.name])
+    if own_units and field.units:
+        steps = np.diff(np.unique(found.points.times[np.isfinite(found.points.times)]))
+        span = float(np.median(steps)) if calendar and len(steps) else None
+        values = units.convert(values, own_units, field.units, f"{layout.label}: {name}", span)
+    return Observations(points, values, window)
+
+
+def _window(span: str | None) -> tuple[float, float] | None:
+    if span is None:
+        return None
+    length = span_of(span, "--mean-over")
+    return min(length, 0.0), max(length, 0.0)
+
+
+def _require_values(field: Field, label: str, name: str) -> None:
+    if field.times is None:
+        raise InputError(f"{label}: {name} does not change in time. Choose another variable with --var.")
+    start, most = 0, max(1, 4_000_000 // len(field.sites))
+    while start < len(field.times):
+        stop = min(start + min(start + 1, most), len(field.times))
+        if not np.isnan(field.read(start, stop)).all():
+            return
+        start = stop
+    raise InputError(
+        f"{label}: {name} has no values: all are missing or masked. Check the file, or which value of its mask "
+        "is land (--mask NAME=VALUE)."
+    )
+
+
+def _predictors(
+    asked: Sequence[str], offered: list[str], pairs: Mapping[str, str], layout: Layout
+) -> list[str]:
+    chosen = []
+    for name in asked:
+        if found := find(name, offered):
+            chosen.append(found)
+        elif find(name, [*pairs, *layout.roles.values()]):
+            log.info("%s is used anyway, so it need not be a predictor.", name)
+        elif find(name, pairs.values()) and find(name, layout.variables):
+            raise InputError(
+                f"{layout.label}: {name} holds the observations, so it cannot be a predictor. Drop it."
+            )
+        else:
+            raise InputError(
+                f"{layout.label}: has no variable {name!r}. Give --predictor one of: {listed(offered)}."
+            )
+    return chosen
+
+
+def _check_options(reading: Reading, layouts: list[Layout]) -> None:
+    """An option that fits no file is a slip of the pen."""
+    used = {plain(name) for layout in layouts for role in layout.roles.values() for name in role.split(" + ")}
+    variables = [name for layout in layouts for name in layout.variables]
+    for role in ROLES:
+        name = getattr(reading, role)
+        if name and plain(name) not in used and reading.stations is None:
+            raise InputError(
+                f"--{role} {name}: no file has that. They have {listed([*sorted(used), *variables])}."
+            )
+    for option, names in (("--units", reading.units), ("--direction", reading.directions)):
+        for name in names:
+            if plain(name.removeprefix("sim:").removeprefix("obs:")) not in map(plain, variables):
+                raise InputError(
+                    f"{option} {name}: no file has that variable. They have {listed(variables)}."
+                )

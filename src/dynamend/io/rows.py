@@ -1,0 +1,123 @@
+"""Datasets that are really tables (tracks, CF point and ragged station files), and tables as datasets."""
+
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dynamend.arrays import Floats
+from dynamend.io import calendars
+from dynamend.io.coordinates import fitness, time_name
+from dynamend.io.dates import row_times, time_columns
+from dynamend.io.names import ROLES, split_units, with_role
+from dynamend.io.reading import Reading
+
+_CF = {
+    "lon": {"standard_name": "longitude", "units": "degrees_east"},
+    "lat": {"standard_name": "latitude", "units": "degrees_north"},
+}
+
+
+def is_list_of_rows(data: xr.Dataset, reading: Reading) -> bool:
+    """Whether each value has its own time and place."""
+    time = time_name(data, reading)
+    dims = {dim for dim in data[time].dims if data.sizes[dim] > 1} if time else set()
+    if len(dims) != 1:
+        return len(dims) > 1
+    return any(
+        variable.attrs.get("sample_dimension") in dims
+        or ("instance_dimension" in variable.attrs and dims <= set(variable.dims))
+        or (_moves(data, name, dims) and _places(data, name, reading))
+        for name, variable in data.variables.items()
+    )
+
+
+def _moves(data: xr.Dataset, name: object, time_dims: set) -> bool:
+    dims = {dim for dim in data[name].dims if data.sizes[dim] > 1}
+    return time_dims <= dims and len(dims) <= 2
+
+
+def _places(data: xr.Dataset, name: str, reading: Reading) -> bool:
+    """A variable named x may as well be a state, so only a coordinate counts."""
+    roles = ("lon", "lat", "station", *(("x", "y") if name in data.coords or reading.x else ()))
+    return any(fitness(data, name, role, reading) for role in roles)
+
+
+def to_table(data: xr.Dataset, reading: Reading) -> pd.DataFrame:
+    """A long table of the variables along the time's dimensions, with usual names for their roles."""
+    data, time = _unragged(data), time_name(data, reading)
+    sizes = _row_sizes(data, reading)
+    data = data[[name for name in data.variables if set(data[name].dims) <= sizes.keys()]]
+    renames = {time: "time"}
+    for role in ("lon", "lat", "station"):
+        best = max(data.variables, key=lambda name: fitness(data, name, role, reading))
+        if (
+            fitness(data, best, role, reading) > 1
+            and not getattr(reading, role)
+            and role not in data.variables
+        ):
+            renames[best] = role
+    columns = {
+        str(renames.get(name, name)): variable.set_dims(sizes).values.ravel()
+        for name, variable in data.variables.items()
+        if name in renames or name not in renames.values()
+    }
+    table = pd.DataFrame(columns)
+    table.attrs = {"variables": {str(name): dict(data[name].attrs) for name in data.data_vars}}
+    return table
+
+
+def _row_sizes(data: xr.Dataset, reading: Reading) -> dict[Hashable, int]:
+    time = time_name(data, reading)
+    along = set(data[time].dims) if time else set()
+    bounds = {variable.attrs.get("bounds") for variable in data.variables.values()}
+    found = [v for name, v in data.variables.items() if along <= set(v.dims) and name not in bounds]
+    return dict(max(found, key=lambda variable: variable.ndim).sizes)
+
+
+def with_row_values(data: xr.Dataset, columns: Mapping[str, Floats], reading: Reading) -> xr.Dataset:
+    """The reverse of `to_table`, for some columns."""
+    sizes = _row_sizes(data, reading)
+    return data.assign(
+        {name: (tuple(sizes), values.reshape(*sizes.values())) for name, values in columns.items()}
+    )
+
+
+def _unragged(data: xr.Dataset) -> xr.Dataset:
+    """Repeat each station's own variables for each of its samples."""
+    for name, variable in data.variables.items():
+        if "sample_dimension" in variable.attrs:
+            station, sample = variable.dims[0], variable.attrs["sample_dimension"]
+            index = np.repeat(np.arange(variable.size), variable.values.astype(int))
+        elif "instance_dimension" in variable.attrs:
+            station, sample, index = variable.attrs["instance_dimension"], variable.dims[0], variable.values
+        else:
+            continue
+        return data.drop_vars([name]).isel({station: xr.Variable(sample, index.astype(int))})
+    return data
+
+
+def with_dates(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    """For formats that have a type for dates: the time column as dates instead of text."""
+    columns = time_columns(table, reading)
+    if len(columns) != 1 or table[columns[0]].dtype.kind != "O" or reading.calendar:
+        return table
+    return table.assign(**{columns[0]: calendars.to_dates(*row_times(table, columns, reading, "the table"))})
+
+
+def to_dataset(table: pd.DataFrame, reading: Reading) -> xr.Dataset:
+    """The same rows along a dimension `row`, as CF point data."""
+    table = with_dates(table, reading)
+    roles = {name: role for role in ROLES if (name := with_role(role, table.columns, reading))}
+    data = xr.Dataset()
+    for name, column in table.items():
+        values = column.fillna("").to_numpy(str) if column.dtype.kind == "O" else column.to_numpy()
+        units = table.attrs.get("units", {}).get(name) or split_units(name)[1]
+        attrs = table.attrs.get("variables", {}).get(name, {}) | ({"units": units} if units else {})
+        if column.dtype.kind == "M":
+            attrs = {"standard_name": "time"}
+        data[str(name).replace("/", " per ")] = ("row", values, attrs | _CF.get(roles.get(name, ""), {}))
+    if {"time", "lon", "lat"} <= set(roles.values()):
+        data.attrs["featureType"] = "point"
+    return data.set_coords([name for name in roles if name in data]).assign_attrs(Conventions="CF-1.11")

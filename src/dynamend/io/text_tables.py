@@ -1,0 +1,112 @@
+"""CSV, TSV and blank-separated text, as people really save them."""
+
+import csv
+import io
+import re
+from collections import Counter
+from pathlib import Path
+
+import pandas as pd
+
+from dynamend.errors import InputError
+from dynamend.io.headers import MISSING_WORDS, Header, find_header, is_number, is_text_column, tidied
+from dynamend.io.reading import Reading
+
+_SAMPLE_LINES = 300
+_BLANKS = " "
+
+
+def read_text_table(path: Path, reading: Reading) -> pd.DataFrame:
+    text = _decoded(path)
+    lines = text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    separator = _separator(lines)
+    rows = [_cells(line, separator) for line in lines]
+    header = find_header(rows, reading, str(path))
+    body = text.split("\n", header.first_row)[-1] if header.first_row < len(lines) else ""
+    sample = rows[header.first_row :]
+    if separator == _BLANKS:
+        header = _with_clock(header, sample)
+    width = max(len(header.names), *map(len, sample), 0)
+    texts = {
+        k for k, name in enumerate(header.names) if is_text_column(name, header.names, k, sample, reading)
+    }
+    try:
+        table = pd.read_csv(
+            io.StringIO(re.sub(r"(?m)^[ \t]*#(?!N/A).*$", "", body) if "#" in body else body),
+            sep=r"\s+" if separator == _BLANKS else separator,
+            names=range(width),
+            index_col=False,
+            dtype=dict.fromkeys(texts, "str"),
+            keep_default_na=False,
+            na_values={
+                k: [""] if k in texts else [*MISSING_WORDS, *map(str, reading.missing)] for k in range(width)
+            },
+            decimal=_decimal(body, separator),
+            float_precision="round_trip",
+            skipinitialspace=separator != "\t",
+            low_memory=False,
+        )
+    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+        cause = re.sub(
+            r"line (\d+)", lambda m: f"line {int(m[1]) + header.first_row}", str(error).split(": ")[-1]
+        )
+        raise InputError(f"{path}: is not a regular table ({cause.strip()}). Mend that line.") from error
+    return tidied(table, header, str(path))
+
+
+def _decoded(path: Path) -> str:
+    from charset_normalizer import from_path
+
+    found = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    if found is None or "\0" in str(found):
+        raise InputError(f"{path}: is not text, nor a format that dynamend reads. Check its extension.")
+    return str(found).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    line = line.replace("\t", " ").strip() if separator == _BLANKS else line
+    if line.lstrip().startswith("#"):
+        return ["#", *_cells(line.lstrip("# \t"), separator)]
+    try:
+        return [
+            cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        ]
+    except csv.Error:
+        return [line]
+
+
+def _separator(lines: list[str]) -> str:
+    """The first separator that splits most lines alike. Commas come late, since they may be decimal marks."""
+    lines = [line for line in lines if line.strip() and not line.lstrip().startswith("#")][-60:]
+    counts = {
+        mark: Counter(len(_cells(line, mark)) for line in lines) for mark in ("\t", ";", "|", ",", _BLANKS)
+    }
+    for mark, count in counts.items():
+        if sum(n for width, n in count.items() if width > 1) > len(lines) / 2:
+            decimal_commas = mark == "," and all(
+                re.search(r"\d,\d+ +-?\d|\d +-?\d+,\d+$", s) for s in lines[-3:]
+            )
+            if not (decimal_commas and _only_numbers_between_blanks(lines[-3:])):
+                return mark
+    return ","
+
+
+def _only_numbers_between_blanks(lines: list[str]) -> bool:
+    return all(cell.count(",") == 0 or is_number(cell) for line in lines for cell in line.split())
+
+
+def _decimal(body: str, separator: str) -> str:
+    if separator == ",":
+        return "," if re.search(r'"-?\d+,(\d\d?|\d{4,})"', body) else "."
+    edge = r"\s" if separator == _BLANKS else re.escape(separator) + r'\s"'
+    return "," if re.search(rf",\d+(?:[eE][+-]?\d+)?(?:[{edge}]|$)", body) else "."
+
+
+def _with_clock(header: Header, sample: list[list[str]]) -> Header:
+    """Blanks split "2020-01-01 12:00" into two cells under one name."""
+    row = next((row for row in sample if row), [])
+    clocks = [k for k, cell in enumerate(row) if k and re.match(r"\d\d?:\d\d", cell)]
+    if len(row) != len(header.names) + 1 or len(clocks) != 1:
+        return header
+    at = clocks[0]
+    return header._replace(names=[*header.names[: at - 1], "date", "time", *header.names[at:]])

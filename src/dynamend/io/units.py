@@ -1,0 +1,85 @@
+"""Converting between units as files spell them."""
+
+import re
+from functools import cache
+from typing import Any
+
+from dynamend.arrays import Floats
+from dynamend.errors import InputError
+
+_SPELLINGS = {
+    r"(deg(rees?)?[ _.]*|[°º] ?)?c(elsius)?|℃": "degC",
+    r"(deg(rees?)?[ _.]*|[°º] ?)?f(ahrenheit)?": "degF",
+    r"(deg(rees?)?[ _.]*|[°º] ?)?k(elvins?)?": "K",
+    r"(deg(rees?)?|°)([ _]?(true|t|n|north))?": "degree",
+    r"met(er|re)s?": "m",
+    r"psu|pss(-78)?|1e-0?3|0\.001|ppt|g/kg|g kg-1": "g/kg",
+    r"mb|mbar|millibars?|hpa": "hPa",
+    r"kts?|kn|knots?": "knot",
+    r"kph|kmh": "km/h",
+    r"cfs": "ft**3/s",
+    r"cumecs?|cms": "m**3/s",
+    r"%|percent": "percent",
+    r"1|-|\(0 ?- ?1\)|fraction|dimensionless": "dimensionless",
+    r"m of water( equivalent)?": "m",
+}
+
+
+def standard_spelling(units: str) -> str:
+    """UDUNITS and everyday spellings, as pint reads them."""
+    text = units.strip()
+    for pattern, spelling in _SPELLINGS.items():
+        if re.fullmatch(pattern, text, re.IGNORECASE):
+            return spelling
+    text = re.sub(r"[_ ]per[_ ]", "/", text)
+    text = re.sub(r"(?<=[A-Za-z\d])\.(?=[A-Za-z])", " ", text)
+    return re.sub(r"(?<=[A-Za-z])\^?(-?\d+)(?![A-Za-z\d])", r"**\1", text)
+
+
+def convert(values: Floats, units: str, target: str, what: str, span: float | None = None) -> Floats:
+    """`span` is the seconds that each value covers, which turns an amount (mm) into a rate (mm/day)."""
+    if standard_spelling(units) == standard_spelling(target):
+        return values
+    registry = _registry()
+    try:
+        quantity = registry.Quantity(values, standard_spelling(units))
+        wanted = registry.Unit(standard_spelling(target))
+    except Exception as error:  # pint's parser raises many kinds
+        raise InputError(
+            f"{what}: cannot convert {units!r} to {target!r}, since one is not a unit that dynamend knows. "
+            "State both with --units sim:NAME=UNIT --units obs:NAME=UNIT."
+        ) from error
+    if quantity.is_compatible_with(wanted):
+        return quantity.m_as(wanted)
+    water = registry.Quantity(1000.0, "kg/m**3")  # a kilogram of rain on a square metre is a millimetre
+    factors = [water, 1 / water]
+    if span:
+        seconds = registry.Quantity(span, "s")
+        factors += [depth * time for depth in (1, *factors) for time in (seconds, 1 / seconds)]
+    for factor in factors:
+        if quantity.dimensionality * factor.dimensionality == wanted.dimensionality:
+            return (quantity * factor).m_as(wanted)
+    raise InputError(
+        f"{what}: {units!r} and the simulation's {target!r} measure different things. Pair the right "
+        "variables with --var SIM=OBS, or mend the units with --units obs:NAME=UNIT."
+    )
+
+
+@cache
+def _registry() -> Any:
+    import pint
+
+    return pint.UnitRegistry()
+
+
+def is_direction(name: str, units: str | None, description: str) -> bool:
+    """Whether a variable is a compass direction in degrees. Its spread or a slope is not."""
+    words = f"{name} {description}".lower()
+    if re.search(r"spread|spr\b|width|slope|std|deviation", words):
+        return False
+    named = bool(
+        re.search(r"direction|heading|bearing|(^|[\W_])(w?dir|mwd|wd|wdir|pwd|mdir|vmdr)($|[\W_])", words)
+    )
+    if units is None:
+        return named
+    return standard_spelling(units) == "degree" and (named or "dir" in words or "true" in units.lower())
