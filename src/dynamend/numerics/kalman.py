@@ -1,0 +1,46 @@
+"""The two halves of an extended Kalman filter, on any leading batch axes."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dynamend.arrays import Floats
+
+_NUDGE = 1e-6
+
+
+def linearised(function: Callable[[Floats], Floats], points: Floats) -> tuple[Floats, Floats]:
+    """Values (..., batch, out) and slopes (..., batch, out, in) of a function of (..., batch, in) points.
+
+    It is called once, on `1 + in` copies of the batch stacked on a new first axis.
+    """
+    width = points.shape[-1]
+    nudges = _NUDGE * np.eye(width + 1, width, -1).reshape(width + 1, *[1] * (points.ndim - 1), width)
+    values = function(points + nudges)
+    return values[0], np.moveaxis(values[1:] - values[0], 0, -1) / _NUDGE
+
+
+def propagate(covariance: Floats, slope: Floats, wobble: Floats) -> Floats:
+    """The covariance after a step whose own error has the variances `wobble`."""
+    return slope @ covariance @ slope.mT + wobble[..., None] * np.eye(slope.shape[-2])
+
+
+def update(
+    mean: Floats, covariance: Floats, surprise: Floats, slope: Floats, noise: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The mean and covariance after a measurement, and the measurement's log-likelihood less a constant.
+
+    `surprise` (..., out) is measured minus predicted, NaN where nothing was measured. `slope` (..., out, state)
+    is the prediction's. The errors are independent, with the positive variances `noise`.
+    """
+    likelihood, start = np.zeros(mean.shape[:-1]), mean
+    for out in range(surprise.shape[-1]):
+        seen = np.isfinite(surprise[..., out])
+        row = slope[..., out, :] * seen[..., None]
+        gap = np.where(seen, surprise[..., out] - np.vecdot(row, mean - start), 0)
+        shared = np.vecdot(covariance, row[..., None, :])
+        variance = np.maximum(np.vecdot(row, shared), 0) + noise[..., out]
+        mean = mean + shared * (gap / variance)[..., None]
+        covariance = covariance - shared[..., None] * shared[..., None, :] / variance[..., None, None]
+        likelihood -= (gap**2 / variance + seen * np.log(variance)) / 2
+    return mean, (covariance + covariance.mT) / 2, likelihood
