@@ -7,6 +7,7 @@ import typer
 
 from dynamend.cli.correct import apply, correct
 from dynamend.cli.generate import generate
+from dynamend.cli.info import info
 from dynamend.errors import InputError
 from dynamend.progress import log
 
@@ -20,6 +21,7 @@ app = typer.Typer(
 app.command()(correct)
 app.command()(apply)
 app.command()(generate)
+app.command()(info)
 
 
 def main() -> None:

@@ -238,6 +238,10 @@ def _arranged(
         else tuple(map(station_text, station.set_dims(sizes).values.ravel()[order].tolist()))
     )
     sites = Sites(tuple(values), where, tuple(map(len, ranks)) if gridded else (), names)
+    if len(sizes) == 1 and len(values) > 1 and not names and np.isfinite(where).all():
+        rank, grid = positions.as_grid(order, sites)
+        if grid.shape:
+            order, sites = np.argsort(rank), grid
     in_order = len(order) == prod(sizes.values()) and (np.diff(order) == 1).all()
     return Space(tuple(sizes), None if in_order else order, sites, roles)
 

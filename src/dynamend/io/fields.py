@@ -36,8 +36,8 @@ class Fields:
 
     def __init__(self, layout: Layout, simulation: bool) -> None:
         self.layout = layout
-        self._masks = _masks_of(layout, simulation)
-        taken = {mask.name for mask in self._masks}
+        self.masks = _masks_of(layout, simulation)
+        taken = {mask.name for mask in self.masks}
         self.names = [n for n in layout.variables if n not in taken and not masks.is_mask(n, layout.attrs(n))]
         self._land: dict[int, list[Callable[[int, int], Bools]]] = {}
 
@@ -49,7 +49,7 @@ class Fields:
         circular = bool(find(name, layout.reading.directions)) or is_direction(name, units, described)
         field = replace(field, units=units, circular=circular)
         if id(field.sites) not in self._land:
-            self._land[id(field.sites)] = [land for mask in self._masks if (land := mask.on(field.sites))]
+            self._land[id(field.sites)] = [land for mask in self.masks if (land := mask.on(field.sites))]
         if lands := self._land[id(field.sites)]:
             field = replace(field, read=_Masked(field.read, lands, field.times is None))
         missing.refuse_codes(field.read(0, 1), layout.reading, f"{layout.label}: {name}")

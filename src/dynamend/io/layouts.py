@@ -21,12 +21,13 @@ def layout_of(
     data = open_data(source, reading)
     label, stations = label_of(data, role), stations_of(reading)
     if not isinstance(data, pd.DataFrame):
-        from dynamend.io import rows, staggered
+        from dynamend.io import rows, staggered, ugrid
         from dynamend.io.dataset_layout import DatasetLayout
 
         if not rows.is_list_of_rows(data, reading):
             middle = middle_longitude(beside) if beside else None
-            return DatasetLayout(staggered.with_true_currents(data), reading, label, wanted, stations, middle)
+            data = staggered.with_true_currents(ugrid.with_mesh_positions(data))
+            return DatasetLayout(data, reading, label, wanted, stations, middle)
         data = rows.to_table(data, reading)
     if data.empty:
         raise InputError(f"{label}: has no rows. Check that it is the right file.")

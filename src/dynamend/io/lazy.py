@@ -10,8 +10,10 @@ from xarray.core import indexing
 
 
 class _Frames(BackendArray):
-    def __init__(self, shape: tuple[int, ...], dtype: Any, read: Callable[[int, int], np.ndarray]) -> None:
-        self.shape, self.dtype, self.read = shape, np.dtype(dtype), read
+    def __init__(
+        self, shape: tuple[int, ...], dtype: Any, read: Callable[[int, int], Any], axis: int
+    ) -> None:
+        self.shape, self.dtype, self.read, self.axis = shape, np.dtype(dtype), read, axis
 
     def __getitem__(self, key: Any) -> np.ndarray:
         return indexing.explicit_indexing_adapter(
@@ -19,13 +21,14 @@ class _Frames(BackendArray):
         )
 
     def _basic(self, key: tuple) -> np.ndarray:
-        frames = range(self.shape[0])[key[0]]
+        before, after = key[: self.axis], key[self.axis + 1 :]
+        frames = range(self.shape[self.axis])[key[self.axis]]
         if isinstance(frames, int):
-            return np.asarray(self.read(frames, frames + 1), self.dtype)[(0, *key[1:])]
+            return np.asarray(self.read(frames, frames + 1), self.dtype)[(*before, 0, *after)]
         if not frames:
-            return np.empty((0, *self.shape[1:]), self.dtype)[(slice(None), *key[1:])]
+            return np.broadcast_to(np.zeros((), self.dtype), self.shape)[key]
         block = np.asarray(self.read(frames[0], frames[-1] + 1), self.dtype)
-        return block[(slice(None, None, frames.step), *key[1:])]
+        return block[(*before, slice(None, None, frames.step), *after)]
 
 
 def lazy_variable(
@@ -33,7 +36,8 @@ def lazy_variable(
     dtype: Any,
     read: Callable[[int, int], np.ndarray],
     attrs: Mapping[Any, Any],
+    axis: int = 0,
 ) -> xr.Variable:
-    """`read(start, stop)` gives that range of the first dimension."""
-    frames = _Frames(tuple(sizes.values()), dtype, read)
+    """`read(start, stop)` gives that range along `axis`."""
+    frames = _Frames(tuple(sizes.values()), dtype, read, axis)
     return xr.Variable(tuple(sizes), indexing.LazilyIndexedArray(frames), dict(attrs))

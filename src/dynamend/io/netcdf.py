@@ -60,3 +60,30 @@ def _refuse_truncated(path: Path) -> None:
         raise InputError(
             f"{path}: is cut short: it holds less than its header says. Copy or write it again."
         ) from error
+
+
+def read_grib(path: Path, reading: Reading) -> xr.Dataset:
+    """Frames are at their valid times. Variables on different kinds of level are put side by side."""
+    options = {
+        "indexpath": "",
+        "time_dims": ("valid_time",),
+        "errors": "raise",
+    }  # no index file is left behind
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        parts = needed("cfgrib", path).open_datasets(str(path), backend_kwargs=options, cache=False)
+    if not parts:
+        raise InputError(f"{path}: holds no GRIB message. Check that it is the right file.")
+    merged: list[xr.Dataset] = []
+    for part in parts:
+        levels = [name for name in part.coords if not part[name].ndim and name != "valid_time"]
+        taken = {name for other in merged for name in other.data_vars}
+        renames = {
+            name: f"{name}_{part[name].attrs.get('GRIB_typeOfLevel')}"
+            for name in part.data_vars
+            if name in taken
+        }
+        merged.append(part.drop_vars(levels).rename(renames))
+        for variable in merged[-1].data_vars.values():
+            variable.attrs = {key: value for key, value in variable.attrs.items() if str(value) != "unknown"}
+    return xr.merge(merged, join="outer", compat="override")

@@ -1,10 +1,11 @@
 """Bringing positions onto a simulation's axes and into its range of longitudes."""
 
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Floats, Ints
 from dynamend.core.sites import Sites
 from dynamend.errors import InputError
 from dynamend.io.reading import Reading
@@ -135,3 +136,24 @@ def forcing_sites(target: Sites, sites: Sites, reading: Reading, label: str) -> 
         sites = replace(sites, positions=sites.positions + 360 * turns * (np.arange(len(sites.axes)) == 0))
     same = (sites.axes, sites.shape, sites.names) == (target.axes, target.shape, target.names)
     return target if same and np.array_equal(sites.positions, target.positions, equal_nan=True) else sites
+
+
+def as_grid(site: Ints, sites: Sites) -> tuple[Ints, Sites]:
+    """Give sites that fill a rectilinear grid its shape and order. A flat Cartesian axis is dropped."""
+    if len(sites) < 2 or not sites.axes:
+        return site, sites
+    kept = [k for k, axis in enumerate(sites.axes) if axis in ("lon", "lat") or np.ptp(sites.positions[:, k])]
+    if not kept:
+        return site, sites
+    axes, where = tuple(sites.axes[k] for k in kept), sites.positions[:, kept]
+    lines, indices = zip(*(np.unique(along, return_inverse=True) for along in where.T), strict=True)
+    shape = tuple(map(len, lines))
+    if prod(shape) != len(sites) or min(shape) < 2:
+        return site, Sites(axes, where, names=sites.names)
+    rank = np.ravel_multi_index(indices, shape)
+    if len(np.unique(rank)) < len(rank):
+        return site, Sites(axes, where, names=sites.names)
+    order = np.argsort(rank)
+    return rank[site], Sites(
+        axes, where[order], shape, tuple(sites.names[k] for k in order) if sites.names else ()
+    )

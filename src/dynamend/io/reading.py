@@ -29,7 +29,7 @@ class Reading:
     mean_over: each observation is a mean over this span from its time ("1D"), or up to it ("-1h").
     level: the vertical position of observations and points that state none.
     directions: variables that are directions in degrees, where the file does not say so.
-    sheet: the sheet of a workbook (default: the first that holds a table).
+    sheet: the sheet of a workbook (needed if several hold tables).
     """
 
     time: str | None = None

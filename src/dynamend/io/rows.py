@@ -13,6 +13,7 @@ from dynamend.io.dates import row_times, time_columns
 from dynamend.io.names import ROLES, split_units, with_role
 from dynamend.io.reading import Reading
 
+_NAME_ATTRIBUTES = ("station_id", "station_name", "station", "platform_code", "site_code", "name")
 _CF = {
     "lon": {"standard_name": "longitude", "units": "degrees_east"},
     "lat": {"standard_name": "latitude", "units": "degrees_north"},
@@ -64,6 +65,9 @@ def to_table(data: xr.Dataset, reading: Reading) -> pd.DataFrame:
         if name in renames or name not in renames.values()
     }
     table = pd.DataFrame(columns)
+    own_name = next((data.attrs[key] for key in _NAME_ATTRIBUTES if key in data.attrs), None)
+    if own_name is not None and with_role("station", table.columns, reading) is None:
+        table["station"] = str(own_name)
     table.attrs = {"variables": {str(name): dict(data[name].attrs) for name in data.data_vars}}
     return table
 

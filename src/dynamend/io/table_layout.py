@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from dynamend.core.observations import Observations, Points
 from dynamend.core.sites import Sites
 from dynamend.errors import InputError
 from dynamend.io import calendars, missing, positions
+from dynamend.io.cells import Cells
 from dynamend.io.dates import row_times, time_columns
 from dynamend.io.layout import Layout, Measured
 from dynamend.io.names import DATE_PARTS, SPELLINGS, listed, plain, split_units, station_text, with_role
@@ -207,7 +207,7 @@ class TableLayout(Layout):
         return Measured(Observations(points, values), calendar)
 
     @cached_property
-    def cells(self) -> "Cells":
+    def cells(self) -> Cells:
         times, calendar = self._times
         coordinates = self.coordinates()
         if "lon" in coordinates:
@@ -220,7 +220,7 @@ class TableLayout(Layout):
             raise InputError(f"{self.label}: no row has both a time and a position. Check those columns.")
         rows = np.flatnonzero(usable)
         frames, frame = np.unique(times[rows], return_inverse=True)
-        site, sites = _as_grid(*self._places(coordinates, rows))
+        site, sites = positions.as_grid(*self._places(coordinates, rows))
         if len(frames) * len(sites) > max(MOST_CELLS_PER_ROW * len(rows), 1e8):
             raise InputError(
                 f"{self.label}: its {len(rows):,} rows have {len(frames):,} times and {len(sites):,} positions, so "
@@ -263,56 +263,6 @@ class TableLayout(Layout):
             f"{self.label}: {name} has two values for one place at time {when}. Name the column that tells "
             "those rows apart with --station, --x, --y or --z, or keep one row for each time and place."
         )
-
-
-class Cells:
-    """The (frame, site) of each usable row of a table, in that order."""
-
-    def __init__(
-        self, rows: Ints, frame: Ints, site: Ints, times: Floats, calendar: str | None, sites: Sites
-    ) -> None:
-        order = np.argsort(frame * len(sites) + site, kind="stable")
-        self.rows, self.frame, self.site = rows[order], frame[order], site[order]
-        self.times, self.calendar, self.sites = times, calendar, sites
-
-    def within(self, start: int, stop: int) -> slice:
-        return slice(*np.searchsorted(self.frame, [start, stop]))
-
-    def per_site(self, values: Floats) -> Floats:
-        result, known = np.full(len(self.sites), np.nan), ~np.isnan(values)
-        result[self.site[known]] = values[known]
-        return result
-
-    def reader(self, values: Floats) -> Any:
-        def read(start: int, stop: int) -> Floats:
-            part = self.within(start, stop)
-            known = ~np.isnan(values[part])
-            block = np.full((min(stop, len(self.times)) - start, len(self.sites)), np.nan)
-            block[self.frame[part][known] - start, self.site[part][known]] = values[part][known]
-            return block
-
-        return read
-
-
-def _as_grid(site: Ints, sites: Sites) -> tuple[Ints, Sites]:
-    """Give sites that fill a rectilinear grid its shape and order. A flat Cartesian axis is dropped."""
-    if len(sites) < 2 or not sites.axes:
-        return site, sites
-    kept = [k for k, axis in enumerate(sites.axes) if axis in ("lon", "lat") or np.ptp(sites.positions[:, k])]
-    if not kept:
-        return site, sites
-    axes, where = tuple(sites.axes[k] for k in kept), sites.positions[:, kept]
-    lines, indices = zip(*(np.unique(along, return_inverse=True) for along in where.T), strict=True)
-    shape = tuple(map(len, lines))
-    if prod(shape) != len(sites) or min(shape) < 2:
-        return site, Sites(axes, where, names=sites.names)
-    rank = np.ravel_multi_index(indices, shape)
-    if len(np.unique(rank)) < len(rank):
-        return site, Sites(axes, where, names=sites.names)
-    order = np.argsort(rank)
-    return rank[site], Sites(
-        axes, where[order], shape, tuple(sites.names[k] for k in order) if sites.names else ()
-    )
 
 
 def numbers(column: pd.Series, reading: Reading, label: str) -> Floats:

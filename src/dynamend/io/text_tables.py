@@ -1,6 +1,7 @@
 """CSV, TSV and blank-separated text, as people really save them."""
 
 import csv
+import gzip
 import io
 import re
 from collections import Counter
@@ -17,11 +18,14 @@ _BLANKS = " "
 
 
 def read_text_table(path: Path, reading: Reading) -> pd.DataFrame:
-    text = _decoded(path)
+    return parse_table(_decoded(path), reading, str(path))
+
+
+def parse_table(text: str, reading: Reading, path: str, separator: str | None = None) -> pd.DataFrame:
     lines = text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
-    separator = _separator(lines)
+    separator = separator or _separator(lines)
     rows = [_cells(line, separator) for line in lines]
-    header = find_header(rows, reading, str(path))
+    header = find_header(rows, reading, path)
     body = text.split("\n", header.first_row)[-1] if header.first_row < len(lines) else ""
     sample = rows[header.first_row :]
     if separator == _BLANKS:
@@ -51,13 +55,14 @@ def read_text_table(path: Path, reading: Reading) -> pd.DataFrame:
             r"line (\d+)", lambda m: f"line {int(m[1]) + header.first_row}", str(error).split(": ")[-1]
         )
         raise InputError(f"{path}: is not a regular table ({cause.strip()}). Mend that line.") from error
-    return tidied(table, header, str(path))
+    return tidied(table, header, path)
 
 
 def _decoded(path: Path) -> str:
-    from charset_normalizer import from_path
+    from charset_normalizer import from_bytes
 
-    found = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    found = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
     if found is None or "\0" in str(found):
         raise InputError(f"{path}: is not text, nor a format that dynamend reads. Check its extension.")
     return str(found).replace("\r\n", "\n").replace("\r", "\n")
