@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dynamend.errors import InputError as InputError
+    from dynamend.evaluation.scoring import score as score
+    from dynamend.flowmap.fitting import fit_flow_map as fit_flow_map
+    from dynamend.flowmap.flow_map import FlowMap as FlowMap
     from dynamend.io.files import open_data as open_data
     from dynamend.io.reading import Reading as Reading
     from dynamend.io.saving import save_data as save_data
@@ -15,6 +18,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "InputError": "errors",
     "load": "loading",
+    "fit_flow_map": "flowmap.fitting",
+    "FlowMap": "flowmap.flow_map",
+    "score": "evaluation.scoring",
     "Reading": "io.reading",
     "open_data": "io.files",
     "save_data": "io.saving",

@@ -8,6 +8,8 @@ import typer
 from dynamend.cli.correct import apply, correct
 from dynamend.cli.generate import generate
 from dynamend.cli.info import info
+from dynamend.cli.learn import forecast, learn
+from dynamend.cli.score import score
 from dynamend.errors import InputError
 from dynamend.progress import log
 
@@ -20,7 +22,10 @@ app = typer.Typer(
 )
 app.command()(correct)
 app.command()(apply)
+app.command()(score)
 app.command()(generate)
+app.command()(learn)
+app.command()(forecast)
 app.command()(info)
 
 

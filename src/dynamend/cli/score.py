@@ -1,0 +1,44 @@
+"""The verb `score`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import dynamend as dm
+from dynamend.cli.correct import _side_files as side_files
+from dynamend.cli.options import Json, with_reading
+from dynamend.cli.printing import show
+from dynamend.io.reading import Reading
+
+
+@with_reading()
+def score(
+    estimate: Annotated[
+        str, Argument(metavar="ESTIMATE", help="A corrected field, a forecast or a simulation.")
+    ],
+    truth: Annotated[str, Argument(metavar="TRUTH", help="Observations or a reference run.")],
+    baseline: Annotated[
+        str | None, Option(metavar="FILE", help="Score this too, on the same values.")
+    ] = None,
+    var: Annotated[
+        list[str] | None,
+        Option(metavar="NAME[=TRUE]", help="A variable to score (default: all on both sides)."),
+    ] = None,
+    vector: Annotated[str | None, Option(metavar="U,V", help="The components of a velocity.")] = None,
+    report: Annotated[Path | None, Option(metavar="HTML", help="Write a page with plots.")] = None,
+    as_json: Json = False,
+    *,
+    reading: Reading,
+) -> None:
+    """Score an estimate against the truth."""
+    from dynamend.io.saving import check_outputs
+
+    check_outputs(others=[report], inputs=[estimate, truth, baseline, *side_files(reading)])
+    components = [name.strip() for name in vector.split(",")] if vector else None
+    scores = dm.score(estimate, truth, baseline, variables=var, vector=components, reading=reading)
+    if report:
+        from dynamend.report.scores import write_report
+
+        write_report(scores, report, f"{estimate} against {truth}")
+    show(scores, scores.summary(), as_json)

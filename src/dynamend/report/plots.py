@@ -1,0 +1,89 @@
+"""Plots of estimates against the truth. Each takes and returns Axes, and draws a bounded number of marks."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from dynamend.arrays import Floats, Ints
+from dynamend.io.calendars import to_dates
+from dynamend.report.page import ESTIMATE, RAW, TRUTH
+
+COLOURS = {"raw": RAW, "baseline": RAW, "observed": TRUTH, "truth": TRUTH}
+_MOST_DOTS, _MOST_BINS = 3000, 150
+
+
+def colour_of(label: str) -> str:
+    return COLOURS.get(label, ESTIMATE)
+
+
+def with_units(name: str, units: str | None) -> str:
+    return f"{name} ({units})" if units and units != "1" else name
+
+
+def some_rows(count: int, most: int) -> Ints:
+    """All rows, or a repeatable random choice of them, in order."""
+    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
+
+
+def draw_agreement(axes: Axes, truth: Floats, estimates: Mapping[str, Floats]) -> Axes:
+    rows = some_rows(len(truth), _MOST_DOTS)
+    for label, values in estimates.items():
+        axes.plot(
+            truth[rows], values[rows], ".", ms=3, mew=0, alpha=0.55, color=colour_of(label), label=label
+        )
+    axes.legend(markerscale=3, handletextpad=0)
+    return _diagonal(axes, truth[rows])
+
+
+def draw_quantiles(axes: Axes, truth: Floats, estimates: Mapping[str, Floats]) -> Axes:
+    levels = 1 / (1 + np.exp(-np.linspace(-1, 1, 61) * np.log(np.clip(len(truth), 2, 1000))))
+    true = np.nanquantile(truth, levels)
+    for label, values in estimates.items():
+        axes.plot(true, np.nanquantile(values, levels), ".-", ms=4, color=colour_of(label), label=label)
+    axes.legend()
+    return _diagonal(axes, true)
+
+
+def _diagonal(axes: Axes, truth: Floats) -> Axes:
+    axes.axline((truth[0], truth[0]), slope=1, color=TRUTH, lw=0.7)
+    return axes
+
+
+def rms_by(group: Ints, errors: Floats, groups: int) -> Floats:
+    """NaN for a group without values."""
+    known = np.isfinite(errors)
+    with np.errstate(invalid="ignore"):
+        total = np.bincount(group[known], errors[known] ** 2, groups)
+        return np.sqrt(total / np.bincount(group[known], minlength=groups))
+
+
+def draw_error_in_time(axes: Axes, times: Floats, errors: Mapping[str, Floats], calendar: str | None) -> Axes:
+    """RMSE in stretches of time."""
+    bins = int(np.clip(len(times) // 20, 1, _MOST_BINS))
+    stretch = ((times - times.min()) / (np.ptp(times) or 1) * bins).astype(int).clip(max=bins - 1)
+    filled, stretch = np.unique(stretch, return_inverse=True)
+    middles = np.bincount(stretch, times) / np.bincount(stretch)
+    sizes = {label: rms_by(stretch, values, len(filled)) for label, values in errors.items()}
+    for label, size in sizes.items():
+        axes.plot(*broken(middles, size, calendar), ".-", ms=3, color=colour_of(label), label=label)
+    typical = [np.nanmedian(size) for size in sizes.values()]
+    if 0 < 15 * min(typical) < max(typical):
+        axes.set_yscale("log")
+    else:
+        axes.set_ylim(bottom=0)
+    axes.legend()
+    return time_axis(axes, calendar)
+
+
+def broken(times: Floats, values: Floats, calendar: str | None) -> tuple[np.ndarray, Floats]:
+    """Dates and values for a line that does not cross gaps."""
+    steps = np.diff(times)
+    gaps = 1 + np.flatnonzero(steps > 5 * np.median(steps)) if len(steps) else np.zeros(0, int)
+    return to_dates(np.insert(times, gaps, times[gaps]), calendar), np.insert(values, gaps, np.nan)
+
+
+def time_axis(axes: Axes, calendar: str | None) -> Axes:
+    if calendar is None:
+        axes.set_xlabel("time")
+    return axes
