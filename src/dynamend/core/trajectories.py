@@ -10,7 +10,7 @@ import numpy as np
 from dynamend.arrays import Floats, Ints
 from dynamend.storable import storable
 
-_LONGEST_FILLED_GAP = 10  # steps
+LONGEST_FILLED_GAP = 10  # steps
 
 
 @storable
@@ -51,7 +51,8 @@ class Schema:
 
     `dt` is the usual step. Sampling is `regular` when every interval is a whole number of steps, give or take
     `jitter` steps. An angle has a period (others have 0) and, if the record wraps it, the value at which its
-    range begins (others have NaN). `bounds` is (2, state), infinite where there is none.
+    range begins (others have NaN). `bounds` is (2, state), infinite where there is none. `constants`
+    are the inputs that never change within a run. `epoch` is in seconds since 1970, if times were dates.
     """
 
     states: tuple[str, ...]
@@ -62,7 +63,8 @@ class Schema:
     bounds: Floats
     regular: bool = True
     jitter: float = 0.0
-    epoch: str | None = None
+    constants: tuple[str, ...] = ()
+    epoch: float | None = None
     time_name: str | None = None
     run_name: str | None = None
 
@@ -132,7 +134,7 @@ class Trajectories:
         for run in self.runs:
             steps = np.diff(run.times) / self.schema.dt
             counts = (np.round(steps) if self.schema.regular else np.ceil(steps / 1.5)).astype(int)
-            cuts = [0, *(np.flatnonzero(counts > _LONGEST_FILLED_GAP) + 1), len(run)]
+            cuts = [0, *(np.flatnonzero(counts > LONGEST_FILLED_GAP) + 1), len(run)]
             pieces += [run[a:b].subdivided(counts[a : b - 1])[0] for a, b in pairwise(cuts)]
         return self.with_runs(pieces)
 

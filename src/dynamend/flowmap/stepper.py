@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from dynamend.arrays import Floats
+from dynamend.errors import InputError
 
 
 class Drive(NamedTuple):
@@ -18,7 +19,7 @@ class Drive(NamedTuple):
 
 
 class History(NamedTuple):
-    """Rows one step apart that end where a forecast starts: times (batch, row), the rest (batch, row, column).
+    """Rows one step apart, up to a forecast's start: times (batch, row), the rest (batch, row, column).
 
     Any state may be NaN, but the last row has at least one. There may be a single row.
     """
@@ -26,6 +27,9 @@ class History(NamedTuple):
     times: Floats
     states: Floats
     inputs: Floats
+
+    def last(self, rows: int) -> "History":
+        return History(*(part[:, -rows:] for part in self))
 
     def drive(self, row: int) -> Drive:
         """The step from `row` to the next."""
@@ -40,7 +44,7 @@ class Stepper:
     `hidden.__array_namespace__()`, so that one definition is run, compiled and exported.
 
     `noise` (state,) is the standard deviation of a measurement and `wobble` (hidden,) that of one step's
-    error. Ensemble members start from histories shaken by the first and are kicked by the second. Both may be
+    error. Ensemble members start from histories shaken by the first and drift by the second. Both may be
     rough or zero: intervals are calibrated on held-out data afterwards.
     """
 
@@ -60,10 +64,24 @@ class Stepper:
         """The states (batch, state), given the inputs at the same instant."""
         return hidden
 
+    def with_prior(self, prior: Callable[..., Any] | None) -> "Stepper":
+        """The stepper with the user's equation, which no model file holds, put back."""
+        if prior is not None:
+            raise InputError("this model was learned without a prior. Leave the prior out.")
+        return self
+
     @property
     def effort(self) -> tuple[float, float]:
-        """Roughly, a step's array operations and its arithmetic for one row; 0, 0 if it cannot be compiled."""
+        """Roughly, a step's array operations and its flops for one row; 0, 0 if it cannot be compiled."""
         return 30, 500
+
+
+class Leaper(Stepper):
+    """A stepper that reaches a far time without the steps between. Its inputs are constant."""
+
+    def reach(self, hidden: Floats, inputs: Floats, elapsed: Floats, drift: Floats) -> Floats:
+        """The states (time, batch, state) after `elapsed` (time, batch)."""
+        raise NotImplementedError
 
 
 def repeat(body: Callable[[Any, Any], Any], count: int, value: Any) -> Any:

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from dynamend.core.trajectories import Trajectories
+from dynamend.errors import InputError
 from dynamend.flowmap.stepper import Stepper
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The user's options. `widths`, `activations` and `epochs` shape a network; None leaves it to the method."""
+    """The user's options. `widths`, `activations` and `epochs` shape a network, if given."""
 
     seed: int = 0
     widths: tuple[int, ...] | None = None
@@ -45,3 +46,9 @@ class Task:
     judge: Callable[[Stepper], float]
     alone: bool = False
     errors: dict[str, float] = field(default_factory=dict)
+
+    def require_regular_steps(self, method: str) -> None:
+        if not self.train.schema.regular:
+            raise InputError(
+                f"--method {method} needs evenly spaced times, and these are not. Use --method field."
+            )

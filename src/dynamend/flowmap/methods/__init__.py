@@ -9,6 +9,7 @@ from types import ModuleType
 
 METHODS = {
     "basis": "basis",
+    "state-space": "state_space",
 }
 
 

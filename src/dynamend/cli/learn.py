@@ -1,0 +1,123 @@
+"""The verbs `learn` and `forecast`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import dynamend as dm
+from dynamend.cli.options import TABLE_OPTIONS, Json, Seed, with_reading
+from dynamend.cli.printing import show
+from dynamend.errors import InputError
+from dynamend.io.reading import Reading
+
+Prior = Annotated[
+    str | None, Option(metavar="FILE.py:NAME", help="An imperfect equation f(t, x) or f(t, x, u). It is run.")
+]
+
+
+def _names(help: str, *flags: str, metavar: str = "NAME") -> Any:
+    return Option(*flags, metavar=metavar, help=help)
+
+
+@with_reading(*TABLE_OPTIONS)
+def learn(
+    files: Annotated[list[str], Argument(metavar="TRAJECTORIES...", help="Each file holds its own runs.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="Where to save the model.")],
+    states: Annotated[list[str] | None, _names("A state (default: the other numbers).", "--state")] = None,
+    inputs: Annotated[list[str] | None, _names("An input or a constant parameter.", "--input")] = None,
+    method: Annotated[str, _names("auto tries several on held-out data.")] = "auto",
+    prior: Prior = None,
+    run: Annotated[str | None, _names("The column that tells runs apart.")] = None,
+    dt: Annotated[float | None, _names("The step, if there is no time column.", metavar="STEP")] = None,
+    angle: Annotated[list[str] | None, _names("A state that is an angle.", metavar="NAME[=PERIOD]")] = None,
+    bounds: Annotated[
+        list[str] | None, _names("A state's limits; either may be empty.", metavar="NAME=LOW:HIGH")
+    ] = None,
+    widths: Annotated[str | None, _names("A network's hidden layers.", metavar="10,10")] = None,
+    activations: Annotated[str | None, _names("For --method lecture.", metavar="sigmoid,relu")] = None,
+    epochs: Annotated[int | None, _names("For --method lecture.", metavar="N")] = None,
+    report: Annotated[Path | None, Option(metavar="HTML", help="Write a page that shows the skill.")] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+    *,
+    reading: Reading,
+) -> None:
+    """Learn a time-stepper from trajectories."""
+    from dynamend.io.files import paths_of
+    from dynamend.io.functions import function_file, read_function
+    from dynamend.io.saving import check_outputs, staged
+
+    check_outputs(None, [output, report], [*files, prior and function_file(prior)])
+    data = [dm.open_data(path, reading) for file in files for path in paths_of(file)]
+    flow = dm.fit_flow_map(
+        data if len(data) > 1 else data[0],
+        states=states or (),
+        inputs=inputs or (),
+        method=method,
+        prior=read_function(prior) if prior else None,
+        dt=dt,
+        run=run,
+        angles=dict(map(_angle, angle or ())),
+        bounds=dict(map(_bounds, bounds or ())),
+        widths=(widths and [_number(word, int, "--widths") for word in widths.split(",")]) or None,
+        activations=activations.replace(" ", "").split(",") if activations else None,
+        epochs=epochs,
+        seed=seed,
+        reading=reading,
+    )
+    with ExitStack() as outputs:  # each gets its name only when both are written
+        flow.save(outputs.enter_context(staged(output)))
+        if report:
+            from dynamend.report.flow_map import write_report
+
+            write_report(flow, outputs.enter_context(staged(report)))
+    show(flow, flow.summary(), as_json)
+
+
+@with_reading(*TABLE_OPTIONS)
+def forecast(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model that `learn` wrote.")],
+    start: Annotated[str, Argument(metavar="START", help="History rows, then rows with empty states.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="Its extension picks the format.")],
+    steps: Annotated[int | None, _names("Append this many rows to each run.", metavar="N")] = None,
+    members: Annotated[int, _names("The ensemble's size; 0 for no intervals.", metavar="N")] = 16,
+    prior: Prior = None,
+    as_json: Json = False,
+    *,
+    reading: Reading,
+) -> None:
+    """Forecast with a learned time-stepper."""
+    from dynamend.io.functions import function_file, read_function
+    from dynamend.io.saving import check_outputs
+
+    check_outputs(output, inputs=[model, start, prior and function_file(prior)])
+    flow = dm.load(model, prior=read_function(prior) if prior else None)
+    if not hasattr(flow, "forecast"):
+        raise InputError(f"{model}: is a corrector, not a flow map. Run it with `dynamend apply`.")
+    dm.save_data(flow.forecast(start, steps, members=members, reading=reading), output, reading)
+    show(f"Wrote {output}. {flow.skill.verdict()}", {"output": str(output), "horizon": flow.horizon}, as_json)
+
+
+def _number(word: str, kind: type, option: str) -> Any:
+    try:
+        return kind(word)
+    except ValueError:
+        raise InputError(
+            f"{option}: {word!r} is not a {'whole ' * (kind is int)}number. See --help."
+        ) from None
+
+
+def _angle(word: str) -> tuple[str, float]:
+    from math import tau
+
+    name, _, period = word.partition("=")
+    return name, _number(period, float, "--angle") if period else tau
+
+
+def _bounds(word: str) -> tuple[str, tuple[Any, ...]]:
+    name, _, limits = word.rpartition("=")
+    if not name or limits.count(":") != 1:
+        raise InputError(f"--bounds {word}: write it as NAME=LOW:HIGH, such as level=0:10 or level=0:.")
+    return name, tuple(_number(limit, float, "--bounds") if limit else None for limit in limits.split(":"))

@@ -1,0 +1,131 @@
+"""Intervals from an ensemble of slightly wrong forecasts, calibrated on held-out errors.
+
+Each member starts from a history shaken by the measurement noise and drifts at its own constant rate, as
+a model with another error would. Members come in opposite pairs and are the same for every run, so a
+run's interval does not depend on the runs beside it.
+"""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from dynamend.arrays import Floats, Ints
+from dynamend.core.trajectories import Forecast
+from dynamend.flowmap.extent import Extent
+from dynamend.flowmap.held_out import Windows, lead_bins
+from dynamend.flowmap.rollout import Course, rollout
+from dynamend.flowmap.stepper import History, Stepper
+from dynamend.storable import storable
+
+MEMBERS = 16
+_LEVEL, _Z = 0.9, 1.6449
+_UNSATURATED = 0.2  # standard deviations, below which the ensemble's width is proportional to its drift
+
+
+class Cloud(NamedTuple):
+    """The undisturbed forecast, the members' mean and their standard deviation, as (step, run, state)."""
+
+    centre: Floats
+    mean: Floats
+    width: Floats
+
+
+def member_starts(stepper: Stepper, history: History, members: int) -> Floats:
+    """Hidden states (1 + member, run, hidden); the first is undisturbed."""
+    times, states, inputs = history = history.last(stepper.history_rows)
+    with np.errstate(all="ignore"):
+        if not (members and stepper.noise.any()):
+            return np.tile(stepper.start(history), (1 + members, 1, 1))
+        shaken = states + stepper.noise * _opposites(members, states.shape[1:], seed=1)[:, None]
+        copies = History(
+            np.vstack([times] * (1 + members)), np.concatenate(shaken), np.vstack([inputs] * (1 + members))
+        )
+        return stepper.start(copies).reshape(1 + members, len(times), -1)
+
+
+def _opposites(members: int, shape: tuple[int, ...], seed: int) -> Floats:
+    draws = np.random.default_rng(seed).normal(size=(-(-members // 2), *shape))
+    draws /= np.sqrt((draws**2).sum(axis=0) / max(len(draws), 1))
+    return np.concatenate([np.zeros((1, *shape)), draws, -draws])[: 1 + members]
+
+
+def clouds(stepper: Stepper, starts: Floats, course: Course, gain: float, extent: Extent) -> Iterator[Cloud]:
+    """Blocks of steps. A member that diverges counts as a draw from the training data."""
+    copies, runs, size = starts.shape
+    drift = gain * stepper.wobble / extent.schema.dt * _opposites(copies - 1, (size,), seed=2)
+    for block in rollout(stepper, starts.reshape(-1, size), course, np.repeat(drift, runs, axis=0)):
+        states = np.clip(block, *extent.schema.bounds).reshape(len(block), copies, runs, -1)
+        lost = extent.diverged(states)
+        kept = np.where(lost[..., None], extent.mean, states) if lost.any() else states
+        # Offsets from the centre keep a width near round-off exact.
+        offsets = extent.schema.difference(kept, kept[:, :1])
+        variance = offsets.var(axis=1) + lost.mean(axis=1)[..., None] * extent.spread**2
+        yield Cloud(states[:, 0], kept[:, 0] + offsets.mean(axis=1), np.sqrt(variance))
+
+
+def cloud_on(stepper: Stepper, windows: Windows, gain: float) -> Cloud:
+    starts = member_starts(stepper, windows.history, MEMBERS)
+    blocks = clouds(stepper, starts, windows.course, gain, windows.extent)
+    return Cloud(*map(np.concatenate, zip(*blocks, strict=True)))
+
+
+def matched_gain(stepper: Stepper, windows: Windows) -> float:
+    """The share of the stepper's `wobble` at which the ensemble is about as wide as the errors are large."""
+    gain, spread = 1.0, windows.extent.spread
+    for _ in range(2 if stepper.wobble.any() else 0):
+        cloud = cloud_on(stepper, windows, gain)
+        error = np.sqrt(np.nansum(windows.squared_errors(cloud.centre), axis=2))
+        width = np.linalg.norm(cloud.width / spread, axis=2)
+        usable = (error > 0) & (width > 0) & (np.minimum(error, width) < _UNSATURATED)
+        ratio = float(np.median(error[usable] / width[usable])) if usable.any() else 1.0
+        gain *= np.clip(ratio, 0.01, 100)
+        if 0.3 < ratio < 3:
+            break
+    return gain
+
+
+@storable
+class Calibration:
+    """Half an interval is `factor * hypot(width, floor)`. Both vary with the lead, in steps."""
+
+    gain: float
+    leads: Floats
+    floor: Floats
+    factor: Floats
+
+    @classmethod
+    def fit(cls, gain: float, trials: Sequence[tuple[Windows, Cloud]]) -> "Calibration":
+        extent = trials[0][0].extent
+        errors = [np.abs(extent.schema.difference(cloud.mean, windows.truth)) for windows, cloud in trials]
+        leads, floors, factors = [], [], []
+        for first, stop in pairwise(lead_bins(max(map(len, errors)), 2.5)):
+            error = _rows(errors, first, stop)
+            if np.isnan(error).all():
+                continue
+            with warnings.catch_warnings(action="ignore"):  # a state may have no truth in this bin
+                typical = np.nanmedian(error, axis=0) + 0.25 * np.nanmean(error, axis=0)
+            floor = np.where(np.isnan(typical), extent.spread, typical) + 1e-16 * extent.spread
+            width = np.hypot(_rows([cloud.width for _, cloud in trials], first, stop), floor)
+            leads.append(np.sqrt((first + 1) * stop))
+            floors.append(floor)
+            factors.append(np.nanquantile(error / width, _LEVEL, method="higher"))
+        return cls(gain, np.array(leads), np.array(floors), np.maximum(factors, 1e-3))
+
+    def widen(self, cloud: Cloud, leads: Floats | Ints, bounds: Floats) -> Forecast:
+        """`cloud`'s arrays are shaped like `leads`, with the state added as a last axis."""
+
+        def at_leads(values: Floats) -> Floats:
+            return np.exp(np.interp(np.log(leads), np.log(self.leads), np.log(values)))
+
+        floor = np.stack([at_leads(column) for column in self.floor.T], axis=-1)
+        half = at_leads(self.factor)[..., None] * np.hypot(cloud.width, floor)
+        lower = np.maximum(np.minimum(cloud.mean - half, cloud.centre), bounds[0])
+        upper = np.minimum(np.maximum(cloud.mean + half, cloud.centre), bounds[1])
+        return Forecast(cloud.centre, np.hypot(half / _Z, cloud.mean - cloud.centre), lower, upper)
+
+
+def _rows(parts: Sequence[Floats], first: int, stop: int) -> Floats:
+    return np.concatenate([part[first:stop].reshape(-1, part.shape[2]) for part in parts])

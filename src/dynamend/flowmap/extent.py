@@ -1,0 +1,45 @@
+"""Where the training data lay, and so where a forecast stops being supported by it."""
+
+import numpy as np
+
+from dynamend.arrays import Bools, Floats
+from dynamend.core.trajectories import Schema, Trajectories
+from dynamend.storable import storable
+
+_MARGIN = 0.05  # of the range
+_FAR = 1e3  # standard deviations from the mean
+
+
+@storable
+class Extent:
+    """`mean` and `spread` are the states'; `low` and `high` list the states and then the inputs."""
+
+    schema: Schema
+    mean: Floats
+    spread: Floats
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of(cls, data: Trajectories) -> "Extent":
+        columns = np.hstack([states := data.schema.wrapped(data.states), data.inputs])
+        low, high = np.nanmin(columns, axis=0), np.nanmax(columns, axis=0)
+        return cls(data.schema, np.nanmean(states, axis=0), data.spread, low, high)
+
+    def diverged(self, states: Floats) -> Bools:
+        """Whether each of the states (..., state) is not finite or absurdly far away."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            near = np.abs(self.schema.difference(states, self.mean)) < _FAR * self.spread
+        return np.asarray(~near.all(axis=-1))
+
+    def departure(self, states: Floats, inputs: Floats) -> tuple[int, str] | None:
+        """The first row that is clearly outside the training range, and how."""
+        columns, margin = np.hstack([self.schema.wrapped(states), inputs]), _MARGIN * (self.high - self.low)
+        margin = margin + 1e-9 * np.abs(self.high)
+        outside = (columns < self.low - margin) | (columns > self.high + margin)
+        if not outside.any():
+            return None
+        row, column = divmod(int(outside.argmax()), outside.shape[1])
+        name = (self.schema.states + self.schema.inputs)[column]
+        seen = f"{self.low[column]:.4g} to {self.high[column]:.4g}"
+        return row, f"{name} is {columns[row, column]:.4g}, and was {seen} in training"

@@ -1,0 +1,88 @@
+"""From trajectories to a flow map: choose, calibrate, test, then refit on everything."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from dynamend.core.trajectories import Trajectories
+from dynamend.flowmap.ensemble import MEMBERS, Calibration, cloud_on, matched_gain
+from dynamend.flowmap.extent import Extent
+from dynamend.flowmap.flow_map import FlowMap
+from dynamend.flowmap.held_out import Part, Windows, split
+from dynamend.flowmap.selection import check_method, select
+from dynamend.flowmap.skill import assess
+from dynamend.flowmap.stepper import Stepper
+from dynamend.flowmap.task import Candidate, Settings
+from dynamend.io.reading import DEFAULT, Reading
+from dynamend.io.trajectories import Columns, read_trajectories
+from dynamend.progress import log
+
+_VALIDATION_WINDOWS, _VALIDATION_STEPS = 64, 600
+_TEST_STEPS = 5120
+_ENSEMBLE_FLOPS = 2e9
+
+
+def fit_flow_map(
+    trajectories: Any,
+    *,
+    states: Sequence[str | int] = (),
+    inputs: Sequence[str | int] = (),
+    method: str = "auto",
+    prior: Callable[..., Any] | None = None,
+    dt: float | None = None,
+    run: str | None = None,
+    angles: Sequence[str | int] | Mapping[str | int, float] = (),
+    bounds: Mapping[str | int, tuple[float | None, float | None]] | None = None,
+    widths: Sequence[int] | None = None,
+    activations: Sequence[str] | None = None,
+    epochs: int | None = None,
+    seed: int = 0,
+    reading: Reading = DEFAULT,
+) -> FlowMap:
+    """Learn a time-stepper.
+
+    `trajectories` is a file, a pandas or xarray object, an array shaped (time, column) or (run, time,
+    column), or a list of these. Arrays need `dt`, and their columns go by number. `angles` may give periods;
+    otherwise they are in radians. `prior` is an imperfect time derivative, `f(t, x)` or `f(t, x, u)`.
+    """
+    check_method(method)
+    settings = Settings(seed, widths and tuple(widths), activations and tuple(activations), epochs, prior)  # type: ignore[arg-type]
+    data = read_trajectories(trajectories, Columns(states, inputs, run, dt, angles, bounds or {}), reading)
+    return fit_trajectories(data, method, settings)
+
+
+def fit_trajectories(data: Trajectories, method: str = "auto", settings: Settings = Settings()) -> FlowMap:  # noqa: B008
+    data = data.evened()
+    train, validation, test = split(data, settings.seed)
+    judged = Windows.over(validation, train, _VALIDATION_WINDOWS, _VALIDATION_STEPS)
+    method, winner, errors = select(train, judged, method, settings)
+    log.info(f"Chose {winner.name}. Calibrating, testing and refitting on all rows.")
+
+    stepper = winner.stepper
+    gain = matched_gain(stepper, _affordable(stepper, validation, train, _VALIDATION_STEPS, share=0.25))
+    parts = [_affordable(stepper, part, train, _TEST_STEPS) for part in (validation, test)]
+    trials = [(windows, cloud_on(stepper, windows, gain)) for windows in parts]
+    skill = assess(*trials[1], Calibration.fit(gain, trials[:1]))
+    if not skill.horizon:
+        log.warning(skill.verdict())
+    stepper = _refitted(winner, data, judged)
+    calibration, starts = Calibration.fit(gain, trials), tuple(parts[1].history)
+    return FlowMap(stepper, method, winner.name, errors, Extent.of(data), calibration, skill, starts)
+
+
+def _affordable(stepper: Stepper, part: Part, train: Trajectories, longest: int, share: float = 1) -> Windows:
+    """As many windows as a fixed amount of work allows."""
+    steps = min(longest, max(map(len, part.runs)))
+    count = share * _ENSEMBLE_FLOPS / (MEMBERS * steps * max(stepper.effort[1], 2000))
+    return Windows.over(part, train, int(min(max(count, 12 * share), 200)), longest)
+
+
+def _refitted(winner: Candidate, data: Trajectories, judged: Windows) -> Stepper:
+    """The refit has seen the validation data, so doing clearly worse on it means that it went astray."""
+    if winner.refit is None:
+        return winner.stepper
+    stepper = winner.refit(data)
+    return (
+        stepper
+        if judged.typical_error(stepper) < 2 * judged.typical_error(winner.stepper)
+        else winner.stepper
+    )

@@ -1,0 +1,107 @@
+"""A fitted time-stepper, with its intervals and its measured skill."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+from dynamend.arrays import Floats
+from dynamend.core.trajectories import Forecast, Run, Schema
+from dynamend.errors import InputError
+from dynamend.flowmap.ensemble import MEMBERS, Calibration
+from dynamend.flowmap.extent import Extent
+from dynamend.flowmap.forecasting import forecast_runs
+from dynamend.flowmap.lyapunov import leading_exponent
+from dynamend.flowmap.methods import METHODS, method
+from dynamend.flowmap.skill import FlowSkill
+from dynamend.flowmap.stepper import History, Stepper
+from dynamend.io import model_file
+from dynamend.io.names import listed
+from dynamend.io.reading import DEFAULT, Reading
+from dynamend.io.starts import read_start
+from dynamend.io.trajectories import described
+from dynamend.storable import storable
+
+for _name in METHODS:
+    method(_name)  # registers the classes that a model file may hold
+
+
+@storable
+class FlowMap:
+    """`candidates` lists the validation error of every model that was tried; `description` is the winner.
+
+    `starts` is the `History` of some test forecasts, from which long runs of the model can set out.
+    """
+
+    stepper: Stepper
+    method: str
+    description: str
+    candidates: dict[str, float]
+    extent: Extent
+    calibration: Calibration
+    skill: FlowSkill
+    starts: tuple[Floats, ...]
+
+    @property
+    def schema(self) -> Schema:
+        return self.extent.schema
+
+    @property
+    def horizon(self) -> float:
+        """The lead time up to which forecasts of the test data beat persistence and the mean."""
+        return self.skill.horizon
+
+    def forecast(
+        self, start: Any, steps: int | None = None, *, members: int = MEMBERS, reading: Reading = DEFAULT
+    ) -> Any:
+        """Fill the rows of `start` that follow each run's last state, after appending `steps` more.
+
+        pandas and xarray objects come back with NAME_std, NAME_lower and NAME_upper, unless `members` is 0.
+        An array, laid out as for fitting or holding just one row, comes back without intervals.
+        """
+        request = read_start(start, self.schema, steps, reading)
+        members = members if request.takes_intervals else 0
+        return request.answer(self.predict(request.runs, members, request.labels), members > 0)
+
+    def predict(
+        self, runs: Sequence[Run], members: int = MEMBERS, labels: Sequence[str] = ()
+    ) -> list[Forecast]:
+        """For each run, the forecast of the rows after its last state. `labels` name the runs in messages."""
+        if members < 0 or members == 1:
+            raise InputError(
+                f"an ensemble cannot have {members} members. Give 2 or more, or 0 for no intervals."
+            )
+        labels = labels or [f"run {number}" for number in range(len(runs))]
+        return forecast_runs(self.stepper, self.extent, self.calibration, runs, members, labels)
+
+    def lyapunov_exponent(self, steps: int = 5000) -> float:
+        """The leading exponent, per unit of time, averaged over 64 forecasts of `steps` each."""
+        return leading_exponent(self.stepper, self.extent, History(*self.starts), steps)
+
+    def summary(self) -> dict[str, Any]:
+        schema = self.schema
+        return {
+            "states": schema.states,
+            "inputs": schema.inputs,
+            "dt": schema.dt,
+            "method": self.method,
+            "model": self.description,
+            "candidates": self.candidates,
+            "skill": self.skill.summary(),
+        }
+
+    def __str__(self) -> str:
+        skill = self.skill
+        errors = listed(f"{name} {value:.3g}" for name, value in skill.rmse.items())
+        return (
+            f"{described(self.schema)}\nModel: {self.description}.\n{skill.verdict()}\n"
+            f"RMSE up to then, in {skill.forecasts} forecasts: {errors}. "
+            f"The 90% interval held {skill.coverage:.0%} of the test values."
+        )
+
+    def save(self, path: str | PathLike[str]) -> None:
+        model_file.write(path, "flow map", self)
+
+    def with_prior(self, prior: Callable[..., Any] | None) -> "FlowMap":
+        """Give a loaded model its prior back, after checking that it is the same function."""
+        return replace(self, stepper=self.stepper.with_prior(prior))

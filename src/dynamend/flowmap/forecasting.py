@@ -1,0 +1,142 @@
+"""Forecasting runs at the times that they ask for, and saying when a forecast cannot be trusted."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dynamend.arrays import Floats, Ints
+from dynamend.core.trajectories import Forecast, Run, Schema
+from dynamend.errors import InputError
+from dynamend.flowmap.ensemble import Calibration, Cloud, clouds, member_starts
+from dynamend.flowmap.extent import Extent
+from dynamend.flowmap.held_out import stacked
+from dynamend.flowmap.rollout import Course
+from dynamend.flowmap.stepper import History, Leaper, Stepper
+from dynamend.io.starts import MOST_STEPS
+from dynamend.progress import log
+
+_CAUTIONS_SHOWN = 3
+
+
+class _Plan(NamedTuple):
+    """`ahead` starts at the history's last row and has a row for each step; `asked` picks among the steps."""
+
+    history: Run
+    ahead: Run
+    asked: Ints
+
+
+def forecast_runs(
+    stepper: Stepper,
+    extent: Extent,
+    calibration: Calibration,
+    runs: Sequence[Run],
+    members: int,
+    labels: Sequence[str],
+) -> list[Forecast]:
+    schema = extent.schema
+    plans = [_plan(stepper, schema, run, label) for run, label in zip(runs, labels, strict=True)]
+    starts: dict[int, Floats] = {}
+    for group in _groups(plans, lambda plan: len(plan.history)):
+        history = History(*stacked([plans[i].history for i in group], 0))
+        starts.update(zip(group, member_starts(stepper, history, members).swapaxes(0, 1), strict=True))
+    found = [Cloud(*np.empty((3, 0, len(schema.states))))] * len(plans)
+    for group in _groups(plans, lambda plan: len(plan.ahead).bit_length() // 2):
+        times, _, inputs = stacked([plans[i].ahead for i in group], schema.dt)
+        hidden = np.stack([starts[i] for i in group], axis=1)
+        blocks = clouds(stepper, hidden, Course(times, inputs), calibration.gain, extent)
+        whole = np.concatenate([np.stack(block) for block in blocks], axis=1)
+        for column, i in enumerate(group):
+            found[i] = Cloud(*whole[:, : len(plans[i].ahead) - 1, column])
+    forecasts, cautions = [], defaultdict(list)
+    for plan, cloud, label in zip(plans, found, labels, strict=True):
+        cloud, notes = _checked(plan.ahead, cloud, extent)
+        for kind, note in notes.items():
+            cautions[kind].append(f"{label}: {note}")
+        leads = (plan.ahead.times[1:][plan.asked] - plan.ahead.times[0]) / schema.dt
+        forecasts.append(
+            calibration.widen(Cloud(*(part[plan.asked] for part in cloud)), leads, schema.bounds)
+        )
+    for notes_of_kind in cautions.values():
+        _caution(notes_of_kind)
+    return forecasts
+
+
+def _groups(plans: list[_Plan], key: Callable[[_Plan], int]) -> Iterable[list[int]]:
+    """The plans that have something to forecast, in batches that waste little on padding."""
+    groups = defaultdict(list)
+    for number, plan in enumerate(plans):
+        if len(plan.asked):
+            groups[key(plan)].append(number)
+    return groups.values()
+
+
+def _plan(stepper: Stepper, schema: Schema, run: Run, label: str) -> _Plan:
+    known = np.flatnonzero(np.isfinite(run.states).any(axis=1))
+    if not len(known):
+        raise InputError(f"{label}: no row has a state to start from. Fill in the first rows' states.")
+    last = known[-1]
+    # Rows that lie too far back to be given to the stepper may be at any time.
+    first = np.searchsorted(run.times, run.times[last] - (stepper.history_rows - 0.5) * schema.dt)
+    past, ahead = run[known[known >= first][0] : last + 1], run[last:]
+    history = past.subdivided(_step_counts(stepper, schema, past, label))[0][-stepper.history_rows :]
+    counts = _step_counts(stepper, schema, ahead, label)
+    if isinstance(stepper, Leaper):
+        if (ahead.inputs != ahead.inputs[0]).any():
+            raise InputError(
+                f"{label}: this model leaps, so its inputs must be constant. Learn with another method."
+            )
+        return _Plan(history, ahead, np.arange(len(counts)))
+    if counts.sum() > MOST_STEPS:
+        raise InputError(
+            f"{label}: its last time is {counts.sum():,} steps of {schema.dt:g} away, and the limit is "
+            f"{MOST_STEPS:,}. Check the unit of time, or forecast in stages."
+        )
+    ahead, rows = ahead.subdivided(counts)
+    return _Plan(history, ahead, rows[1:] - 1)
+
+
+def _step_counts(stepper: Stepper, schema: Schema, run: Run, label: str) -> Ints:
+    steps = np.diff(run.times) / schema.dt
+    if stepper.any_step:
+        return np.maximum(np.ceil(steps - 1e-3), 1).astype(int)
+    counts = np.round(steps)
+    between = (counts < 1) | (np.abs(steps - counts) > np.minimum(1e-3 * counts, 0.1) + 2 * schema.jitter)
+    if between.any():
+        raise InputError(
+            f"{label}: time {run.times[between.argmax() + 1]:.12g} is not a whole number of steps of "
+            f"{schema.dt:.12g} after the row before. This model takes only such steps; one learned with "
+            "--method field forecasts at any time."
+        )
+    return counts.astype(int)
+
+
+def _checked(ahead: Run, cloud: Cloud, extent: Extent) -> tuple[Cloud, dict[str, str]]:
+    """The cloud, with the training mean and spread from where it diverges, and what to tell the user."""
+
+    def when(row: int) -> str:
+        step = np.ceil((ahead.times[row + 1] - ahead.times[0]) / extent.schema.dt - 0.25)
+        return f"at step {max(step, 1):.0f}"
+
+    notes = {}
+    lost = np.logical_or.accumulate(extent.diverged(cloud.centre))
+    if lost.any():
+        notes["lost"] = (
+            f"the forecast diverges {when(int(lost.argmax()))}; from there it is the training mean."
+        )
+        climate = extent.mean, extent.mean, extent.spread
+        cloud = Cloud(
+            *(np.where(lost[:, None], usual, part) for usual, part in zip(climate, cloud, strict=True))
+        )
+    if departure := extent.departure(cloud.centre, ahead.inputs[1:]):
+        notes["range"] = f"the forecast leaves the training range {when(departure[0])}: {departure[1]}."
+    return cloud, notes
+
+
+def _caution(notes: list[str]) -> None:
+    for note in notes[:_CAUTIONS_SHOWN]:
+        log.warning(note)
+    if len(notes) > _CAUTIONS_SHOWN:
+        log.warning(f"The same holds for {len(notes) - _CAUTIONS_SHOWN} more runs.")

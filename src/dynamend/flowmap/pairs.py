@@ -1,0 +1,103 @@
+"""Pairs of rows a fixed number of steps apart, and the noise that one-step errors reveal."""
+
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from dynamend.arrays import Floats, Ints
+from dynamend.core.trajectories import Trajectories
+from dynamend.flowmap.observed import Law, Observed
+from dynamend.flowmap.stepper import Drive
+
+S = TypeVar("S", bound=Observed)
+_NOISE_PAIRS = 5000
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """`rows` are the stacked rows of `data` that the pairs start at."""
+
+    data: Trajectories
+    rows: Ints
+    lag: int = 1
+
+    @classmethod
+    def of(cls, data: Trajectories, most: int, lag: int = 1, span: int = 1) -> "Pairs":
+        """Up to `most` pairs. Each is followed by `span - 1` more that are complete too.
+
+        When some must go, those from crowded parts of the state space go first.
+        """
+        complete = np.isfinite(data.states.sum(axis=1))
+        rows = np.flatnonzero(complete & (data.rows_left >= span * lag))
+        for ahead in range(1, span + 1):
+            rows = rows[complete[rows + ahead * lag]]
+        return cls(data, rows[spread_out(data, rows, most)], lag)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def before(self) -> Floats:
+        return self.data.states[self.rows]
+
+    @property
+    def after(self) -> Floats:
+        return self.data.states[self.rows + self.lag]
+
+    @property
+    def drive(self) -> Drive:
+        return drive_between(self.data, self.rows, self.rows + self.lag)
+
+    def misses(self, stepper: Observed) -> Floats:
+        with np.errstate(all="ignore"):
+            return stepper.step(self.before, self.drive) - self.after
+
+
+def drive_between(data: Trajectories, rows: Ints, later: Ints) -> Drive:
+    times = data.times[rows, None]
+    lengths = data.times[later, None] - times
+    # A difference of two times carries their round-off, which the step itself does not have.
+    exact = np.round(lengths / data.schema.dt) * data.schema.dt
+    return Drive(
+        data.inputs[rows],
+        data.inputs[later],
+        times,
+        np.where(np.abs(lengths - exact) < 1e-9 * exact, exact, lengths),
+    )
+
+
+def spread_out(data: Trajectories, rows: Ints, most: int) -> Ints:
+    """Up to `most` positions in `rows`, drawn so that rarely visited states, such as transients, are kept."""
+    if len(rows) <= most:
+        return np.arange(len(rows))
+    states = np.nan_to_num(
+        (data.schema.wrapped(data.states[rows]) - np.nanmean(data.states, axis=0)) / data.spread
+    )
+    rng = np.random.default_rng(0)
+    cells = np.floor(2 * states) @ rng.normal(size=states.shape[1])
+    _, cell, crowd = np.unique(cells, return_inverse=True, return_counts=True)
+    return np.sort(np.argpartition(rng.exponential(size=len(rows)) * crowd[cell] ** 0.7, most)[:most])
+
+
+def stepper_for(kind: type[S], law: Law, data: Trajectories, **options: float) -> S:
+    none = np.zeros_like(data.spread)
+    mean = np.nanmean(data.schema.wrapped(data.states), axis=0)
+    return kind(law, data.schema.bounds, mean, data.spread, none, none, **options)
+
+
+def with_error_levels(stepper: S, data: Trajectories) -> S:
+    """Measurement noise makes one-step errors undo each other; the model's own error does not."""
+    pairs = Pairs.of(data, _NOISE_PAIRS, span=2)
+    if len(pairs) < 5:
+        return stepper
+    cap = 3 * data.spread
+    first, second = (
+        np.clip(np.nan_to_num(p.misses(stepper), nan=np.inf), -cap, cap)
+        for p in (pairs, replace(pairs, rows=pairs.rows + 1))
+    )
+    variance = (first**2 + second**2).mean(axis=0) / 2
+    noise = np.clip(-(first * second).mean(axis=0), 0, variance / 2) * (variance > (1e-11 * data.spread) ** 2)
+    return replace(
+        stepper, noise=np.sqrt(noise), wobble=np.sqrt(np.maximum(variance - 2 * noise, 0.01 * variance))
+    )

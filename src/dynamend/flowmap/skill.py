@@ -1,0 +1,99 @@
+"""How well a flow map forecast the test data, which chose nothing."""
+
+from typing import Any
+
+import numpy as np
+
+from dynamend.arrays import Floats
+from dynamend.flowmap.ensemble import Calibration, Cloud
+from dynamend.flowmap.held_out import Windows, lead_bins
+from dynamend.storable import storable
+
+
+@storable
+class FlowSkill:
+    """Root-mean-square errors of free-running forecasts, in standard deviations of the states, by lead time.
+
+    `horizon` is the lead time up to which the model beat both persistence and the training mean; it equals
+    `leads[-1]` when the test ended first. `rmse` is in each state's own units, over all leads up to the
+    horizon. `coverage` is the share of test values inside the 90% interval. `example` holds the first test
+    forecast's `times`, `truth`, `states`, `lower` and `upper`.
+    """
+
+    leads: Floats
+    error: Floats
+    persistence: Floats
+    mean: Floats
+    horizon: float
+    rmse: dict[str, float]
+    coverage: float
+    forecasts: int
+    example: dict[str, Floats]
+
+    @property
+    def unbeaten(self) -> bool:
+        """Whether the test ended before the horizon was reached."""
+        return bool(self.horizon == self.leads[-1])
+
+    def verdict(self) -> str:
+        if not self.horizon:
+            return "On test data the model did not beat persistence and the mean. Do not trust its forecasts."
+        end = ", where the test ended" if self.unbeaten else ""
+        return (
+            f"On test data the model beat persistence and the mean up to a lead of {self.horizon:.4g}{end}."
+        )
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "horizon": self.horizon,
+            "horizon_is_lower_bound": self.unbeaten,
+            "rmse": self.rmse,
+            "coverage": self.coverage,
+            "forecasts": self.forecasts,
+            **{name: getattr(self, name).tolist() for name in ("leads", "error", "persistence", "mean")},
+        }
+
+
+def assess(windows: Windows, cloud: Cloud, calibration: Calibration) -> FlowSkill:
+    schema, truth, extent = windows.train.schema, windows.truth, windows.extent
+    edges = lead_bins(len(truth), 1.2)
+    estimates = cloud.centre, _last_known(windows.history.states, extent.mean), extent.mean
+    curves = np.array([windows.error_by_lead(estimate, edges) for estimate in estimates])
+    known = np.isfinite(curves[0])
+    (error, persistence, mean), ends = curves[:, known], edges[1:][known]
+    elapsed = (windows.course.times - windows.course.times[:, :1]).mean(axis=0)
+    steps = _steps_ahead(error, persistence, mean, ends)
+
+    centre = np.where(extent.diverged(cloud.centre)[..., None], extent.mean, cloud.centre)
+    misses = schema.difference(centre, truth)
+    band = calibration.widen(cloud._replace(centre=centre), 1 + np.arange(len(truth))[:, None], schema.bounds)
+    beside = centre - misses if schema.periods.any() else truth
+    inside = (band.lower <= beside) & (beside <= band.upper)
+    squares = np.ma.masked_invalid(misses[: steps or None] ** 2).mean(axis=(0, 1)).filled(np.nan)
+    shown = {"truth": beside, "states": centre, "lower": band.lower, "upper": band.upper}
+    return FlowSkill(
+        leads=elapsed[ends],
+        error=error,
+        persistence=persistence,
+        mean=mean,
+        horizon=float(elapsed[steps]),
+        rmse={name: float(v) for name, v in zip(schema.states, np.sqrt(squares), strict=True) if v >= 0},
+        coverage=float(inside[np.isfinite(truth)].mean()),
+        forecasts=truth.shape[1],
+        example={"times": windows.course.times[0, 1:], **{name: v[:, 0].copy() for name, v in shown.items()}},
+    )
+
+
+def _last_known(states: Floats, otherwise: Floats) -> Floats:
+    last = np.broadcast_to(otherwise, states[:, 0].shape)
+    for row in states.swapaxes(0, 1):
+        last = np.where(np.isnan(row), last, row)
+    return last
+
+
+def _steps_ahead(error: Floats, persistence: Floats, mean: Floats, ends: Floats) -> int:
+    """The last lead before the model first loses. A tie while noise hides all motion is no loss."""
+    wins = (error < persistence) & (error < mean)
+    ties = np.logical_and.accumulate((persistence < 1.3 * persistence[0]) & (error < 1.1 * persistence))
+    unbeaten = np.logical_and.accumulate(wins | (ties & (error < mean)))
+    return int(ends[unbeaten & wins].max(initial=0))
