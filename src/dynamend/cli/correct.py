@@ -2,12 +2,12 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 import dynamend as dm
-from dynamend.cli.options import Json, Seed, with_reading
+from dynamend.cli.options import Json, Seed, side_files, with_reading
 from dynamend.cli.printing import show
 from dynamend.errors import InputError
 from dynamend.io.reading import Reading
@@ -52,13 +52,17 @@ def correct(
 ) -> None:
     """Correct a simulation from observations."""
     from dynamend.io.saving import check_outputs, staged
+    from dynamend.io.twins import look_like_one_side
 
     if len(files) > 2:
         raise InputError(f"Got {len(files)} files, but takes a simulation and its observations. {_QUOTE}")
-    check_outputs(output, [save, report], [*files, *(forcing or ()), at, *_side_files(reading)])
+    check_outputs(output, [save, report], [*files, *(forcing or ()), at, *side_files(reading)])
     simulation, observations = (*(dm.open_data(file, reading) for file in files), None)[:2]
-    if observations is not None and not any("=" in word for word in var or ()):
-        _refuse_parts_of_one_side(files, simulation, observations, reading)
+    if observations is not None and look_like_one_side(files, [simulation, observations], var, reading):
+        raise InputError(
+            f"{files[0]} and {files[1]} look like two parts of one data set, not a simulation and its "
+            f"observations. {_QUOTE} If the second does hold the observations, say --var NAME=NAME."
+        )
     given = {"forcing": [dm.open_data(file, reading) for file in forcing or ()], "reading": reading}
     points = None if at is None else dm.open_data(at, reading)
     periods = [_period(text) for text in period or ()]
@@ -106,7 +110,7 @@ def apply(
         raise InputError(
             f"Got {len(files)} simulations, but takes one; observations go after --observations. {_QUOTE}"
         )
-    check_outputs(output, inputs=[model, *files, *(forcing or ()), observations, at, *_side_files(reading)])
+    check_outputs(output, inputs=[model, *files, *(forcing or ()), observations, at, *side_files(reading)])
     corrector = dm.load(model)
     if not hasattr(corrector, "apply"):
         raise InputError(f"{model}: is a flow map, not a corrector. Run it with `dynamend forecast`.")
@@ -122,24 +126,8 @@ def apply(
     show(f"Wrote {output}", {"output": str(output)}, as_json)
 
 
-def _side_files(reading: Reading) -> list[Any]:
-    from dynamend.io.masks import mask_option
-
-    return [reading.stations, mask_option(reading).file]
-
-
 def _period(text: str) -> float:
     """A number in the simulation's own time, or a span such as 12.42h in seconds."""
     from dynamend.io.dates import span_of
 
     return abs(span_of(text, "--period"))
-
-
-def _refuse_parts_of_one_side(files: list[str], first: Any, second: Any, reading: Reading) -> None:
-    from dynamend.io.twins import look_like_one_side
-
-    if look_like_one_side(files, first, second, reading):
-        raise InputError(
-            f"{files[0]} and {files[1]} look like two parts of one data set, not a simulation and its "
-            f"observations. {_QUOTE} If the second does hold the observations, pair them with --var NAME=NAME."
-        )

@@ -58,8 +58,11 @@ def with_reading(*chosen: str) -> Callable[[Callable[..., None]], Callable[..., 
     def decorate(verb: Callable[..., None]) -> Callable[..., None]:
         @wraps(verb)
         def run(**arguments: Any) -> None:
-            given = {name: value for name in names if (value := arguments.pop(name)) is not None}
-            verb(**arguments, reading=Reading(**given | {"units": _pairs(given.get("units", ()))}))
+            given: dict[str, Any] = {
+                name: value for name in names if (value := arguments.pop(name)) is not None
+            }
+            given["units"] = _pairs(given.get("units", []))
+            verb(**arguments, reading=Reading(**given))
 
         own = [p for p in inspect.signature(verb).parameters.values() if p.name != "reading"]
         added = [
@@ -78,3 +81,10 @@ def _pairs(words: list[str]) -> dict[str, str]:
         if not all(word.partition("=")):
             raise InputError(f"--units {word}: write it as NAME=UNIT, such as level=cm.")
     return dict(word.split("=", 1) for word in words)
+
+
+def side_files(reading: Reading) -> list[Any]:
+    """The inputs that options name."""
+    from dynamend.io.masks import mask_option
+
+    return [reading.stations, mask_option(reading).file]

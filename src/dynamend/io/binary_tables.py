@@ -27,10 +27,11 @@ def read_workbook(path: Path, reading: Reading) -> pd.DataFrame:
         chosen = reading.sheet and find(reading.sheet, workbook.sheet_names)
         if reading.sheet and not chosen and len(workbook.sheet_names) > 1:
             raise InputError(
-                f"{path}: has no sheet {reading.sheet!r}. Give --sheet one of: {listed(workbook.sheet_names)}."
+                f"{path}: has no sheet {reading.sheet!r}. Give --sheet one of: "
+                f"{listed(workbook.sheet_names)}."
             )
         sheets = {
-            name: workbook.get_sheet_by_name(name).to_python()
+            name: workbook.get_sheet_by_name(name, load_merged_cells=False).to_python()
             for name in workbook.sheet_names
             if name == (chosen or name)
         }
@@ -59,7 +60,7 @@ def read_matlab(path: Path, reading: Reading) -> Data:
 
     if matlab.matfile_version(path)[0] == 2:
         raise InputError(f"{path}: is in MATLAB's v7.3 format. Save it with save(..., '-v7').")
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name, value in loadmat(path, simplify_cells=True).items():
         if not name.startswith("__"):
             arrays |= value if isinstance(value, dict) else {name: value}
@@ -84,8 +85,8 @@ def _from_arrays(found: dict[str, Any], reading: Reading, path: Path) -> Data:
     arrays = {name: np.squeeze(value) for name, value in found.items() if _is_plain_array(value)}
     if not arrays:
         raise InputError(
-            f"{path}: holds no plain arrays, only {listed(found)}. Save each column as an array, or unpack the "
-            "file in Python and pass the table."
+            f"{path}: holds no plain arrays, only {listed(found)}. Save each column as an array, or unpack "
+            "the file in Python and pass the table."
         )
     lines = [name for name, array in arrays.items() if array.ndim == 1]
     axes = [
@@ -100,7 +101,7 @@ def _from_arrays(found: dict[str, Any], reading: Reading, path: Path) -> Data:
         return _as_grid(arrays, sizes, reading, path)
     longest = Counter(max(array.shape) for array in arrays.values())
     length = sizes[axes[0]] if axes else max(longest)
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, array in arrays.items():
         if array.ndim > 2:
             raise InputError(
@@ -138,9 +139,9 @@ def _as_grid(arrays: dict[str, np.ndarray], sizes: dict[str, int], reading: Read
         if name in sizes or not set(array.shape) <= set(sizes.values()):
             continue
         fitting = [{dims[axis] for axis in sizes if sizes[axis] == size} for size in array.shape]
-        if any(len(choices) > 1 for choices in fitting):
+        if unclear := [sorted(choices) for choices in fitting if len(choices) > 1]:
             raise InputError(
-                f"{path}: {listed(sorted(max(fitting, key=len)))} have the same length, so the order of {name}'s "
+                f"{path}: {listed(unclear[0])} have the same length, so the order of {name}'s "
                 "dimensions is unknown. Name them in an xarray.Dataset, and pass that or save it as NetCDF."
             )
         variables[name] = ([choices.pop() for choices in fitting], array)

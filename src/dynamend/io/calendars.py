@@ -77,8 +77,8 @@ def on_calendar(times: Floats, calendar: str | None, target: str | None, label: 
     if calendar is None or target is None:
         own, other = ("plain numbers", "dates") if target else ("dates", "plain numbers")
         raise InputError(
-            f"{label}: its times are {own}, but the simulation's are {other}. Use the same kind on both "
-            "sides, or name the right column with --time."
+            f"{label}: its times are {own}, but the simulation's are {other}. Name the right column with "
+            "--time, or say what a table's numbers count, as in --units 'time=days since 1899-12-30'."
         )
     days = np.floor(np.nan_to_num(times) / DAY)
     return from_dates(*_dates_of(days.astype(int), calendar), target) + (times - days * DAY)

@@ -47,10 +47,14 @@ def fitness(data: xr.Dataset, name: Hashable, role: str, reading: Reading) -> in
     variable = data.variables[name]
     attrs, spelt = variable.attrs, plain(name)
     if role == "station":
-        named = spelt in SPELLINGS[role] or (variable.dtype.kind in "USOT" and name in data.coords)
+        usual = spelt in SPELLINGS[role] and (variable.dtype.kind != "f" or name in data.dims)
+        named = usual or (variable.dtype.kind in "USOT" and name in data.dims)
         return 2 if attrs.get("cf_role") == "timeseries_id" else int(named and not holds_dates(variable))
     if role == "time":
-        return 2 * holds_dates(variable) or int(spelt in SPELLINGS[role] or attrs.get("axis") == "T")
+        usual = spelt in SPELLINGS[role] and variable.ndim <= 1 and (name != "T" or name in data.dims)
+        return 2 * holds_dates(variable) or int(
+            variable.dtype.kind in "iufm" and (usual or attrs.get("axis") == "T")
+        )
     if variable.dtype.kind not in "iuf":
         return 0
     if role == "z" and name not in data.coords and spelt != "z":
@@ -110,6 +114,9 @@ def space_of(
     if "z" in found and (heights := vertical.heights(data, roles["z"], dims)) is not None:
         found["z"] = heights
     station = found.pop("station", None)
+    if station is not None and dims and not station.ndim:
+        station = None
+        del roles["station"]
     for dim in dims:
         if any(dim in variable.dims for variable in (*found.values(), station) if variable is not None):
             continue
@@ -138,7 +145,7 @@ def space_of(
         )
         found[axis], roles[axis] = data[dim].variable, dim
     if any(variable.ndim for variable in found.values()):
-        flat = [axis for axis in ("x", "y", "z") if axis in found and not found[axis].ndim]
+        flat: list[str] = [axis for axis in ("x", "y", "z") if axis in found and not found[axis].ndim]
     else:
         flat = [axis for axis in found if axis == "z" or np.isnan(found[axis].values)]
     found = {axis: found[axis] for axis in positions.AXES if axis in found and axis not in flat}

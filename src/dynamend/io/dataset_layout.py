@@ -70,9 +70,8 @@ class DatasetLayout(Layout):
             return False
         if name in self._wanted:
             return True
-        placing = any(
-            fitness(self.data, name, role, self.reading) for role in ("lon", "lat", "x", "y", "station")
-        )
+        roles = ("lon", "lat", *(() if self.time_dim in variable.dims else ("x", "y", "station")))
+        placing = any(fitness(self.data, name, role, self.reading) for role in roles)
         return not (placing or name in self._helpers or "cf_role" in variable.attrs or name.startswith("_"))
 
     @cached_property
@@ -109,8 +108,9 @@ class DatasetLayout(Layout):
     def space(self, name: str) -> Space:
         if (space := self._space(name)) is None:
             raise InputError(
-                f"{self.label}: {name} has the dimensions {listed(self.data[name].dims)}, and one of them is neither "
-                "time nor space. Name it with --time, --station or --z, or select one entry along it."
+                f"{self.label}: {name} has the dimensions {listed(self.data[name].dims)}, and one of them "
+                "is neither time nor space. Name it with --time, --station or --z, or select one entry "
+                "along it."
             )
         return space
 
@@ -178,7 +178,7 @@ class DatasetLayout(Layout):
         times, place, values = map(np.concatenate, zip(*parts, strict=True))
         missing.refuse_codes(values, self.reading, f"{self.label}: {name}")
         points = Points(times, place, self._with_level(field.sites)).take(np.arange(len(times)))
-        return Measured(Observations(points, values, self._window(name)), field.calendar)
+        return Measured(Observations(points, values, self.window(name, field.times)), field.calendar)
 
     def _with_level(self, sites: Sites) -> Sites:
         """A sensor's one depth places it in a simulation that has levels."""
@@ -188,20 +188,14 @@ class DatasetLayout(Layout):
                 return Sites((*sites.axes, "z"), where, names=sites.names) if np.isfinite(z.values) else sites
         return sites
 
-    def _window(self, name: str) -> tuple[float, float] | None:
-        """The span, around its time, of a value that CF attributes call a mean."""
-        methods = str(self.attrs(name).get("cell_methods", "")).replace(": ", ":")
-        times = self.clock.times
-        if not self.time or len(times) < 2 or not (f"{self.time}:mean" in methods or "time:mean" in methods):
-            return None
-        stated = {**self.data[self.time].encoding, **self.data[self.time].attrs}.get("bounds")
-        if stated in self.data.variables:
-            edges = calendars.to_seconds(self.data[stated].transpose(self.time_dim, ...).values.ravel())[0]
-            before, after = np.median(edges.reshape(-1, 2)[self.clock.sources] - times[:, None], axis=0)
-            return float(before), float(after)
-        step = float(np.median(np.diff(times)))
-        # Without bounds, a mean stamped half a step after midnight is centred; any other starts at its time.
-        return (-step / 2, step / 2) if np.median(times % step) == step / 2 else (0.0, step)
+    def window(self, name: str, times: Floats) -> tuple[float, float] | None:
+        usual = super().window(name, times)
+        bounds = usual and {**self.data[self.time].encoding, **self.data[self.time].attrs}.get("bounds")
+        if bounds not in self.data.variables:
+            return usual
+        edges = calendars.to_seconds(self.data[bounds].transpose(self.time_dim, ...).values.ravel())[0]
+        before, after = np.median(edges.reshape(-1, 2)[self.clock.sources] - times[:, None], axis=0)
+        return float(before), float(after)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import pandas as pd
 from dynamend.arrays import Floats
 from dynamend.errors import InputError
 from dynamend.io import calendars
-from dynamend.io.names import DATE_PARTS, plain, split_units, with_role
+from dynamend.io.names import DATE_PARTS, find, plain, split_units, with_role
 from dynamend.io.reading import Reading
 
 _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -78,6 +78,7 @@ def row_times(
     if column.dtype.kind in "iuf":
         numbers = column.to_numpy(float, na_value=np.nan)
         units = table.attrs.get("units", {}).get(columns[0]) or split_units(columns[0])[1] or ""
+        units = reading.units.get(find(columns[0], reading.units) or "", units)
         if " since " in units:
             return _since(numbers, units, calendar)
         if not _are_compact_dates(numbers):
@@ -158,8 +159,8 @@ def _from_text(text: pd.Series, reading: Reading, where: str, calendar: str) -> 
     seconds[filled] = parsed = parse(text, reading, where, calendar)
     if np.isnan(parsed).any():
         raise InputError(
-            f"{where}: {text[np.isnan(parsed)].iloc[0]!r} is not a date in the {calendar} calendar. Write dates "
-            "as 2020-04-03 12:00, or give a simulation's calendar with --calendar."
+            f"{where}: {text[np.isnan(parsed)].iloc[0]!r} is not a date in the {calendar} calendar. Write "
+            "dates as 2020-04-03 12:00, or give a simulation's calendar with --calendar."
         )
     return seconds, calendar
 

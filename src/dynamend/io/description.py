@@ -17,7 +17,7 @@ _SPANS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 def describe(source: Source, reading: Reading = DEFAULT) -> dict[str, Any]:
     """The roles of a file's columns or variables, its times and sites, and each variable's range."""
-    layout = layout_of(source, reading, "the data")
+    layout: Any = layout_of(source, reading, "the data")
     fields = Fields(layout, simulation=True)
     if isinstance(layout, TableLayout):
         points, calendar = layout.points

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from os import PathLike
 
 import numpy as np
 
@@ -11,12 +10,12 @@ from dynamend.core.field import Field
 from dynamend.core.sites import Sites
 from dynamend.errors import InputError
 from dynamend.io import calendars, masks, missing, positions
+from dynamend.io.land import Masked, masks_of
 from dynamend.io.layout import Layout
 from dynamend.io.layouts import layout_of
-from dynamend.io.names import find, listed, plain, require
+from dynamend.io.names import find
 from dynamend.io.reading import Reading
 from dynamend.io.units import is_direction
-from dynamend.progress import log
 
 
 def units_of(layout: Layout, name: str, side: str, aliases: Sequence[str] = ()) -> str | None:
@@ -36,7 +35,8 @@ class Fields:
 
     def __init__(self, layout: Layout, simulation: bool) -> None:
         self.layout = layout
-        self.masks = _masks_of(layout, simulation)
+        self.masks = masks_of(layout, simulation)
+        self.land_shares: dict[str, float] = {}
         taken = {mask.name for mask in self.masks}
         self.names = [n for n in layout.variables if n not in taken and not masks.is_mask(n, layout.attrs(n))]
         self._land: dict[int, list[Callable[[int, int], Bools]]] = {}
@@ -49,108 +49,13 @@ class Fields:
         circular = bool(find(name, layout.reading.directions)) or is_direction(name, units, described)
         field = replace(field, units=units, circular=circular)
         if id(field.sites) not in self._land:
-            self._land[id(field.sites)] = [land for mask in self.masks if (land := mask.on(field.sites))]
-        if lands := self._land[id(field.sites)]:
-            field = replace(field, read=_Masked(field.read, lands, field.times is None))
+            lands = {mask.name: land for mask in self.masks if (land := mask.on(field.sites))}
+            self.land_shares |= {mask: float(land(0, 1).mean()) for mask, land in lands.items()}
+            self._land[id(field.sites)] = list(lands.values())
+        if masked := self._land[id(field.sites)]:
+            field = replace(field, read=Masked(field.read, masked))
         missing.refuse_codes(field.read(0, 1), layout.reading, f"{layout.label}: {name}")
         return field
-
-
-@dataclass(frozen=True)
-class _Masked:
-    read: Callable[[int, int], Floats]
-    lands: list[Callable[[int, int], Bools]]
-    static: bool
-
-    def __call__(self, start: int, stop: int) -> Floats:
-        block = self.read(start, stop)
-        for land in self.lands:
-            np.copyto(block, np.nan, where=land(start, stop))
-        return block
-
-
-@dataclass(frozen=True)
-class _Mask:
-    """A mask from another file is `foreign`: it may be on another grid, and its first frame holds for all."""
-
-    name: str
-    layout: Layout
-    land: float | None
-    foreign: bool
-
-    def on(self, sites: Sites) -> Callable[[int, int], Bools] | None:
-        field = self.layout.field(self.name, self.layout.is_static(self.name))
-        index = _same_places(field.sites, sites, exact=not self.foreign)
-        if index is None:
-            if self.foreign:
-                raise InputError(
-                    f"{self.layout.label}: the mask has the axes {listed(field.sites.axes)}, but the simulation has "
-                    f"{listed(sites.axes)}. Give the mask the simulation's coordinates."
-                )
-            return None
-
-        def land(start: int, stop: int) -> Bools:
-            attrs = self.layout.attrs(self.name)
-            return masks.land_of(field.read(start, stop), self.name, attrs, self.land, self.layout.label)[
-                :, index
-            ]
-
-        first = land(0, 1)
-        log.info(
-            "%s: %s marks %d of %d sites as land.", self.layout.label, self.name, first.sum(), first.size
-        )
-        return (lambda start, stop: first) if field.times is None or self.foreign else land
-
-
-def _same_places(mask: Sites, sites: Sites, exact: bool) -> Ints | None:
-    """The mask's site under each of `sites`."""
-    if mask is sites:
-        return np.arange(len(sites))
-    if mask.names and set(sites.names) <= set(mask.names) and sites.names:
-        index = {name: site for site, name in enumerate(mask.names)}
-        return np.array([index[name] for name in sites.names])
-    if not mask.axes or not set(mask.axes) <= set(sites.axes):
-        return None
-    from scipy.spatial import KDTree
-
-    where = np.nan_to_num(sites.positions[:, [sites.axes.index(axis) for axis in mask.axes]])
-    if (middle := positions.middle_longitude(mask)) is not None and not exact:
-        where[:, 0] = positions.wrapped(where[:, 0], middle - 180)
-    distance, nearest = KDTree(np.nan_to_num(mask.positions)).query(where)
-    return None if exact and distance.any() else nearest
-
-
-def _masks_of(layout: Layout, simulation: bool) -> list[_Mask]:
-    reading = layout.reading
-    file, name, land = masks.mask_option(reading)
-    if name == "none" and not file:
-        return []
-    if not simulation or reading.mask is None:
-        own = [name for name in layout.variables if masks.is_mask(name, layout.attrs(name))]
-        # A weather model has values on land too: its land mask is only a map.
-        on_land = any(_is_weather(name, layout) for name in layout.variables)
-        return [
-            _Mask(n, layout, None, False)
-            for n in own
-            if not (on_land and masks.one_is_land(n, layout.attrs(n)))
-        ]
-    source = file if isinstance(reading.mask, str | PathLike) else reading.mask
-    if source is not None:
-        layout = layout_of(source, replace(reading, stations=None), "the mask", [name] if name else [])
-    if name is None:
-        found = [n for n in layout.variables if masks.is_mask(n, layout.attrs(n))] or layout.variables
-        if len(found) != 1:
-            raise InputError(
-                f"{layout.label}: say which is the mask, as --mask FILE:NAME. It has {listed(found)}."
-            )
-        name = found[0]
-    return [_Mask(require(name, layout.variables, layout.label, "--mask"), layout, land, source is not None)]
-
-
-def _is_weather(name: str, layout: Layout) -> bool:
-    standard = str(layout.attrs(name).get("standard_name", ""))
-    usual = ("t2", "t2m", "2t", "tas", "tasmax", "tasmin", "tp", "pr", "rainnc")
-    return plain(name) in usual or standard.startswith(("air_temperature", "precipitation", "soil_"))
 
 
 class Forcing:

@@ -87,7 +87,8 @@ def _read(path: Path, reading: Reading) -> Data:
     except Exception as error:  # each format's library has its own kinds of error for a damaged file
         cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
         raise InputError(
-            f"{path}: is damaged, cut short, or not what its extension says ({cause}). Copy or write it again."
+            f"{path}: is damaged, cut short, or not what its extension says ({cause}). Copy or write it "
+            "again."
         ) from error
 
 

@@ -116,7 +116,7 @@ def _zarr(small: xr.Dataset, path: Path) -> Iterator[Callable[..., Any]]:
     def create(name: str, variable: xr.Variable, time_dim: str | None) -> Any:
         along = time_dim if time_dim in variable.dims else next(iter(variable.dims), None)
         frames = max(1, _CHUNK_VALUES * variable.sizes.get(along, 1) // variable.size)
-        attrs = {key: np.asarray(value).tolist() for key, value in variable.attrs.items()}
+        attrs: dict[str, Any] = {key: np.asarray(value).tolist() for key, value in variable.attrs.items()}
         return group.create_array(
             name,
             shape=variable.shape,

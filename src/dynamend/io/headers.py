@@ -50,7 +50,7 @@ def _filled(row: list[str]) -> int:
 
 
 def find_header(rows: list[list[str]], reading: Reading, label: str) -> Header:
-    """`rows` are the first rows' cells; a comment's first cell is "#". A table of bare numbers gets c1, c2, ..."""
+    """`rows` are the first rows' cells; a comment's first cell is "#". Bare numbers are named c1, c2, ..."""
     live = [k for k, row in enumerate(rows) if any(row) and row[0] != "#"]
     if not live:
         raise InputError(f"{label}: is empty. Check that it is the right file.")
@@ -77,7 +77,7 @@ def find_header(rows: list[list[str]], reading: Reading, label: str) -> Header:
 
 
 def _start_of_data(values: list[int], live: list[int], cells: dict[int, list[str]], width: int) -> int:
-    """The first row of values that no row of names follows: lines such as "latitude, 52.1" may come before."""
+    """The first row of values that no row of names follows. Notes may have numbers too."""
     if not values:
         return live[0] + 1
     last = values[-1]
@@ -114,10 +114,18 @@ def _is_units(row: list[str]) -> bool:
 def is_text_column(
     name: str, names: list[str], index: int, sample: list[list[str]], reading: Reading
 ) -> bool:
-    """Station ids, and any code with a leading zero, stay as they are written."""
+    """Station ids, codes with a leading zero, and words stay as they are written."""
+    cells = [row[index] for row in sample if index < len(row) and row[index] not in MISSING_WORDS]
     if name == with_role("station", names, reading) or plain(name) in SPELLINGS["station"]:
-        return True
-    return any(index < len(row) and re.fullmatch(r"0\d+", row[index]) for row in sample)
+        return not are_measurements(cells) or name == reading.station
+    words = sum(bool(re.fullmatch(r"(?!true$|false$|-?inf$)\D+", cell, re.I)) for cell in cells)
+    return (words == len(cells) > 0 and not reading.missing) or any(re.fullmatch(r"0\d+", c) for c in cells)
+
+
+def are_measurements(cells: list[str]) -> bool:
+    """A column called `gauge` or `sensor` may hold what was measured, rather than a name."""
+    decimals = [cell for cell in cells if re.fullmatch(r"[+-]?\d*[.,]\d*[1-9]\d*([eE].*)?", cell)]
+    return len(set(decimals)) > max(len(cells) / 2, 5)
 
 
 def tidied(table: pd.DataFrame, header: Header, label: str) -> pd.DataFrame:

@@ -10,9 +10,9 @@ import pandas as pd
 
 from dynamend.errors import InputError
 from dynamend.io.dates import row_times, time_columns
-from dynamend.io.names import find, split_units, with_role
+from dynamend.io.names import find, with_role
 from dynamend.io.reading import Data, Reading
-from dynamend.io.units import convert
+from dynamend.io.units import bracketed_units, convert
 
 
 def joined(paths: list[Path], parts: list[Any], reading: Reading) -> Data:
@@ -64,7 +64,7 @@ def _like(first: pd.DataFrame, table: pd.DataFrame, path: Path) -> pd.DataFrame:
 
 def _units(table: pd.DataFrame, name: str) -> str | None:
     described = table.attrs.get("variables", {}).get(name, {})
-    return table.attrs.get("units", {}).get(name) or described.get("units") or split_units(name)[1]
+    return table.attrs.get("units", {}).get(name) or described.get("units") or bracketed_units(name)
 
 
 def _are_stations(tables: list[pd.DataFrame], reading: Reading) -> bool:

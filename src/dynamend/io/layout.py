@@ -1,10 +1,15 @@
 """What a table and a dataset have in common, once their names are understood."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from dynamend.arrays import Floats
 from dynamend.core.field import Field
+from dynamend.core.frames import usual_step
 from dynamend.core.observations import Observations
 from dynamend.io.reading import Reading
 
@@ -44,6 +49,18 @@ class Layout(ABC):
 
     @abstractmethod
     def measured(self, name: str) -> Measured: ...
+
+    def window(self, name: str, times: Floats) -> tuple[float, float] | None:
+        """The span, around its time, of a value that CF attributes call a mean but give no bounds."""
+        methods = str(self.attrs(name).get("cell_methods", ""))
+        if not re.search(rf"(time|{re.escape(self.roles.get('time', 'time'))}): *mean", methods):
+            return None
+        times = np.unique(times[np.isfinite(times)])
+        if len(times) < 2:
+            return None
+        step = usual_step(times)
+        # A mean that is stamped half a step after midnight is centred; any other starts at its time.
+        return (-step / 2, step / 2) if np.median(times % step) == step / 2 else (0.0, step)
 
     def units(self, name: str) -> str | None:
         return str(self.attrs(name).get("units", "")).strip() or None

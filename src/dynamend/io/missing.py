@@ -14,9 +14,8 @@ def blanked(values: Floats, reading: Reading) -> Floats:
     """A float64 copy with NaN for infinities, fill values and the codes that were declared."""
     values = np.asarray(values)
     result = values.astype(float, order="C")
-    if values.dtype.kind == "f" and values.size:
-        if not -_FILL < np.fmin.reduce(result, None) <= np.fmax.reduce(result, None) < _FILL:
-            result[np.abs(result) >= _FILL] = np.nan
+    if values.size and not -_FILL < np.fmin.reduce(values, None) <= np.fmax.reduce(values, None) < _FILL:
+        result[np.abs(result) >= _FILL] = np.nan
     for code in reading.missing:
         try:
             result[values == float(code)] = np.nan
@@ -36,9 +35,9 @@ def refuse_codes(values: Floats, reading: Reading, what: str) -> None:
         others = known[
             ~np.isclose(np.abs(known)[:, None], _USUAL_CODES[3:], rtol=1e-7).any(1) & (known != extreme)
         ]
-        if not others.size:
+        if not others.size and abs(extreme) < 999:
             continue
-        low, high = others.min(), others.max()
+        low, high = (others.min(), others.max()) if others.size else (0, 0)
         if (
             max(low - extreme, extreme - high) > max(high - low, 0.3 * abs(extreme))
             or extreme <= -99 < 0 <= low

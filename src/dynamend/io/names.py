@@ -10,9 +10,10 @@ from dynamend.io.reading import Reading
 # The first spelling that a file has wins.
 _SPELLINGS = {
     "time": "datetime timestamp validtime time date t times dates datum timeutc datetimeutc dateutc utc "
-    "oceantime yyyymmdd yyyymmddhh yyyymmddhhmm times timesec timeseconds fecha zeit",
+    "oceantime yyyymmdd yyyymmddhh yyyymmddhhmm timesec timeseconds fecha zeit",
     "station": "station stationid stationcode stationno stationnumber stn stnid site siteid siteno gauge "
-    "gaugeid gage buoy buoyid sensor sensorid probe platform stationname sitename location stations node id name",
+    "gaugeid gage buoy buoyid sensor sensorid probe platform stationname sitename location stations node "
+    "id name",
     "lon": "lon longitude long lng lons londeg navlon xlong",
     "lat": "lat latitude lats latdeg navlat xlat",
     "x": "x easting xcoord",
@@ -26,7 +27,7 @@ _BRACKETED = re.compile(r"(.+?)\s*[\[(]([^\[\]()]+)[\])]")
 
 
 def split_units(name: object) -> tuple[str, str | None]:
-    """ "level [m]" is ("level", "m")."""
+    """A name and what follows it in brackets, as in level [m]."""
     found = _BRACKETED.fullmatch(str(name).strip())
     return (found[1], found[2].strip()) if found else (str(name).strip(), None)
 
@@ -59,6 +60,8 @@ def with_role(role: str, names: Iterable[str], reading: Reading) -> str | None:
     if given.get(role):
         return given[role]
     spelt = {plain(name): name for name in reversed(names) if name not in given.values()}
+    if split_units(spelt.get("t"))[0] == "T":  # a temperature
+        del spelt["t"]
     return next((spelt[word] for word in SPELLINGS[role] if word in spelt), None)
 
 

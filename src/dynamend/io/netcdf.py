@@ -1,8 +1,11 @@
 """Opening NetCDF, Zarr and GRIB lazily."""
 
+import mmap
 import warnings
 from pathlib import Path
+from typing import Any
 
+import netCDF4
 import numpy as np
 import xarray as xr
 
@@ -10,9 +13,12 @@ from dynamend.errors import InputError
 from dynamend.io.extras import needed
 from dynamend.io.reading import Reading
 
+_SMALL_BYTES = 2**20
+
 
 def read_netcdf(path: Path, reading: Reading) -> xr.Dataset:
-    _refuse_truncated(path)
+    if _is_cut_short(path):
+        raise InputError(f"{path}: is cut short: it holds less than its header says. Copy or write it again.")
     return _decoded(xr.open_dataset(path, engine="netcdf4", cache=False, decode_cf=False), path)
 
 
@@ -42,24 +48,9 @@ def _decoded(raw: xr.Dataset, path: Path) -> xr.Dataset:
                 v.attrs["units"] for v in raw.variables.values() if " since " in str(v.attrs.get("units"))
             }
             raise InputError(
-                f"{path}: its time units ({', '.join(sorted(stated))}) give no dates. Write them as days, hours, "
-                "minutes or seconds since a date."
+                f"{path}: its time units ({', '.join(sorted(stated))}) give no dates. Write them as days, "
+                "hours, minutes or seconds since a date."
             ) from error
-
-
-def _refuse_truncated(path: Path) -> None:
-    """netCDF-C reads the missing end of a classic file as zeros. SciPy's reader notices."""
-    with path.open("rb") as file:
-        if file.read(4) not in (b"CDF\1", b"CDF\2"):
-            return
-    from scipy.io import netcdf_file
-
-    try:
-        netcdf_file(path, mmap=True).close()
-    except (ValueError, IndexError, TypeError) as error:
-        raise InputError(
-            f"{path}: is cut short: it holds less than its header says. Copy or write it again."
-        ) from error
 
 
 def read_grib(path: Path, reading: Reading) -> xr.Dataset:
@@ -87,3 +78,28 @@ def read_grib(path: Path, reading: Reading) -> xr.Dataset:
         for variable in merged[-1].data_vars.values():
             variable.attrs = {key: value for key, value in variable.attrs.items() if str(value) != "unknown"}
     return xr.merge(merged, join="outer", compat="override")
+
+
+def _is_cut_short(path: Path) -> bool:
+    """From a file, netCDF-C reads the missing end of a classic format as zeros. From memory, it refuses."""
+    with path.open("rb") as file:
+        if file.read(3) != b"CDF":
+            return False
+        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    try:
+        if len(content) > _SMALL_BYTES:
+            _last_values(content)
+            return False
+        # It reads a header in chunks that may pass the end of a small file. So pad, and see if that shows.
+        return _last_values(content[:] + bytes(_SMALL_BYTES)) != _last_values(
+            content[:] + b"\1" * _SMALL_BYTES
+        )
+    except (OSError, RuntimeError):
+        return True
+
+
+def _last_values(content: Any) -> list[bytes]:
+    with netCDF4.Dataset("memory", memory=content) as file:
+        file.set_auto_maskandscale(False)
+        file.set_auto_chartostring(False)
+        return [np.asarray(v[(-1,) * v.ndim]).tobytes() for v in file.variables.values() if v.size]

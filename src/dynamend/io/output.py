@@ -104,10 +104,10 @@ def _table_columns(layout: TableLayout, blocks: Blocks) -> dict[str, Floats]:
                     columns[column] = np.full(len(layout.table), np.nan)
                 columns[column][cells.rows[part]] = block[cells.frame[part] - start, cells.site[part]]
     if not layout.wide_columns:
-        return columns
+        return {layout.headings.get(column, column): values for column, values in columns.items()}
     name = next(iter(blocks))
     return {
-        station + column.removeprefix(name): part
+        layout.headings.get(station + column.removeprefix(name), station + column.removeprefix(name)): part
         for column, values in columns.items()
         for station, part in zip(layout.wide_columns, np.split(values, len(layout.wide_columns)), strict=True)
     }
@@ -163,7 +163,8 @@ def _attrs(layout: Layout, name: str, suffix: str) -> dict[str, Any]:
 
 
 def _with_history(data: Any, blocks: Blocks) -> Any:
-    line = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}: dynamend {version('dynamend')} corrected {', '.join(blocks)}"
+    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    line = f"{now}: dynamend {version('dynamend')} corrected {', '.join(blocks)}"
     result = data.assign_attrs(
         history="\n".join(filter(None, [line, str(data.attrs.get("history", ""))])),
         Conventions=data.attrs.get("Conventions", "CF-1.11"),

@@ -57,8 +57,8 @@ def _in_common(own: Fields, seen: Layout) -> dict[str, str]:
             pairs[true] = other
     if not pairs:
         raise InputError(
-            f"{layout.label} and {seen.label} have no variable in common. Pair them with --var SIM=OBS, where SIM is "
-            f"one of: {listed(moving)}; and OBS one of: {listed(seen.variables)}."
+            f"{layout.label} and {seen.label} have no variable in common. Pair them with --var SIM=OBS, "
+            f"where SIM is one of: {listed(moving)}; and OBS one of: {listed(seen.variables)}."
             + (
                 ""
                 if "station" in seen.roles
@@ -70,7 +70,9 @@ def _in_common(own: Fields, seen: Layout) -> dict[str, str]:
 
 def _counterpart(name: str, own: Layout, seen: Layout) -> str | None:
     """The variable of that name, or else the only one on each side with its CF standard name."""
-    if found := find(name, seen.variables):
+    if found := find(
+        name, [other for other in seen.variables if other == name or other not in own.variables]
+    ):
         return found
     standard = own.attrs(name).get("standard_name")
     ours, theirs = (

@@ -9,7 +9,6 @@ from dynamend.arrays import Floats, Ints
 from dynamend.core.sites import Sites
 from dynamend.errors import InputError
 from dynamend.io.reading import Reading
-from dynamend.progress import log
 
 AXES = ("lon", "lat", "x", "y", "z")
 _TWINS = {"lon": "x", "lat": "y", "x": "lon", "y": "lat"}
@@ -30,7 +29,7 @@ def joined(lon: Floats) -> Floats:
     if gaps[widest] <= 1.5 * max(known[0] + 360 - known[-1], np.median(gaps) if len(gaps) > 2 else 0):
         return lon
     west = known[widest + 1]
-    return wrapped(lon, west - 360 if west > 180 else west)
+    return np.where(lon >= west, lon - 360, lon) if west > 180 else np.where(lon < west, lon + 360, lon)
 
 
 def middle_longitude(sites: Sites) -> float | None:
@@ -47,8 +46,8 @@ def check_latitudes(sites: Sites, label: str) -> Sites:
     if sites.spherical and not could_be_degrees(sites.positions):
         lon, lat = np.nanmax(np.abs(sites.positions[:, :2]), axis=0)
         raise InputError(
-            f"{label}: longitudes reach {lon:g} and latitudes {lat:g}, which are not degrees on Earth. Name the "
-            "right columns with --lon and --lat, or with --x and --y if they are distances."
+            f"{label}: longitudes reach {lon:g} and latitudes {lat:g}, which are not degrees on Earth. Name "
+            "the right columns with --lon and --lat, or with --x and --y if they are distances."
         )
     return sites
 
@@ -63,11 +62,10 @@ def on_axes_of(target: Sites, places: Sites, reading: Reading, label: str) -> Si
             np.column_stack([own[a] for a in flat]) if target.spherical else target.positions
         ):
             raise InputError(
-                f"{label}: has positions as {', '.join(places.axes)}, but the simulation has {', '.join(flat)}. "
-                "Give both in the same coordinates, or name other columns with --lon/--lat or --x/--y."
+                f"{label}: has positions as {', '.join(places.axes)}, but the simulation has "
+                f"{', '.join(flat)}. Give both in the same coordinates, or name other columns with "
+                "--lon/--lat or --x/--y."
             )
-        if not target.spherical:
-            log.warning("The simulation's x and y look like degrees. Pass --lon x --lat y if they are.")
     if "z" in target.axes and "z" not in own and reading.level is not None:
         own["z"] = np.full(len(places), reading.level)
     positions = np.full((len(places), len(target.axes)), np.nan)
@@ -150,7 +148,7 @@ def as_grid(site: Ints, sites: Sites) -> tuple[Ints, Sites]:
     shape = tuple(map(len, lines))
     if prod(shape) != len(sites) or min(shape) < 2:
         return site, Sites(axes, where, names=sites.names)
-    rank = np.ravel_multi_index(indices, shape)
+    rank = np.asarray(np.ravel_multi_index(indices, shape))
     if len(np.unique(rank)) < len(rank):
         return site, Sites(axes, where, names=sites.names)
     order = np.argsort(rank)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dynamend.core.field import Field
+from dynamend.core.frames import usual_step
 from dynamend.core.observations import Observations, Points
 from dynamend.core.problem import Problem
 from dynamend.errors import InputError
@@ -54,6 +55,8 @@ def gather(
     fields = {name: own.field(name, static=False) for name in pairs}
     for name, field in fields.items():
         _require_values(field, own.layout.label, name)
+        if find(pairs[name], reading.directions):
+            fields[name] = replace(field, circular=True)
     outside = Forcing(as_list(forcing), next(iter(fields.values())), own.names, reading)
     _check_options(reading, [own.layout, seen, *outside.layouts])
     offered = [name for name in own.names if name not in pairs and not (one_file and name in pairs.values())]
@@ -67,7 +70,8 @@ def gather(
             raise InputError(
                 f"{seen.label}: {pairs[name]} has no values. Choose another variable with --var."
             )
-    unconfirmed = [n for n in pairs if not (fields[n].units and units_of(seen, pairs[n], "obs", [n]))]
+    unconfirmed = [n for n in pairs if not (fields[n].units and _observed_units(seen, pairs[n], fields[n]))]
+    _mention(own, seen, fields, measured)
     return Problem(fields, measured, frozenset(unconfirmed), pairs)
 
 
@@ -84,21 +88,22 @@ def gather_fields(
     `static` says which of a table's columns hold for all times. Without it, those that never change do.
     """
     own = Fields(layout_of(simulation, reading, "the simulation", names or ()), simulation=True)
-    found = {name: key for name in names or own.names if (key := find(name, own.names))}
     if not own.names:
         return {}
 
-    def is_static(name: str) -> bool | None:
-        return None if static is None else name in static
+    def picked(home: Fields | Forcing) -> dict[str, Field]:
+        free = [name for name in home.names if name not in (names or ())]
+        keys = {name: name if name in home.names else find(name, free) for name in names or home.names}
+        return {
+            name: replace(home.field(key, None if static is None else name in static), name=name)
+            for name, key in keys.items()
+            if key
+        }
 
-    fields = {name: replace(own.field(key, is_static(name)), name=name) for name, key in found.items()}
+    fields = picked(own)
     main = next(iter(fields.values())) if fields else own.field(own.names[0])
-    outside = Forcing(as_list(forcing), main, own.names, reading)
-    for name in names or outside.names:
-        if key := find(name, outside.names):
-            if name not in own.names:
-                fields[name] = replace(outside.field(key, is_static(name)), name=name)
-    return fields
+    outside = picked(Forcing(as_list(forcing), main, own.names, reading))
+    return fields | {name: field for name, field in outside.items() if name not in own.names}
 
 
 def to_observations(
@@ -164,14 +169,23 @@ def _observations(layout: Layout, name: str, field: Field) -> Observations:
     points = _beside(field, found.points, calendar, layout)
     window = _window(layout.reading.mean_over) or found.window
     assert field.times is not None
-    if window and (len(field.times) < 2 or window[1] - window[0] < 1.5 * np.median(np.diff(field.times))):
+    step = usual_step(field.times)
+    if window and (len(field.times) < 2 or window[1] - window[0] < 1.5 * step):
         window = None  # the simulation does not resolve it
-    values, own_units = found.values, units_of(layout, name, "obs", [field.name])
+    values, own_units = found.values, _observed_units(layout, name, field)
     if own_units and field.units:
-        steps = np.diff(np.unique(found.points.times[np.isfinite(found.points.times)]))
-        span = float(np.median(steps)) if calendar and len(steps) else None
-        values = units.convert(values, own_units, field.units, f"{layout.label}: {name}", span)
+        times = np.unique(points.times[np.isfinite(points.times)])
+        steps = (usual_step(times), step) if calendar and min(len(times), len(field.times)) > 1 else None
+        values = units.convert(values, own_units, field.units, f"{layout.label}: {name}", steps)
     return Observations(points, values, window)
+
+
+def _observed_units(layout: Layout, name: str, field: Field) -> str | None:
+    """--units may call the observations by the simulation's name, unless that would just echo its units."""
+    by_other_name = units_of(layout, name, "obs", [field.name])
+    sided = find(field.name, [key[4:] for key in layout.reading.units if key.startswith("obs:")])
+    echoed = by_other_name == field.units and not (sided or layout.nameless)
+    return units_of(layout, name, "obs") if echoed else by_other_name
 
 
 def _window(span: str | None) -> tuple[float, float] | None:
@@ -179,6 +193,28 @@ def _window(span: str | None) -> tuple[float, float] | None:
         return None
     length = span_of(span, "--mean-over")
     return min(length, 0.0), max(length, 0.0)
+
+
+def _mention(own: Fields, seen: Layout, fields: dict[str, Field], measured: dict[str, Observations]) -> None:
+    """Say what was assumed."""
+    for name, share in own.land_shares.items():
+        log.info("%s: %s marks %.0f%% of the sites as land.", own.layout.label, name, 100 * share)
+    if "x" in own.layout.roles and "lon" in seen.roles and "y" in own.layout.roles:
+        log.warning("The simulation's x and y look like degrees. Pass --lon x --lat y if they are.")
+    for name, found in measured.items():
+        field = fields[name]
+        finer = field.calendar and field.times is not None and usual_step(field.times) <= calendars.DAY / 2
+        if (
+            finer
+            and not found.window
+            and len(found.values) > 1
+            and not np.nansum(found.points.times % calendars.DAY)
+        ):
+            log.warning(
+                "%s: %s is taken as at midnight. If it is a daily mean, pass --mean-over 1D.",
+                seen.label,
+                name,
+            )
 
 
 def _require_values(field: Field, label: str, name: str) -> None:
@@ -191,8 +227,8 @@ def _require_values(field: Field, label: str, name: str) -> None:
             return
         start = stop
     raise InputError(
-        f"{label}: {name} has no values: all are missing or masked. Check the file, or which value of its mask "
-        "is land (--mask NAME=VALUE)."
+        f"{label}: {name} has no values: all are missing or masked. Check the file, or which value of its "
+        "mask is land (--mask NAME=VALUE)."
     )
 
 
@@ -228,7 +264,7 @@ def _check_options(reading: Reading, layouts: list[Layout]) -> None:
             )
     for option, names in (("--units", reading.units), ("--direction", reading.directions)):
         for name in names:
-            if plain(name.removeprefix("sim:").removeprefix("obs:")) not in map(plain, variables):
+            if plain(name.removeprefix("sim:").removeprefix("obs:")) not in (*map(plain, variables), *used):
                 raise InputError(
                     f"{option} {name}: no file has that variable. They have {listed(variables)}."
                 )

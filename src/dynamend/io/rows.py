@@ -10,8 +10,9 @@ from dynamend.arrays import Floats
 from dynamend.io import calendars
 from dynamend.io.coordinates import fitness, time_name
 from dynamend.io.dates import row_times, time_columns
-from dynamend.io.names import ROLES, split_units, with_role
+from dynamend.io.names import ROLES, with_role
 from dynamend.io.reading import Reading
+from dynamend.io.units import bracketed_units
 
 _NAME_ATTRIBUTES = ("station_id", "station_name", "station", "platform_code", "site_code", "name")
 _CF = {
@@ -39,7 +40,7 @@ def _moves(data: xr.Dataset, name: object, time_dims: set) -> bool:
     return time_dims <= dims and len(dims) <= 2
 
 
-def _places(data: xr.Dataset, name: str, reading: Reading) -> bool:
+def _places(data: xr.Dataset, name: Hashable, reading: Reading) -> bool:
     """A variable named x may as well be a state, so only a coordinate counts."""
     roles = ("lon", "lat", "station", *(("x", "y") if name in data.coords or reading.x else ()))
     return any(fitness(data, name, role, reading) for role in roles)
@@ -50,7 +51,7 @@ def to_table(data: xr.Dataset, reading: Reading) -> pd.DataFrame:
     data, time = _unragged(data), time_name(data, reading)
     sizes = _row_sizes(data, reading)
     data = data[[name for name in data.variables if set(data[name].dims) <= sizes.keys()]]
-    renames = {time: "time"}
+    renames: dict[Hashable, str] = {time: "time"}
     for role in ("lon", "lat", "station"):
         best = max(data.variables, key=lambda name: fitness(data, name, role, reading))
         if (
@@ -117,7 +118,7 @@ def to_dataset(table: pd.DataFrame, reading: Reading) -> xr.Dataset:
     data = xr.Dataset()
     for name, column in table.items():
         values = column.fillna("").to_numpy(str) if column.dtype.kind == "O" else column.to_numpy()
-        units = table.attrs.get("units", {}).get(name) or split_units(name)[1]
+        units = table.attrs.get("units", {}).get(name) or bracketed_units(str(name))
         attrs = table.attrs.get("variables", {}).get(name, {}) | ({"units": units} if units else {})
         if column.dtype.kind == "M":
             attrs = {"standard_name": "time"}

@@ -124,8 +124,8 @@ def _require_same_grid(path: Path, part: xr.Dataset, other_path: Path, other: xr
             or (fixed and not twin.equals(variable))
         ):
             raise InputError(
-                f"{path} and {other_path} differ in {name} (its positions, size or units), so they are not one "
-                "run. Narrow the pattern."
+                f"{path} and {other_path} differ in {name} (its positions, size or units), so they are not "
+                "one run. Narrow the pattern."
             )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,14 +18,15 @@ from dynamend.errors import InputError
 from dynamend.io import calendars, missing, positions
 from dynamend.io.cells import Cells
 from dynamend.io.dates import row_times, time_columns
+from dynamend.io.headers import are_measurements
 from dynamend.io.layout import Layout, Measured
 from dynamend.io.names import DATE_PARTS, SPELLINGS, listed, plain, split_units, station_text, with_role
 from dynamend.io.reading import Reading
+from dynamend.io.units import bracketed_units
 
 MOST_CELLS_PER_ROW = 2000
 _NOT_VARIABLES = {
     *DATE_PARTS,
-    *SPELLINGS["station"],
     "date",
     "datetime",
     "timestamp",
@@ -49,13 +51,16 @@ class TableLayout(Layout):
         calendar: str = "standard",
     ) -> None:
         self.label, self.reading, self._stations, self._calendar = label, reading, stations, calendar
-        self._attrs = table.attrs
+        self._attrs = dict(table.attrs)
         if any(name is not None for name in table.index.names) or table.index.dtype.kind in "Mm":
             table = table.reset_index(allow_duplicates=True, names=[n or "time" for n in table.index.names])
         self.table = table.rename(columns=str).reset_index(drop=True)
+        self.table.attrs = {}  # pandas copies them with every column
         if self.table.columns.has_duplicates:
             twice = self.table.columns[self.table.columns.duplicated()][0]
             raise InputError(f"{label}: has two columns named {twice!r}. Rename or remove one.")
+        self.headings = self._without_units()
+        wanted = [short for short, full in self.headings.items() if full in wanted] + list(wanted)
         self._time_columns = time_columns(self.table.drop(columns=list(wanted), errors="ignore"), reading)
         self.timed = bool(self._time_columns)
         self.wide_columns = self._station_columns({*known, *(stations.row_names if stations else ())})
@@ -65,6 +70,7 @@ class TableLayout(Layout):
         self.roles = {
             role: name for role in ("station", *positions.AXES) if (name := with_role(role, free, reading))
         }
+        self._settle_station()
         self._settle_axes()
         self.variables = [name for name in self.table.columns if self._is_variable(name, wanted)]
         if stations:
@@ -72,27 +78,54 @@ class TableLayout(Layout):
         if self.timed:
             self.roles["time"] = " + ".join(self._time_columns)
 
-    def _station_columns(self, names: set[str]) -> dict[str, str]:
-        """Column -> station, if the table has a column for each station."""
+    def _without_units(self) -> dict[str, str]:
+        """Rename "level [m]" to "level" and note its units. Returns the headings by their new names."""
+        found = {name: units for name in self.table.columns if (units := bracketed_units(name))}
+        short = [split_units(name)[0] if name in found else name for name in self.table.columns]
+        headings = {
+            s: name
+            for s, name in zip(short, self.table.columns, strict=True)
+            if s != name and short.count(s) == 1
+        }
+        found |= {new: found[name] for new, name in headings.items()}
+        self._attrs["units"] = found | self._attrs.get("units", {})
+        self.table = self.table.rename(columns={name: new for new, name in headings.items()})
+        return headings
+
+    def _station_columns(self, names: set[str]) -> list[str]:
+        """The stations, if the table has a column for each."""
         others = [name for name in self.table.columns if name not in self._time_columns]
         if not self.timed or any(with_role(role, others, self.reading) for role in ("station", "lon", "x")):
-            return {}
-        found = {name: name if name in names else split_units(name)[0] for name in others}
-        if not names & set(found.values()):
-            return {}
-        return {
-            column: name for column, name in found.items() if name in names or self._is_variable(column, ())
-        }
+            return []
+        if not names & set(others):
+            return []
+        return [name for name in others if name in names or self._is_variable(name, ())]
 
     def _lengthen(self, name: str) -> None:
         wide, self.nameless = self.table, True
         self.table = pd.concat([wide[self._time_columns]] * len(self.wide_columns), ignore_index=True)
-        self.table["station"] = np.repeat(list(self.wide_columns.values()), len(wide))
+        self.table["station"] = np.repeat(self.wide_columns, len(wide))
         self.table[name] = np.concatenate(
             [numbers(wide[c], self.reading, self.label) for c in self.wide_columns]
         )
         units = {self.units(column) for column in self.wide_columns}
-        self._attrs = {"units": {name: units.pop()} if len(units) == 1 and None not in units else {}}
+        if len(units) > 1:
+            raise InputError(f"{self.label}: its stations have different units ({listed(units)}). Use one.")
+        self._attrs["units"] = self._attrs["units"] | {name: units.pop()}
+
+    def _settle_station(self) -> None:
+        """A column that numbers the rows, or holds measurements, names no station."""
+        name = self.roles.get("station")
+        if (
+            name is None
+            or not self.timed
+            or (self.reading.station and plain(self.reading.station) == plain(name))
+        ):
+            return
+        column = self.table[name]
+        numbers_rows = plain(name) == "id" and column.is_unique and self._stations is None and len(column) > 5
+        if numbers_rows or are_measurements(list(map(str, column.dropna().head(300)))):
+            del self.roles["station"]
 
     def _settle_axes(self) -> None:
         """Keep one pair of horizontal axes, and a vertical one only if it is a position."""
@@ -117,6 +150,8 @@ class TableLayout(Layout):
         if name in (*self._time_columns, *getattr(self, "roles", {}).values()):
             return False
         column = self.table[name]
+        if plain(name) in SPELLINGS["station"]:
+            return are_measurements(list(map(str, column.dropna().head(300))))
         if plain(name) in _NOT_VARIABLES or re.match(r"Unnamed: \d", name) or column.dtype.kind in "Mmc":
             return False
         if column.dtype.kind in "iufb":
@@ -124,7 +159,7 @@ class TableLayout(Layout):
         return bool(pd.to_numeric(column.dropna().head(200), errors="coerce").notna().mean() > 0.5)
 
     def attrs(self, name: str) -> Mapping[Any, Any]:
-        units = self._attrs.get("units", {}).get(name) or split_units(name)[1]
+        units = self._attrs.get("units", {}).get(name)
         return self._attrs.get("variables", {}).get(name, {}) | ({"units": units} if units else {})
 
     def values(self, name: str) -> Floats:
@@ -155,7 +190,16 @@ class TableLayout(Layout):
     def coordinates(self, with_vertical: bool = False) -> dict[str, Floats]:
         """Each row's position. A row that has none takes its station's."""
         roles = self.roles | ({"z": self.vertical} if with_vertical and self.vertical else {})
-        found = {axis: self.values(roles[axis]) for axis in positions.AXES if axis in roles}
+        # A code such as 99 may well be a real position.
+        exact = replace(
+            self.reading,
+            missing=[c for c in self.reading.missing if not re.fullmatch(r"-?\d{1,2}(\.\d*)?", str(c))],
+        )
+        found = {
+            axis: numbers(self.table[roles[axis]], exact, self.label)
+            for axis in positions.AXES
+            if axis in roles
+        }
         if "station" not in roles:
             return found
         codes, names = self._named_rows
@@ -192,7 +236,16 @@ class TableLayout(Layout):
         if not self.timed:
             return np.zeros(len(self.table)), None
         calendar = calendars.calendar_named(self._calendar)
-        return row_times(self.table, self._time_columns, self.reading, self.label, calendar)
+        times = self.table[self._time_columns]
+        times.attrs = {"units": self._attrs["units"]}
+        try:
+            return row_times(times, self._time_columns, self.reading, self.label, calendar)
+        except InputError:
+            if not self.reading.calendar:
+                raise
+        # Points and forcing may have days that only the simulation's calendar has.
+        calendar = calendars.calendar_named(self.reading.calendar)
+        return row_times(times, self._time_columns, self.reading, self.label, calendar)
 
     @cached_property
     def points(self) -> tuple[Points, str | None]:
@@ -204,7 +257,7 @@ class TableLayout(Layout):
         points, calendar = self.points
         values = self.values(name)
         missing.refuse_codes(values, self.reading, f"{self.label}: {name}")
-        return Measured(Observations(points, values), calendar)
+        return Measured(Observations(points, values, self.window(name, points.times)), calendar)
 
     @cached_property
     def cells(self) -> Cells:
@@ -223,8 +276,9 @@ class TableLayout(Layout):
         site, sites = positions.as_grid(*self._places(coordinates, rows))
         if len(frames) * len(sites) > max(MOST_CELLS_PER_ROW * len(rows), 1e8):
             raise InputError(
-                f"{self.label}: its {len(rows):,} rows have {len(frames):,} times and {len(sites):,} positions, so "
-                "it is a track, not a simulation on fixed sites. Give the simulation's grid, or drop the positions."
+                f"{self.label}: its {len(rows):,} rows have {len(frames):,} times and {len(sites):,} "
+                "positions, so it is a track, not a simulation on fixed sites. Give the simulation's grid, "
+                "or drop the positions."
             )
         return Cells(rows, frame, site, frames, calendar, sites)
 
@@ -256,7 +310,8 @@ class TableLayout(Layout):
             return
         if not self.timed:
             raise InputError(
-                f"{self.label}: has no time column. Name it with --time; its columns are {listed(self.table)}."
+                f"{self.label}: has no time column. Name it with --time; its columns are "
+                f"{listed(self.table)}."
             )
         when = calendars.to_dates(cells.times[cells.frame[known[clashes[0]]]], cells.calendar)
         raise InputError(
@@ -274,8 +329,8 @@ def numbers(column: pd.Series, reading: Reading, label: str) -> Floats:
         if bad.any():
             cell = text[bad].iloc[0]
             raise InputError(
-                f"{label}: column {column.name!r} holds {cell!r} (data row {bad.to_numpy().argmax() + 1}), which "
-                f"is not a number. Mend it, or pass --missing={cell!r} if it means missing."
+                f"{label}: column {column.name!r} holds {cell!r} (data row {bad.to_numpy().argmax() + 1}), "
+                f"which is not a number. Mend it, or pass --missing={cell!r} if it means missing."
             )
         column = text.astype(float)
     if isinstance(column.dtype, np.dtype):

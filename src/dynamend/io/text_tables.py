@@ -7,10 +7,12 @@ import re
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from dynamend.errors import InputError
 from dynamend.io.headers import MISSING_WORDS, Header, find_header, is_number, is_text_column, tidied
+from dynamend.io.number_text import as_numbers
 from dynamend.io.reading import Reading
 
 _SAMPLE_LINES = 300
@@ -34,6 +36,8 @@ def parse_table(text: str, reading: Reading, path: str, separator: str | None = 
     texts = {
         k for k, name in enumerate(header.names) if is_text_column(name, header.names, k, sample, reading)
     }
+    words = [str(code) for code in reading.missing if not is_number(str(code))]
+    decimal = _decimal(body, separator)
     try:
         table = pd.read_csv(
             io.StringIO(re.sub(r"(?m)^[ \t]*#(?!N/A).*$", "", body) if "#" in body else body),
@@ -42,11 +46,8 @@ def parse_table(text: str, reading: Reading, path: str, separator: str | None = 
             index_col=False,
             dtype=dict.fromkeys(texts, "str"),
             keep_default_na=False,
-            na_values={
-                k: [""] if k in texts else [*MISSING_WORDS, *map(str, reading.missing)] for k in range(width)
-            },
-            decimal=_decimal(body, separator),
-            float_precision="round_trip",
+            na_values={k: [""] if k in texts else [*MISSING_WORDS, *words] for k in range(width)},
+            decimal=decimal,
             skipinitialspace=separator != "\t",
             low_memory=False,
         )
@@ -55,6 +56,9 @@ def parse_table(text: str, reading: Reading, path: str, separator: str | None = 
             r"line (\d+)", lambda m: f"line {int(m[1]) + header.first_row}", str(error).split(": ")[-1]
         )
         raise InputError(f"{path}: is not a regular table ({cause.strip()}). Mend that line.") from error
+    for k, name in enumerate(header.names):
+        if k not in texts and table[k].dtype.kind == "O":
+            table[k] = as_numbers(table[k].rename(name), decimal, path)
     return tidied(table, header, path)
 
 
@@ -62,9 +66,14 @@ def _decoded(path: Path) -> str:
     from charset_normalizer import from_bytes
 
     content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-    found = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    fitting = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf)
+    found = min(
+        fitting, key=lambda match: match.encoding == "cp1252", default=None
+    )  # nearly any bytes fit that
     if found is None or "\0" in str(found):
-        raise InputError(f"{path}: is not text, nor a format that dynamend reads. Check its extension.")
+        raise InputError(
+            f"{path}: is not plain text: it is damaged, or in another format. Check its extension."
+        )
     return str(found).replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -1,34 +1,38 @@
 """Telling when a shell has expanded one side's pattern into two arguments."""
 
 import re
-from os.path import commonprefix
 from pathlib import Path
 
 import numpy as np
 
+from dynamend.errors import InputError
 from dynamend.io.fields import Fields
 from dynamend.io.layouts import layout_of
+from dynamend.io.pairing import Variables, asked_pairs
 from dynamend.io.reading import Data, Reading
 
-_MEASURED = re.compile(
-    r"obs|meas|tru|gauge|station|buoy|sat|real|exp|ref|sensor|situ|data|fine|dns", re.IGNORECASE
-)
+_MEASURED = re.compile(r"obs|meas|tru|gauge|station|buoy|sat|real|exp|ref|sensor|situ|fine|dns", re.I)
 
 
-def look_like_one_side(names: list[str], first: Data, second: Data, reading: Reading) -> bool:
+def look_like_one_side(names: list[str], data: list[Data], variables: Variables, reading: Reading) -> bool:
     """Whether two files are named as a pattern's matches are, and hold the same variables in the same way."""
-    one, other = map(Path, names)
-    if names != sorted(names) or one.suffix != other.suffix or type(first) is not type(second):
+    first, second = map(Path, names)
+    pairs = asked_pairs(variables)
+    if first == second or first.suffix != second.suffix or any(sim == obs for sim, obs in pairs.items()):
         return False
-    shared = commonprefix([one.stem, other.stem])
     numbered = re.sub(r"\d+", "0", names[0]) == re.sub(r"\d+", "0", names[1])
-    if not numbered and (len(shared) < 3 or _MEASURED.search(names[1][len(commonprefix(names)) :])):
+    alike = first.stem[:3] == second.stem[:3] and _MEASURED.findall(names[0]) == _MEASURED.findall(names[1])
+    paired = any(pairs.values())  # then each file holds both sides, whatever it is called
+    if not (paired or numbered or alike):
         return False
-    sides = [Fields(layout_of(data, reading, "the data"), simulation=False) for data in (first, second)]
-    if not sides[0].names or sides[0].names != sides[1].names:
+    try:
+        sides = [Fields(layout_of(each, reading, "the data"), simulation=False) for each in data]
+        if not sides[0].names or sides[0].names != sides[1].names:
+            return False
+        if paired or numbered:
+            return True
+        # Observations on the simulation's own grid have gaps where it has none.
+        frames = [side.field(side.names[0], static=False).read(0, 1) for side in sides]
+    except InputError:
         return False
-    if numbered:
-        return True
-    # Observations on the simulation's own grid have gaps where it has none.
-    frames = [side.field(side.names[0], static=False).read(0, 1) for side in sides]
-    return np.array_equal(*map(np.isnan, frames))
+    return np.array_equal(np.isnan(frames[0]), np.isnan(frames[1]))

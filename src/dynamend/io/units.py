@@ -6,6 +6,7 @@ from typing import Any
 
 from dynamend.arrays import Floats
 from dynamend.errors import InputError
+from dynamend.io.names import split_units
 
 _SPELLINGS = {
     r"(deg(rees?)?[ _.]*|[°º] ?)?c(elsius)?|℃": "degC",
@@ -36,8 +37,10 @@ def standard_spelling(units: str) -> str:
     return re.sub(r"(?<=[A-Za-z])\^?(-?\d+)(?![A-Za-z\d])", r"**\1", text)
 
 
-def convert(values: Floats, units: str, target: str, what: str, span: float | None = None) -> Floats:
-    """`span` is the seconds that each value covers, which turns an amount (mm) into a rate (mm/day)."""
+def convert(
+    values: Floats, units: str, target: str, what: str, steps: tuple[float, float] | None = None
+) -> Floats:
+    """`steps` are the seconds between values on each side. They relate an amount of rain to a rate."""
     if standard_spelling(units) == standard_spelling(target):
         return values
     registry = _registry()
@@ -53,9 +56,9 @@ def convert(values: Floats, units: str, target: str, what: str, span: float | No
         return quantity.m_as(wanted)
     water = registry.Quantity(1000.0, "kg/m**3")  # a kilogram of rain on a square metre is a millimetre
     factors = [water, 1 / water]
-    if span:
-        seconds = registry.Quantity(span, "s")
-        factors += [depth * time for depth in (1, *factors) for time in (seconds, 1 / seconds)]
+    if steps and re.search(r"mm|kg", units + target):
+        own, other = (registry.Quantity(step, "s") for step in steps)
+        factors += [depth * time for depth in (1, *factors) for time in (1 / own, other)]
     for factor in factors:
         if quantity.dimensionality * factor.dimensionality == wanted.dimensionality:
             return (quantity * factor).m_as(wanted)
@@ -83,3 +86,19 @@ def is_direction(name: str, units: str | None, description: str) -> bool:
     if units is None:
         return named
     return standard_spelling(units) == "degree" and (named or "dir" in words or "true" in units.lower())
+
+
+def bracketed_units(name: str) -> str | None:
+    """The units in a heading such as "level (m)", as against a remark such as "level (observed)"."""
+    text = split_units(name)[1]
+    if text is None or text.lower() in ("min", "at", "a", "b"):
+        return None
+    if " since " in text or any(
+        re.fullmatch(usual, text, re.IGNORECASE) for usual in (*_SPELLINGS, "[cm]?m|m/s|s")
+    ):
+        return text
+    try:
+        _registry().Unit(standard_spelling(text))
+    except Exception:  # pint's parser raises many kinds
+        return None
+    return text
