@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dynamend.correction.corrector import Corrector as Corrector
+    from dynamend.correction.fitting import fit_corrector as fit_corrector
     from dynamend.errors import InputError as InputError
     from dynamend.evaluation.scoring import score as score
     from dynamend.flowmap.fitting import fit_flow_map as fit_flow_map
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "InputError": "errors",
     "load": "loading",
+    "fit_corrector": "correction.fitting",
+    "Corrector": "correction.corrector",
     "fit_flow_map": "flowmap.fitting",
     "FlowMap": "flowmap.flow_map",
     "score": "evaluation.scoring",

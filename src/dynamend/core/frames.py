@@ -1,6 +1,7 @@
 """Reading a field in blocks, and between its frames."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -43,3 +44,58 @@ def bracket(frames: Floats, times: Floats, step: float | None = None) -> tuple[I
     on_frame = np.abs(elapsed) <= slack
     covered = on_frame | ((elapsed > 0) & bridged[before])
     return before, np.where(covered & ~on_frame, elapsed / intervals[before], 0.0), covered
+
+
+def rows_by_block(frame: Ints, wanted: Bools, frames: int, width: int) -> Iterator[tuple[int, int, Ints]]:
+    """(start, stop, the wanted rows whose frame is in it) for each block, up to the last that has any."""
+    rows = np.flatnonzero(wanted)
+    rows = rows[np.argsort(frame[rows], kind="stable")]
+    ordered = frame[rows]
+    for start, stop in spans(min(frames, ordered[-1] + 1) if len(rows) else 0, width):
+        yield start, stop, rows[np.searchsorted(ordered, start) : np.searchsorted(ordered, stop)]
+
+
+def between(values: Floats, frame: Ints, share: Floats) -> Floats:
+    """`values`, whose first axis is the frame, at `share` of the way from each `frame` to the next."""
+    first = values[frame]
+    if not share.any():
+        return first
+    return first + share.reshape(share.shape + (1,) * (values.ndim - 1)) * (
+        values[frame + (share > 0)] - first
+    )
+
+
+def on_times(field: Field, times: Floats) -> Field:
+    """The field at other times, linear between its frames and NaN where they do not cover."""
+    if field.times is None:
+        return replace(
+            field, times=times, read=lambda start, stop: field.read(0, 1).repeat(stop - start, axis=0)
+        )
+    if np.array_equal(field.times, times):
+        return field
+    frame, share, covered = bracket(field.times, times)
+
+    def read(start: int, stop: int) -> Floats:
+        values = np.full((stop - start, len(field.sites)), np.nan)
+        rows = start + np.flatnonzero(covered[start:stop])
+        size = max(1, BLOCK_VALUES // len(field.sites))
+        for part in np.split(rows, np.flatnonzero(np.diff(frame[rows] // size)) + 1) if len(rows) else ():
+            first, last = frame[part[0]], frame[part[-1]] + (share[part[-1]] > 0)
+            values[part - start] = between(field.read(first, last + 1), frame[part] - first, share[part])
+        return values
+
+    return replace(field, times=times, read=read)
+
+
+def components(field: Field) -> list[Field]:
+    """A direction as its sine and cosine, which can be averaged; any other field as it is."""
+    if not field.circular:
+        return [field]
+
+    def part(function: np.ufunc) -> Field:
+        def read(start: int, stop: int) -> Floats:
+            return function(np.radians(field.read(start, stop)))
+
+        return replace(field, name=f"{function.__name__}({field.name})", read=read, circular=False)
+
+    return [part(np.sin), part(np.cos)]

@@ -45,18 +45,18 @@ class Interpolation:
 
 
 def interpolation(sites: Sites, places: Sites, clamp: bool = False) -> Interpolation:
-    """By name where both have one, else linear between sites. With `clamp`, outside means the nearest edge."""
+    """By name where both have one, else linear between sites. `clamp` moves outside places to the edge."""
     if not sites.axes and not sites.names:
         return _from_corners(np.zeros((len(places), 1), int), np.ones((len(places), 1)), len(sites))
     named = match_names(sites, places)
-    located = (named < 0) & np.isfinite(places.positions).all(axis=1) & bool(sites.axes and places.axes)
+    placed = (named < 0) & np.isfinite(places.positions).all(axis=1) & bool(sites.axes and places.axes)
     corners, weights = np.zeros((0, 1), int), np.zeros((0, 1))
-    if located.any():
-        positions = places.positions[located][:, [places.axes.index(axis) for axis in sites.axes]]
+    if placed.any():
+        positions = places.positions[placed][:, [places.axes.index(axis) for axis in sites.axes]]
         corners, weights = (_multilinear if sites.lines else _simplices)(sites, positions, clamp)
     all_corners = np.zeros((len(places), corners.shape[1]), int)
     all_weights = np.zeros(all_corners.shape)
-    all_corners[located], all_weights[located] = corners, weights
+    all_corners[placed], all_weights[placed] = corners, weights
     all_corners[named >= 0, 0], all_weights[named >= 0, 0] = named[named >= 0], 1
     return _from_corners(all_corners, all_weights, len(sites))
 
@@ -67,6 +67,16 @@ def match_names(sites: Sites, places: Sites) -> Ints:
     return (
         np.array([index.get(name, -1) for name in places.names]) if places.names else np.full(len(places), -1)
     )
+
+
+def located(places: Sites, sites: Sites) -> Sites:
+    """The places in the space of `sites`, each at the site of its name if there is one."""
+    named = match_names(sites, places)
+    positions = np.full((len(places), len(sites.axes)), np.nan)
+    if places.axes == sites.axes:
+        positions[:] = places.positions
+    positions[named >= 0] = sites.positions[named[named >= 0]]
+    return Sites(sites.axes, positions, names=places.names, periods=sites.periods)
 
 
 def _from_corners(corners: Ints, weights: Floats, count: int) -> Interpolation:

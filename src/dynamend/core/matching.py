@@ -1,10 +1,12 @@
 """Pairing observations with the simulation, and counting the ones that cannot be paired."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dynamend.arrays import Floats
 from dynamend.core.field import Field
-from dynamend.core.frames import bracket, spans
+from dynamend.core.frames import bracket, components, rows_by_block, usual_step
 from dynamend.core.interpolation import Interpolation, interpolation
 from dynamend.core.observations import Observations, Points
 from dynamend.storable import storable
@@ -27,17 +29,21 @@ class Matches:
 
 
 def match(field: Field, observations: Observations) -> Matches:
-    points = observations.points
+    """Observations that are means over a window meet the simulation's mean over it, dated at its middle."""
+    assert field.times is not None
+    points, shifts = observations.points, np.zeros(1)
+    if observations.window:
+        shifts = np.arange(*observations.window, usual_step(field.times))
+        points = replace(points, times=points.times + shifts.mean())
+        shifts -= shifts.mean()
     operator = interpolation(field.sites, points.places)
-    simulated = sample(field, points, operator)
+    simulated = sample(field, points, operator, shifts)
     faults = {
         NO_VALUE: ~np.isfinite(observations.values),
         NO_TIME: np.isnan(points.times),
         OUTSIDE_SPACE: ~operator.inside[points.place],
-        OUTSIDE_TIME: np.zeros(len(points), bool)
-        if field.times is None
-        else ~bracket(field.times, points.times)[2],
-        ON_LAND: np.isnan(simulated),
+        OUTSIDE_TIME: np.any([~bracket(field.times, points.times + shift)[2] for shift in shifts], axis=0),
+        ON_LAND: ~np.isfinite(simulated),
     }
     kept, dropped = np.ones(len(points), bool), {}
     for reason, faulty in faults.items():
@@ -47,20 +53,31 @@ def match(field: Field, observations: Observations) -> Matches:
     return Matches(points.take(kept), observations.values[kept], simulated[kept], dropped)
 
 
-def sample(field: Field, points: Points, operator: Interpolation | None = None) -> Floats:
-    """The field at each point, linear in space and time; NaN where it has no value there."""
+def sample(
+    field: Field, points: Points, operator: Interpolation | None = None, shifts: Floats | None = None
+) -> Floats:
+    """The field at each point, linear in space and time; NaN where it has no value there.
+
+    With `shifts`, the mean of the values at the points' times plus each of them.
+    """
     operator = operator or interpolation(field.sites, points.places)
+    if field.circular:
+        sine, cosine = (sample(part, points, operator, shifts) for part in components(field))
+        return np.degrees(np.arctan2(sine, cosine)) % 360
+    if shifts is not None and len(shifts) > 1:
+        many = Points(
+            (points.times + shifts[:, None]).ravel(), np.tile(points.place, len(shifts)), points.places
+        )
+        return sample(field, many, operator).reshape(len(shifts), -1).mean(axis=0)
     if field.times is None:
         return operator(field.read(0, 1))[0, points.place]
     before, share, covered = bracket(field.times, points.times)
-    rows = np.flatnonzero(covered)
-    rows = rows[np.argsort(before[rows], kind="stable")]
-    frame, values = before[rows], np.full(len(points), np.nan)
-    for start, stop in spans(len(field.times), len(field.sites)):
-        inside = rows[np.searchsorted(frame, start) : np.searchsorted(frame, stop)]
-        if len(inside):
+    values = np.full(len(points), np.nan)
+    for start, stop, rows in rows_by_block(before, covered, len(field.times), len(field.sites)):
+        if len(rows):
             frames = field.read(start, min(stop + 1, len(field.times)))
-            first, place, later = before[inside] - start, points.place[inside], share[inside]
-            values[inside] = (1 - later) * operator.at(frames, first, place)
-            values[inside] += later * operator.at(frames, first + (later > 0), place)
+            first, place, later = before[rows] - start, points.place[rows], share[rows]
+            values[rows] = operator.at(frames, first, place)
+            if later.any():
+                values[rows] += later * (operator.at(frames, first + (later > 0), place) - values[rows])
     return values

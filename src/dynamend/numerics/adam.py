@@ -41,6 +41,9 @@ def adam(
     """
     steps = len(jax.tree.leaves(batches)[0])
     rates = np.broadcast_to(rates, steps).astype(jax.tree.leaves(parameters)[0].dtype)
+    if state is None:
+        blank = jax.eval_shape(_optimiser(clip).init, parameters)
+        state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), blank)
     return jax.device_get(_steps(loss, clip, parameters, state, data, batches, rates, decay))
 
 
@@ -55,9 +58,7 @@ def _steps(
     rates: Any,
     decay: Any,
 ) -> tuple[Any, Any, Any]:
-    optimiser = optax.chain(
-        optax.clip_by_global_norm(clip) if clip else optax.identity(), optax.scale_by_adam()
-    )
+    optimiser = _optimiser(clip)
 
     def step(carry: Any, batch_and_rate: Any) -> tuple[Any, Any]:
         (parameters, state), (batch, rate) = carry, batch_and_rate
@@ -65,6 +66,9 @@ def _steps(
         direction, state = optimiser.update(gradient, state)
         return (jax.tree.map(lambda p, d: p - rate * (d + decay * p), parameters, direction), state), value
 
-    start = (parameters, optimiser.init(parameters) if state is None else state)
-    (parameters, state), losses = jax.lax.scan(step, start, (batches, rates))
+    (parameters, state), losses = jax.lax.scan(step, (parameters, state), (batches, rates))
     return parameters, state, losses
+
+
+def _optimiser(clip: float | None) -> optax.GradientTransformation:
+    return optax.chain(optax.clip_by_global_norm(clip) if clip else optax.identity(), optax.scale_by_adam())

@@ -1,0 +1,224 @@
+"""From the methods' held-out estimates to a correction: the blend, the analysis and the intervals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dynamend.arrays import Bools, Floats
+from dynamend.correction.analysis import Analysis, Readings, fit_analysis
+from dynamend.correction.kriged import Kriged
+from dynamend.correction.model import Correction, remoteness
+from dynamend.correction.reach import Closeness
+from dynamend.correction.training import Fitted, Training
+from dynamend.correction.uncertainty import Situation, Uncertainty, restlessness, weather
+from dynamend.evaluation import metrics
+from dynamend.evaluation.blending import blend
+from dynamend.evaluation.intervals import LEVEL, central_range, variance_regression
+from dynamend.evaluation.splits import FOLDS
+from dynamend.numerics.memory import Memory
+
+_ANALYSIS_TIMES = 1500
+_LOOSE_PLACES = 4000
+
+
+@dataclass(frozen=True)
+class Tried:
+    """A method's fit, with each fold's estimate of the error (fold, row) and the final one (row)."""
+
+    fitted: Fitted
+    folds: Floats
+    final: Floats
+
+    @classmethod
+    def of(cls, training: Training, fitted: Fitted) -> "Tried":
+        estimates = training.predictions([*fitted.folds, fitted.final])
+        return cls(fitted, estimates[:-1], estimates[-1])
+
+    def held_out(self, training: Training) -> Floats:
+        """Each row's estimate from the fold that left it out."""
+        return np.take_along_axis(self.folds, training.folds.tuning.clip(0)[None], axis=0)[0]
+
+
+def held_out_rows(training: Training) -> tuple[Bools, Bools]:
+    """Rows whose time was left out: at stations that their fold knew, and at places that it did not."""
+    folds, fixed = training.folds, training.sample.sensors.fixed
+    left_out = folds.tuning >= 0
+    unseen = left_out & ((folds.group == folds.tuning) | ~fixed)
+    return left_out & ~unseen, unseen
+
+
+def clusters(training: Training, unseen: bool) -> np.ndarray:
+    """Labels of rows whose errors go together: stretches of time, or sensors if the question is their places."""
+    sample = training.sample
+    if unseen:
+        return np.unique(sample.sensors.sensor, return_inverse=True)[1] % 40
+    moments, rank = np.unique(sample.sensors.moment, return_inverse=True)
+    return rank * 20 // len(moments)
+
+
+def calibrate(
+    training: Training, tried: list[Tried], free_running: bool, amount: bool
+) -> tuple[Correction, Floats]:
+    """Also returns the weights (method, 2) of all that were tried."""
+    sample, stations = training.sample, training.stations
+    seen, unseen = held_out_rows(training)
+    estimates = np.array([each.held_out(training) for each in tried]).reshape(len(tried), len(seen)).T
+    weights = _weights(training, estimates, seen, unseen, free_running)
+    left = sample.error - np.where(seen, *(estimates @ weights).T)
+    if amount:
+        left = np.minimum(left, sample.simulated + sample.error)
+    shared = sum((w * each.final for w, each in zip(weights[:, 1], tried, strict=True)), np.zeros(len(left)))
+    offsets = _place_means(training, sample.error - shared, np.ones(len(left), bool))[stations]
+    uncertainty, situation = _fit_uncertainty(training, left, seen, unseen)
+    analysis = None
+    if not free_running:
+        known = seen | (unseen & ~(sample.sensors.fixed & seen.any()))
+        analysis = _fit_analysis(training, left - _place_means(training, left, seen)[sample.place], known)
+        by_fold = sum(
+            (w * each.folds for w, each in zip(weights[:, 1], tried, strict=True)), np.zeros((FOLDS, 1))
+        )
+        analysis, uncertainty = _try_analysis(
+            training, analysis, uncertainty, situation, sample.error - by_fold
+        )
+    loose = np.unique(training.every.place[~training.every.sensors.fixed])
+    used = weights.any(axis=1)
+    model = Correction(
+        inputs=training.inputs,
+        landscape=training.landscape,
+        members=[each.fitted.final for each, keep in zip(tried, used, strict=True) if keep],
+        weights=weights[used],
+        observed=training.places.take(np.r_[stations, loose[:: 1 + len(loose) // _LOOSE_PLACES]]),
+        stations=len(stations),
+        offsets=offsets,
+        analysis=analysis,
+        uncertainty=uncertainty,
+        amount=amount,
+        circular=training.fields[training.inputs.variable].circular,
+    )
+    return model, weights
+
+
+def _weights(training: Training, estimates: Floats, seen: Bools, unseen: Bools, free_running: bool) -> Floats:
+    rng, error, found = np.random.default_rng(training.seed), training.sample.error, []
+    for rows, new in ((seen, False), (unseen, True)):
+        if rows.any() and estimates.shape[1]:
+            choose = _closer_distribution(training, estimates, rows) if free_running else None
+            found.append(
+                blend(estimates[rows], error[rows], clusters(training, new)[rows], rng)
+                if choose is None
+                else choose
+            )
+    return np.stack([found[0], found[-1]], axis=1) if found else np.zeros((estimates.shape[1], 2))
+
+
+def _closer_distribution(training: Training, estimates: Floats, rows: Bools) -> Floats:
+    """All or nothing: half a mapping would leave no day dry."""
+    sample = training.sample.take(rows)
+    own = [sample.place == place for place in np.unique(sample.place)[:50]]
+    observed = sample.simulated + sample.error
+    before, after = (
+        sum(metrics.wasserstein(values[mine], observed[mine]) for mine in own)
+        for values in (sample.simulated, sample.simulated + estimates[rows, 0])
+    )
+    return np.array([float(after < before)])
+
+
+def _place_means(training: Training, values: Floats, rows: Bools) -> Floats:
+    """Zero at places that are no station."""
+    rows, count = rows & training.sample.sensors.fixed & training.folds.by_time, len(training.places)
+    place = training.sample.place[rows]
+    return np.bincount(place, values[rows], count) / np.maximum(np.bincount(place, minlength=count), 1)
+
+
+def _fit_uncertainty(
+    training: Training, left: Floats, seen: Bools, unseen: Bools
+) -> tuple[Uncertainty, Situation]:
+    """Also returns each row's situation as it was for the fold that left its sensor out."""
+    sample, inputs, stations = training.sample, training.inputs, training.stations
+    features = weather(inputs, restlessness(inputs, replace(training.frames, memory=Memory())), training.rows)
+    rows = seen if seen.any() else unseen if unseen.any() else ~seen
+    raw = float(np.mean(sample.error**2))
+    squares = left**2 + 1e-24 * raw + 1e-200
+    weights = variance_regression(features[rows], squares[rows], training.evidence)
+    ratio = np.minimum(squares / np.exp(weights[0] + features @ weights[1:]), 16)
+    counts = np.bincount(sample.place[seen], minlength=len(training.places))
+    levels = np.log((_place_means(training, ratio, seen) * counts + 20) / (counts + 20))
+    level, remote = levels[sample.place], np.zeros(len(left))
+    standard = (left / np.exp((weights[0] + features @ weights[1:] + level) / 2))[rows]
+    spread = float(np.sqrt(np.mean(standard**2))) or 1.0
+    weights[0] += 2 * np.log(spread)
+    uncertainty = Uncertainty(weights, levels[stations], central_range(standard / spread), raw)
+    for fold in range(FOLDS) if seen.any() else ():
+        withheld = training.folds.group == fold
+        others = np.setdiff1d(stations, sample.place[withheld])
+        if len(others):
+            close = Closeness.of(training.places.take(others), training.places)
+            level[withheld], remote[withheld] = (
+                v[sample.place[withheld]] for v in (close.spread(levels[others]), remoteness(close))
+            )
+    if seen.any() and unseen.any():
+        there = Situation(features[unseen], level[unseen], remote[unseen])
+        uncertainty = _covering(lambda x: replace(uncertainty, remote=x), there, left[unseen])
+    elif seen.any():
+        uncertainty = replace(uncertainty, remote=float(raw / squares[rows].mean()))
+    return uncertainty, Situation(features, level, remote)
+
+
+def _covering(family: Callable[[float], Uncertainty], situation: Situation, errors: Floats) -> Uncertainty:
+    """The narrowest of a widening family whose interval covers 90% of `errors`."""
+
+    def coverage(log: float) -> float:
+        uncertainty = family(np.exp(log))
+        standard = errors / np.sqrt(uncertainty.variance(situation))
+        return np.mean((standard >= uncertainty.interval[0]) & (standard <= uncertainty.interval[1]))
+
+    low, high = -8.0, 16.0
+    goal = min(LEVEL, coverage(high))
+    for _ in range(14):
+        middle = (low + high) / 2
+        low, high = (middle, high) if coverage(middle) < goal else (low, middle)
+    return family(float(np.exp(high)))
+
+
+def _readings(training: Training, rows: Bools, values: Floats) -> Readings:
+    sample = training.sample
+    return Readings.of(training.inputs, training.places, sample.times[rows], sample.place[rows], values[rows])
+
+
+def _fit_analysis(training: Training, left: Floats, known: Bools) -> Analysis:
+    known = known if known.any() else ~known
+    together = known & training.whole if (known & training.whole).any() else known
+    readings = (_readings(training, rows, left[:, None]) for rows in (together, known))
+    return fit_analysis(training.inputs, training.landscape, *readings)
+
+
+def _try_analysis(
+    training: Training, analysis: Analysis, uncertainty: Uncertainty, situation: Situation, left: Floats
+) -> tuple[Analysis, Uncertainty]:
+    """Krige each fold's withheld sensors from the others, to learn how far to trust that. `left` is (fold, row)."""
+    sample, folds, found = training.sample, training.folds, []
+    moments = len(np.unique(sample.sensors.moment[training.whole]))
+    chunk = training.chunks(sample.times)
+    for fold in range(FOLDS):
+        usable = training.whole & ((chunk + fold) % (1 + moments // _ANALYSIS_TIMES) == 0)
+        usable &= (folds.block != fold) | ~sample.sensors.fixed
+        given, asked = usable & (folds.group != fold), np.flatnonzero(usable & (folds.group == fold))
+        if given.any() and len(asked):
+            asked = asked[np.argsort(sample.times[asked], kind="stable")]
+            centred = left[fold] - _place_means(training, left[fold], folds.trains(fold))[sample.place]
+            places, place = np.unique(sample.place[asked], return_inverse=True)
+            kriged = Kriged(
+                analysis, _readings(training, given, np.c_[centred, centred]), training.places.take(places)
+            )
+            found.append([asked, left[fold, asked], *kriged.at(sample.times[asked], place)])
+    if not found:
+        return analysis, uncertainty
+    index, error, shift, known, between = np.hstack(found)
+    rows = index.astype(int)
+    trust = float(np.clip(1.1 * (error @ shift) / (shift @ shift + 1e-300), 0, 1))
+    columns = (np.asarray(part)[rows] for part in (situation.features, situation.level, situation.remoteness))
+    there = Situation(*columns, known=known * trust * (2 - trust), between=between)
+    return replace(analysis, trust=trust), _covering(
+        lambda x: replace(uncertainty, kriged=x), there, error - trust * shift
+    )

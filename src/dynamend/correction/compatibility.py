@@ -1,0 +1,137 @@
+"""Checking that a simulation is of the kind that a corrector was fitted on."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from dynamend.arrays import Floats, Ints
+from dynamend.core.field import Field
+from dynamend.core.frames import usual_step
+from dynamend.core.interpolation import match_names
+from dynamend.core.sites import Sites
+from dynamend.errors import InputError
+from dynamend.io.names import listed
+from dynamend.io.units import convert
+from dynamend.progress import log
+from dynamend.storable import storable
+
+
+@storable
+class Expected:
+    """A field as it was at the fit. A static one has no `step`; its values are in the model."""
+
+    sites: Sites
+    units: str | None
+    calendar: str | None
+    step: float | None
+    circular: bool
+
+    @classmethod
+    def of(cls, field: Field) -> "Expected":
+        step = None if field.times is None else usual_step(field.times) * (len(field.times) > 1)
+        return cls(field.sites, field.units, field.calendar, step, field.circular)
+
+
+def conformed(
+    fields: Mapping[str, Field], expected: Mapping[str, Expected], label: str
+) -> tuple[dict[str, Field], dict[str, Ints | None]]:
+    """The fields on the sites of the fit, and for each that had others, which of those its own sites are."""
+    result, chosen = {}, {}
+    for name, then in expected.items():
+        if then.step is None:
+            continue
+        field, what = fields[name], f"{label}: {name}"
+        _check_units(field, then, what)
+        _check_times(field, then, what)
+        chosen[name] = index = _site_numbers(field.sites, then.sites, what)
+        field = field if index is None else _scattered(field, index, len(then.sites))
+        result[name] = replace(field, sites=then.sites, circular=then.circular)
+    return result, chosen
+
+
+def _check_units(field: Field, then: Expected, what: str) -> None:
+    if not (field.units and then.units) or field.units == then.units:
+        return
+    probe = np.array([0.0, 1.0])
+    try:
+        same = np.allclose(convert(probe, field.units, then.units, what), probe, rtol=1e-9, atol=0)
+    except InputError:
+        same = False
+    if not same:
+        raise InputError(
+            f"{what} is in {field.units}, but the model was fitted on {then.units}. Convert it, or fit again."
+        )
+
+
+def _check_times(field: Field, then: Expected, what: str) -> None:
+    if field.times is None:
+        raise InputError(f"{what} has no times, but it had when the model was fitted. Give the whole series.")
+    if field.calendar != then.calendar:
+        now, before = (
+            f"dates of the {c} calendar" if c else "plain numbers" for c in (field.calendar, then.calendar)
+        )
+        raise InputError(
+            f"{what} has {now} as times, but the model was fitted on {before}. Fit again on this kind."
+        )
+    step = usual_step(field.times)
+    if then.step and len(field.times) > 2 and not 0.4 < step / then.step < 2.5:
+        log.warning(
+            "%s has %.3g times the time step of the fit, so the held-out skill may not hold.",
+            what,
+            step / then.step,
+        )
+
+
+def _site_numbers(now: Sites, then: Sites, what: str) -> Ints | None:
+    """None if they are the same sites. Stations may come in another order, and some may be absent."""
+    if now.axes != then.axes or (now.shape and then.shape and now.shape != then.shape):
+        raise InputError(
+            f"{what} is on {_described(now)}, but the model was fitted on {_described(then)}. Fit again."
+        )
+    tolerance = 1e-4 * np.linalg.norm(np.ptp(then.embedded, axis=0)) + 1e-6 * np.abs(then.embedded).max(
+        initial=0
+    )
+    if now.names and then.names:
+        index = match_names(then, now)
+    elif len(now) == len(then) and np.allclose(now.embedded, then.embedded, rtol=0, atol=tolerance):
+        return None
+    else:
+        index = then.tree.query(now.embedded)[1] if then.axes else np.full(len(now), -1)
+    foreign = (index < 0) | (np.linalg.norm(then.embedded[index] - now.embedded, axis=1) > tolerance)
+    if foreign.any():
+        where = now.take(np.flatnonzero(foreign)[:8])
+        names = where.names or [
+            "(" + ", ".join(f"{v:.6g}" for v in position) + ")" for position in where.positions
+        ]
+        raise InputError(
+            f"{what} has {foreign.sum()} of its {len(now)} sites where the model, fitted on {_described(then)}, has "
+            f"none: {listed(names)}. Leave them out, or fit again."
+        )
+    if len(now) < len(then):
+        log.warning(
+            "%s lacks %d of the %d sites of the fit; the others stand in for them.",
+            what,
+            len(then) - len(now),
+            len(then),
+        )
+    return None if np.array_equal(index, np.arange(len(then))) else index
+
+
+def _scattered(field: Field, index: Ints, count: int) -> Field:
+    def read(start: int, stop: int) -> Floats:
+        values = np.full((stop - start, count), np.nan)
+        values[:, index] = field.read(start, stop)
+        return values
+
+    return replace(field, read=read)
+
+
+def _described(sites: Sites) -> str:
+    if sites.shape:
+        return f"a {' × '.join(map(str, sites.shape))} grid in {', '.join(sites.axes)}"
+    return (
+        f"{len(sites)} sites in {', '.join(sites.axes)}"
+        if sites.axes
+        else f"{len(sites)} series with no position"
+    )

@@ -1,0 +1,168 @@
+"""A fitted corrector: applying it, saving it and showing its skill."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import dynamend.correction.methods  # noqa: F401  (a saved model names their classes)
+from dynamend.arrays import Floats
+from dynamend.correction.compatibility import Expected, conformed
+from dynamend.correction.estimation import Run
+from dynamend.correction.model import Correction
+from dynamend.correction.skill import Evidence
+from dynamend.errors import InputError
+from dynamend.io import model_file, output, problem
+from dynamend.io.files import open_data
+from dynamend.io.names import label_of, listed
+from dynamend.io.problem import Sources
+from dynamend.io.reading import DEFAULT, Data, Reading, Source
+from dynamend.io.saving import save_data
+from dynamend.storable import storable
+
+Blocks = Iterator[tuple[int, int, dict[str, Floats]]]
+
+
+@storable
+class Corrector:
+    """Made by `fit_corrector` or `load`. `corrections` and `evidence` are keyed by corrected variable."""
+
+    corrections: dict[str, Correction]
+    evidence: dict[str, Evidence]
+    expected: dict[str, Expected]
+    pairs: dict[str, str]
+    method: str
+    seed: int
+
+    @property
+    def skill(self) -> pd.DataFrame:
+        """Scores on data that chose nothing, beside the raw simulation's: a row for each variable and test."""
+        return pd.DataFrame(self._scores())
+
+    def apply(
+        self,
+        simulation: Source,
+        *,
+        forcing: Sources = (),
+        observations: "Source | None" = None,
+        at: "Source | None" = None,
+        smooth: bool = False,
+        reading: Reading = DEFAULT,
+    ) -> Data:
+        """The simulation in its own layout, corrected and with `_std`, `_lower` and `_upper` added.
+
+        With `at`, that table with those columns added. `observations` up to each time are used too, and
+        with `smooth` also later ones.
+        """
+        data = open_data(simulation, reading)
+        runs = self.runs(data, forcing=forcing, observations=observations, smooth=smooth, reading=reading)
+        if at is None:
+            return output.corrected_like(data, {name: run.blocks() for name, run in runs.items()}, reading)
+        table, columns = problem.open_points(at, reading), {}
+        for run in runs.values():
+            columns |= run.at(problem.to_points(table, run.field, reading))
+        if all(np.isnan(values).all() for values in columns.values()):
+            raise InputError(
+                f"{label_of(table)}: no point lies inside the simulation. Check their times and places."
+            )
+        return output.with_columns(table, columns)
+
+    def write(
+        self,
+        path: str | PathLike[str],
+        simulation: Source,
+        *,
+        at: "Source | None" = None,
+        reading: Reading = DEFAULT,
+        **options: Any,
+    ) -> None:
+        """As `apply`, but into a file, without holding a gridded result in memory."""
+        if at is not None:
+            return save_data(self.apply(simulation, at=at, reading=reading, **options), path, reading)
+        data = open_data(simulation, reading)
+        runs = self.runs(data, reading=reading, **options)
+        return output.write_corrected(data, {name: run.blocks() for name, run in runs.items()}, path, reading)
+
+    def runs(
+        self,
+        simulation: Source,
+        *,
+        forcing: Sources = (),
+        observations: "Source | None" = None,
+        smooth: bool = False,
+        reading: Reading = DEFAULT,
+    ) -> dict[str, Run]:
+        """Each variable's correction, ready to give estimates for chosen frames or points."""
+        data = open_data(simulation, reading)
+        names = [name for name, then in self.expected.items() if then.step is not None]
+        fields = problem.gather_fields(data, forcing=forcing, names=names, static=(), reading=reading)
+        if absent := [name for name in names if name not in fields]:
+            raise InputError(
+                f"{label_of(data)}: lacks {listed(absent)}, which the model was fitted on. With any forcing it has "
+                f"{listed(problem.gather_fields(data, forcing=forcing, reading=reading))}. Give the same variables, "
+                "and the same --forcing."
+            )
+        same, chosen = conformed(fields, self.expected, label_of(data))
+        seen = (
+            {} if observations is None else problem.to_observations(observations, self.pairs, same, reading)
+        )
+        return {
+            name: Run(model, same, chosen[name], seen.get(name), smooth)
+            for name, model in self.corrections.items()
+        }
+
+    def save(self, path: str | PathLike[str]) -> None:
+        model_file.write(path, "corrector", self)
+
+    def summary(self) -> dict[str, Any]:
+        variables = {
+            name: {
+                "units": self.expected[name].units,
+                "observations": evidence.observations,
+                "dropped": evidence.dropped,
+                "outliers": len(evidence.outliers),
+                "choice": evidence.reason,
+                "candidates": [asdict(candidate) for candidate in evidence.candidates],
+                "cautions": evidence.cautions,
+            }
+            for name, evidence in self.evidence.items()
+        }
+        predictors = [name for name in self.expected if name not in self.corrections]
+        return {
+            "method": self.method,
+            "seed": self.seed,
+            "predictors": predictors,
+            "variables": variables,
+            "skill": self._scores(),
+        }
+
+    def __str__(self) -> str:
+        lines = []
+        for name, evidence in self.evidence.items():
+            outliers = f", of which {len(evidence.outliers)} were gross outliers" * bool(
+                len(evidence.outliers)
+            )
+            lines += [f"{name}: {evidence.observations} observations{outliers}. {evidence.reason}"]
+            measure, label = (
+                ("wasserstein", "Wasserstein distance") if evidence.free_running else ("rmse", "RMSE")
+            )
+            lines += [
+                f"  {test.test}{', with same-time observations' * test.analysis}: {label} "
+                f"{test.scores[measure]:.3g} (raw {test.scores['raw_' + measure]:.3g}), "
+                f"90% interval covers {test.scores['coverage']:.0%}"
+                for test in evidence.tests
+            ]
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"<Corrector of {listed(self.corrections)}>"
+
+    def _scores(self) -> list[dict[str, Any]]:
+        return [
+            {"variable": name, "test": test.test, "same_time_observations": test.analysis, **test.scores}
+            for name, evidence in self.evidence.items()
+            for test in evidence.tests
+        ]

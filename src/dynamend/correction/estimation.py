@@ -1,0 +1,164 @@
+"""Running a correction through a simulation, block by block."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dynamend.arrays import Floats, Ints
+from dynamend.core.field import Field
+from dynamend.core.frames import bracket, spans
+from dynamend.core.interpolation import located
+from dynamend.core.matching import match, sample
+from dynamend.core.observations import Observations, Points
+from dynamend.core.sites import Sites
+from dynamend.correction.analysis import Readings
+from dynamend.correction.inputs import aligned
+from dynamend.correction.kriged import Kriged
+from dynamend.correction.model import Correction, Placed
+from dynamend.correction.probe import Probe, Rows
+from dynamend.correction.screening import require_usual_errors
+from dynamend.io.calendars import to_dates
+from dynamend.numerics.memory import Memory
+from dynamend.progress import log
+
+SUFFIXES = ("", "_std", "_lower", "_upper")
+_FORGOTTEN = 15  # spans after which a reading is worth less than a millionth
+_NOTABLE = 0.05  # half ranges beyond the training range
+
+
+@dataclass
+class _Excursions:
+    """Counts the estimates whose inputs were beyond the training range."""
+
+    count: int = 0
+    first: float = np.inf
+
+    def note(self, rows: Rows) -> None:
+        if (outside := rows.beyond > _NOTABLE).any():
+            self.count += int(outside.sum())
+            self.first = min(self.first, np.broadcast_to(rows.times, outside.shape)[outside].min())
+
+    def report(self, field: Field) -> None:
+        if self.count:
+            log.warning(
+                "%s: at %d values, the first at %s, the inputs are beyond the training range. The correction is "
+                "held at its edge value there, and the interval is wider.",
+                field.name,
+                self.count,
+                str(to_dates(np.array([self.first]), field.calendar)[0])[:19],
+            )
+
+
+class Run:
+    """One variable's correction on one simulation, with the observations that it may use."""
+
+    def __init__(
+        self,
+        model: Correction,
+        fields: Mapping[str, Field],
+        present: Ints | None,
+        observations: Observations | None,
+        smooth: bool,
+    ) -> None:
+        """`present` says which sites of the fit the simulation has, if not just those."""
+        self.model, self.present, self.observations, self.smooth = model, present, observations, smooth
+        self.fields = aligned(fields, model.inputs.variable)
+        self.field = self.fields[model.inputs.variable]
+        self.times = np.asarray(self.field.times)
+
+    def blocks(self, frames: Ints | None = None) -> Iterator[tuple[int, int, dict[str, Floats]]]:
+        """(start, stop, columns as (time, site)) at the simulation's own sites; all frames, or just those."""
+        wanted = np.arange(len(self.times)) if frames is None else np.unique(frames)
+        probe, placed = self._at(self.model.inputs.target.sites)
+        kriged, excursions, memory = self._kriged(placed, self.times[wanted]), _Excursions(), Memory()
+        sites = np.arange(len(placed.places))
+        for start, stop in spans(wanted[-1] + 1, self.model.inputs.width):
+            block = self.model.inputs.read(self.fields, start, stop, memory)
+            probe.advance(block)
+            placed.advance(block)
+            inside = wanted[(wanted >= start) & (wanted < stop)]
+            for some in probe.portions(inside, len(sites)) if frames is None else inside[:, None]:
+                simulated, frame = self.field.read(some[0], some[-1] + 1), (some - start)[:, None]
+                added = kriged.everywhere(self.times[some]) if kriged else None
+                columns = np.empty((len(SUFFIXES), *simulated.shape))
+                for part in probe.portions(sites, len(some)):
+                    rows, span = (
+                        probe.rows(frame, np.zeros(frame.shape), part[None]),
+                        slice(part[0], part[-1] + 1),
+                    )
+                    excursions.note(rows)
+                    columns[:, :, span] = placed.estimate(
+                        rows, simulated[:, span], added and added.part(span)
+                    )
+                columns = columns if self.present is None else columns[:, :, self.present]
+                yield int(some[0]), int(some[-1]) + 1, self._named(columns)
+        excursions.report(self.field)
+
+    def at(self, points: Points) -> dict[str, Floats]:
+        """One value for each point; NaN where the simulation has none."""
+        simulated, excursions = sample(self.field, points), _Excursions()
+        known = np.flatnonzero(np.isfinite(simulated))
+        columns = np.full((len(SUFFIXES), len(points)), np.nan)
+        if len(known) < len(points):
+            log.warning(
+                "%s: %d of %d points are on land or outside the simulation, and are left empty.",
+                self.field.name,
+                len(points) - len(known),
+                len(points),
+            )
+        if len(known):
+            known = known[np.argsort(points.times[known], kind="stable")]
+            points = points.take(known)
+            probe, placed = self._at(located(points.places, self.model.inputs.target.sites))
+            kriged = self._kriged(placed, points.times)
+            for some, rows in self._rows(points, probe, placed):
+                excursions.note(rows)
+                added = kriged.at(points.times[some], rows.place) if kriged else None
+                columns[:, known[some]] = placed.estimate(rows, simulated[known[some]], added)
+        excursions.report(self.field)
+        return self._named(columns)
+
+    def _named(self, columns: Floats) -> dict[str, Floats]:
+        return {self.field.name + suffix: values for suffix, values in zip(SUFFIXES, columns, strict=True)}
+
+    def _at(self, sites: Sites) -> tuple[Probe, Placed]:
+        model = self.model
+        probe = Probe(model.inputs, sites, model.reads("near"), model.reads("wide"))
+        return probe, Placed(model, model.landscape.describe(model.inputs, sites, probe.corners))
+
+    def _rows(self, points: Points, probe: Probe, placed: Placed) -> Iterator[tuple[Ints, Rows]]:
+        frame, share, _ = bracket(self.times, points.times)
+        for start, block, inside in self.model.inputs.stream(self.fields, frame):
+            probe.advance(block)
+            placed.advance(block)
+            for some in probe.portions(inside):
+                yield some, probe.rows(frame[some] - start, share[some], points.place[some])
+
+    def _kriged(self, asked: Placed, times: Floats) -> Kriged | None:
+        analysis, given = self.model.analysis, self.observations
+        if analysis is None or given is None:
+            return None
+        reach = _FORGOTTEN * analysis.spans[analysis.shares > 0].max()
+        recent = (given.points.times >= times.min() - reach) & (
+            given.points.times <= times.max() + reach * self.smooth + analysis.spans[0]
+        )
+        if not recent.any():
+            return None
+        if not recent.all():
+            given = replace(given, points=given.points.take(recent), values=given.values[recent])
+        matches = match(self.field, given)
+        if not len(points := matches.points):
+            log.warning(
+                "%s: no observation can be compared with this simulation, so none is used.", self.field.name
+            )
+            return None
+        require_usual_errors(self.field.name, matches, self.model.uncertainty.raw)
+        probe, placed = self._at(located(points.places, self.model.inputs.target.sites))
+        left = np.empty((len(points), 2))
+        for some, rows in self._rows(points, probe, placed):
+            left[some] = placed.residuals(rows, matches.observed[some] - matches.simulated[some])
+        # A mean is known only when its window closes.
+        delay = (given.window[1] - given.window[0]) / 2 if given.window and not self.smooth else 0
+        readings = Readings.of(self.model.inputs, placed.places, points.times + delay, points.place, left)
+        return Kriged(analysis, readings, asked.places, times if self.smooth else None)

@@ -1,0 +1,64 @@
+"""What recent readings add to the correction at a set of places."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dynamend.arrays import Floats, Ints
+from dynamend.core.frames import spans
+from dynamend.correction.analysis import Analysis, Readings, Smoother, Tracker
+from dynamend.correction.landscape import Places, spreading
+from dynamend.correction.reach import Closeness
+
+
+class Added(NamedTuple):
+    """The `shift` of each value, the share of its variance that is now `known`, and 0 or 1 `between` readings."""
+
+    shift: Floats
+    known: Floats
+    between: Floats
+
+    def part(self, places: slice) -> "Added":
+        return Added(*(values[..., places] for values in self))
+
+
+class Kriged:
+    """Ask for times in order. With `smooth_at`, which lists them all, later readings count too."""
+
+    def __init__(
+        self, analysis: Analysis, readings: Readings, places: Places, smooth_at: Floats | None = None
+    ) -> None:
+        self.tracker = (
+            Tracker(analysis, readings) if smooth_at is None else Smoother(analysis, readings, smooth_at)
+        )
+        self.weights, explained = spreading(analysis.kernel, readings.anchors, places)
+        close = Closeness.of(readings.anchors, places)
+        self.between = 1 - close.nearness
+        trust = close.fade * (1 - self.between * (1 - analysis.trust))
+        self.mixture = np.c_[close.nearness, self.between] * trust[:, None]
+        self.explained = np.minimum(explained, 1 - analysis.noise) * trust * (2 - trust)
+        self.attention = (
+            abs(self.weights).multiply(1 / (abs(self.weights).sum(axis=1)[:, None] + 1e-300)).tocsr()
+        )
+
+    def everywhere(self, times: Floats) -> Added:
+        """(time, place)."""
+        means, known = self.tracker.states(times)
+        own, shared = (
+            share * (self.weights @ mean).T for share, mean in zip(self.mixture.T, means.T, strict=True)
+        )
+        return Added(own + shared, self.explained * (self.attention @ known.T).T, self.between)
+
+    def at(self, times: Floats, place: Ints) -> Added:
+        shift, known = np.empty((2, len(times)))
+        distinct, first, which = np.unique(times, return_index=True, return_inverse=True)
+        first = np.append(first, len(times))
+        for start, stop in spans(len(distinct), 4 * self.weights.shape[1]):
+            means, shares = self.tracker.states(distinct[start:stop])
+            rows = slice(first[start], first[stop])
+            when, here = which[rows] - start, place[rows]
+            w, a = self.weights[here].tocoo(), self.attention[here].tocoo()
+            mixed = (means[when[w.row], w.col] * self.mixture[here[w.row]]).sum(axis=1)
+            shift[rows] = np.bincount(w.row, w.data * mixed, len(here))
+            known[rows] = np.bincount(a.row, a.data * shares[when[a.row], a.col], len(here))
+        return Added(shift, self.explained[place] * known, self.between[place])

@@ -1,0 +1,20 @@
+"""The methods of correction. Each is a function from `Training` to `Fitted`, or to None if it does not apply."""
+
+from collections.abc import Callable
+
+from dynamend.correction.methods.kernel import fit_kernel_regression
+from dynamend.correction.methods.modal import fit_modal
+from dynamend.correction.methods.network import fit_network
+from dynamend.correction.methods.quantile import fit_quantile
+from dynamend.correction.methods.regression import fit_regression
+from dynamend.correction.training import Fitted, Training
+
+METHODS: dict[str, Callable[[Training], Fitted | None]] = {
+    "modal": fit_modal,
+    "regression": fit_regression,
+    "kernel": fit_kernel_regression,
+    "network": fit_network,
+    "quantile": fit_quantile,
+}
+# The cheap ones go first, so that the costly ones can give up when they fall far behind.
+BLENDED = ("modal", "regression", "kernel", "network")

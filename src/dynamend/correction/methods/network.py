@@ -1,0 +1,103 @@
+"""The local network: one small perceptron for all sites, on a wide stencil and its memory.
+
+It knows neither position nor time, so what it learns at the sensors holds wherever the flow looks alike.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dynamend.arrays import Floats
+from dynamend.correction.methods.pooling import PooledMember, with_stations
+from dynamend.correction.probe import Rows
+from dynamend.correction.training import Fitted, Training
+from dynamend.evaluation.splits import FOLDS
+from dynamend.numerics.network import Layers, forward, initial_layers
+from dynamend.storable import storable
+
+_INPUTS = 48
+_HIDDEN = (48, 48, 48)
+_BATCH = 128
+_EPOCHS = 24
+_STRIDE = 250  # steps in one compiled call
+_MOST_STEPS = 4000
+_FEWEST_ROWS = 3000
+_DECAYS = (0.2, 2.0)
+_HOPELESS = 1.25  # times the rivals' held-out mean square
+
+
+@storable
+class NetworkError:
+    layers: Layers
+
+    def __call__(self, rows: Rows, positions: Floats) -> Floats:
+        flat = rows.wide.reshape(-1, rows.wide.shape[-1])
+        return forward(self.layers, flat, "silu").reshape(rows.wide.shape[:-1])
+
+
+@storable
+class NetworkMember(PooledMember):
+    reads: ClassVar[tuple[str, ...]] = ("near", "wide")
+
+
+def fit_network(training: Training) -> Fitted | None:
+    wide, error, folds = training.rows.wide, training.sample.error, training.folds
+    rivalled = np.isfinite(training.rivals)
+    if not wide.shape[1] or (rivalled and len(error) < _FEWEST_ROWS):
+        return None
+    steps = _STRIDE * int(np.clip(_EPOCHS * len(error) // (_BATCH * _STRIDE), 2, _MOST_STEPS // _STRIDE))
+    trainer = _Trainer(wide, error, steps, training.seed)
+    pilot = FOLDS // 2
+
+    def train(fold: int, decay: float) -> NetworkError:
+        return trainer.train(np.flatnonzero(folds.trains(fold)), decay, fold)
+
+    with ThreadPoolExecutor(2) as pool:  # the products are too small for the compiler to share out
+        pilots = list(pool.map(train, [pilot] * len(_DECAYS), _DECAYS))
+        held_out = folds.tuning == pilot
+        misses = [np.mean((model(training.rows, error) - error)[held_out] ** 2) for model in pilots]
+        if min(misses) > _HOPELESS * training.rivals:
+            return None
+        best = int(np.argmin(misses))
+        models = list(
+            pool.map(lambda k: pilots[best] if k == pilot else train(k, _DECAYS[best]), range(FOLDS + 1))
+        )
+    return with_stations(training, models, f"{steps} steps of {_BATCH} rows", NetworkMember)
+
+
+class _Trainer:
+    def __init__(self, wide: Floats, error: Floats, steps: int, seed: int) -> None:
+        """Inputs are nearly whitened: neighbours are so alike that only their small differences tell."""
+        self.steps, self.seed = steps, seed
+        self.centre, self.mean, self.scale = wide.mean(axis=0), error.mean(), error.std() or 1.0
+        centred = wide - self.centre
+        values, vectors = np.linalg.eigh((centred.T @ centred).astype(float) / len(wide))
+        values, vectors = values[::-1][:_INPUTS].clip(0), vectors[:, ::-1][:, :_INPUTS]
+        self.whitener = np.zeros((wide.shape[1], _INPUTS), np.float32)
+        self.whitener[:, : len(values)] = vectors / np.sqrt(values + 3e-4 * values[0] + 1e-30)
+        # Padded to few shapes, so that one compilation serves every fit.
+        self.table = np.zeros((max(2**16, 2 ** int(np.ceil(np.log2(len(wide))))), _INPUTS + 1), np.float32)
+        self.table[: len(wide)] = np.c_[centred @ self.whitener, (error - self.mean) / self.scale]
+
+    def train(self, rows: np.ndarray, decay: float, stream: int) -> NetworkError:
+        import jax
+
+        from dynamend.numerics.adam import adam, cosine_rates, shuffled_batches
+
+        rng = np.random.default_rng([self.seed, stream])
+        layers = jax.tree.map(np.float32, initial_layers([_INPUTS, *_HIDDEN, 1], rng, last_scale=0.1))
+        batches, rates = shuffled_batches(rows, _BATCH, self.steps, rng), cosine_rates(8e-3, self.steps)
+        table, state = jax.device_put(self.table), None
+        for start in range(0, self.steps, _STRIDE):
+            some = slice(start, start + _STRIDE)
+            layers, state, _ = adam(_loss, layers, table, batches[some], rates[some], decay, state=state)
+        (first, first_bias), *middle, (last, last_bias) = layers
+        first = self.whitener @ first
+        output = (np.float32(self.scale) * last, self.scale * last_bias.astype(float) + self.mean)
+        return NetworkError([(first, first_bias - self.centre @ first), *middle, output])
+
+
+def _loss(layers: Layers, table: Any, rows: Any) -> Any:
+    batch = table[rows]
+    return ((forward(layers, batch[:, :-1], "silu")[:, 0] - batch[:, -1]) ** 2).mean()

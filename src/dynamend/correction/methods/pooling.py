@@ -1,0 +1,113 @@
+"""Partial pooling: a model shared by all sites, plus what each station does differently."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from scipy import sparse
+
+from dynamend.arrays import Floats, Ints
+from dynamend.correction.inputs import Frames, Inputs
+from dynamend.correction.landscape import Places, Spread, spread_kernels
+from dynamend.correction.probe import Rows, near_labels
+from dynamend.correction.training import Fitted, Training
+from dynamend.evaluation.splits import FOLDS
+from dynamend.numerics.ridge import Sums, Whitening, tune
+from dynamend.storable import storable
+
+_STATION_SLOPES = 8
+_TUNING_STATIONS = 24
+
+
+class Shared(Protocol):
+    """A model of the error from a row's own inputs. `positions` are its place's spatial traits."""
+
+    def __call__(self, rows: Rows, positions: Floats) -> Floats: ...
+
+
+@storable
+class PooledMember:
+    """`shared`, plus each station's own bias and slopes on some `columns`, held between `low` and `high`."""
+
+    reads: ClassVar[tuple[str, ...]] = ("near",)
+    shared: Shared
+    columns: Ints
+    spread: Spread | None
+    low: float
+    high: float
+
+    def patterns(self, inputs: Inputs, places: Places) -> tuple[Floats, Floats | None]:
+        return places.positions, self.spread.at(places) if self.spread else None
+
+    def series(self, inputs: Inputs, frames: Frames) -> None:
+        return None
+
+    def predict(self, patterns: Any, series: None, rows: Rows) -> Floats:
+        positions, coefficients = patterns
+        error = self.shared(rows, positions[rows.place]).astype(float)
+        if coefficients is not None:
+            own = coefficients[rows.place]
+            error += own[..., 0] + np.einsum("...k,...k->...", rows.near[..., self.columns], own[..., 1:])
+        return error.clip(self.low, self.high)
+
+
+def positions_of(training: Training) -> Floats:
+    """The spatial traits of each sampled row."""
+    return training.places.positions[training.sample.place]
+
+
+def with_stations(
+    training: Training, models: Sequence[Shared], note: str, kind: type[PooledMember] = PooledMember
+) -> Fitted:
+    """`models` has one for each fold, then the one from all rows."""
+    sample, labels, positions = training.sample, near_labels(training.inputs), positions_of(training)
+    values = [column for column, label in enumerate(labels) if "value" in label][:_STATION_SLOPES]
+    columns = np.array(values + [column for column, label in enumerate(labels) if "phase" in label], int)
+    residuals = np.stack([sample.error - model(training.rows, positions) for model in models], axis=1)
+    spreads = _station_terms(training, residuals, columns, [labels[column] for column in columns])
+    low, high = training.every.error.min(), training.every.error.max()
+    margin = 0.25 * (high - low)
+    members = [
+        kind(model, columns, spread, low - margin, high + margin)
+        for model, spread in zip(models, spreads, strict=True)
+    ]
+    return Fitted(members[-1], [*members[:-1]], note)
+
+
+def _station_terms(
+    training: Training, residuals: Floats, columns: Ints, labels: list[list[str]]
+) -> list[Spread] | list[None]:
+    sample, folds = training.sample, training.folds
+    fixed = sample.sensors.fixed
+    if not fixed.any() or not folds.by_time:
+        return [None] * (FOLDS + 1)
+    # What all stations share at one time says nothing of any one of them.
+    residuals = Whitening.of(residuals[fixed, -1:], sample.times[fixed])(residuals[fixed])
+    design = np.c_[np.ones(fixed.sum()), training.rows.near[fixed][:, columns]]
+    places, station = np.unique(sample.place[fixed], return_inverse=True)
+    cell = station * (FOLDS + 1) + folds.block[fixed] % (FOLDS + 1)
+    add = sparse.csr_array(
+        (np.ones(len(cell)), (cell, np.arange(len(cell)))), (len(places) * (FOLDS + 1), len(cell))
+    )
+
+    def summed(first: Floats, second: Floats) -> Floats:
+        products = np.stack([add @ (second * column[:, None]) for column in first.T], axis=1)
+        return products.reshape(len(places), FOLDS + 1, first.shape[1], second.shape[1])
+
+    gram, cross, squares = summed(design, design), summed(design, residuals), summed(*[residuals[:, -1:]] * 2)
+    some = range(0, len(places), 1 + len(places) // _TUNING_STATIONS)
+    problems = [Sums(gram[s], cross[s, ..., -1:], squares[s, :, 0, 0]) for s in some]
+    penalties = tune(problems, [["bias"], *labels], training.evidence)[0] + 1e-9 * gram.max()
+    group = np.zeros(len(places), int)
+    group[station] = folds.group[fixed]
+    stations, spreads = training.places.take(places), []
+    for k in reversed(range(FOLDS + 1)):
+        used = (np.arange(FOLDS + 1) != k) | (k == FOLDS)
+        system = gram[:, used].sum(axis=1) + np.diag(penalties)
+        coefficients = np.linalg.solve(system, cross[..., k][:, used].sum(axis=1)[..., None])[..., 0]
+        if k == FOLDS:
+            kernels = spread_kernels(
+                training.landscape, stations, coefficients, design.T @ design / len(design)
+            )
+        spreads.append(Spread(stations, coefficients, kernels).without(group == k))
+    return spreads[::-1]

@@ -1,0 +1,63 @@
+"""Station regression: ridge on local predictors, season and static predictors, pooled over all sites."""
+
+import numpy as np
+
+from dynamend.arrays import Floats
+from dynamend.correction.methods.pooling import with_stations
+from dynamend.correction.probe import Rows, near_labels
+from dynamend.correction.training import Fitted, Training
+from dynamend.evaluation.splits import FOLDS
+from dynamend.numerics.ridge import Sums, Whitening, tune
+from dynamend.storable import storable
+
+
+@storable
+class LinearError:
+    intercept: float
+    weights: Floats
+
+    def __call__(self, rows: Rows, positions: Floats) -> Floats:
+        return self.intercept + rows.near @ self.weights
+
+
+def fit_regression(training: Training) -> Fitted:
+    labels = near_labels(training.inputs)
+    models = [LinearError(*fit) for fit in pooled_ridge(training, training.rows.near, labels)]
+    return with_stations(training, models, f"{len(labels)} local predictors")
+
+
+def pooled_ridge(training: Training, features: Floats, labels: list[list[str]]) -> list[tuple[float, Floats]]:
+    """(intercept, weights) for each fold, then for all rows.
+
+    Rows of one time, one sensor or one stretch of days share noise. Whitening it away (generalised least
+    squares) keeps 25 stations on one day from counting as 25 independent cases.
+    """
+    sample, folds = training.sample, training.folds
+    centre, mean = features.mean(axis=0, dtype=float), sample.error.mean()
+    table = np.c_[features - centre, sample.error - mean]
+    quick = Sums.of(table[:, :-1], table[:, -1:], np.full(len(table), -1), 0)
+    residuals = table[:, -1:] - table[:, :-1] @ quick.solve(np.full(len(labels), 1e-3 * len(table)))
+    for group, most in (
+        (sample.times, 0.93),
+        (sample.sensors.sensor, 0.93),
+        (training.chunks(sample.times), 0.6),
+    ):
+        whiten = Whitening.of(residuals, group, most)
+        table, residuals = whiten(table), whiten(residuals)
+    cells = (folds.block % (FOLDS + 1)) * (FOLDS + 1) + folds.group % (FOLDS + 1)
+    both = Sums.of(table[:, :-1], table[:, -1:], cells, (FOLDS + 1) ** 2)
+    parts = [
+        part[:-1].reshape(FOLDS + 1, FOLDS + 1, *part.shape[1:])
+        for part in (both.gram, both.cross, both.squares)
+    ]
+    tuning = Sums(*(part.sum(axis=1 if folds.by_time else 0) for part in parts))
+    penalties = tune([tuning], labels, training.evidence)[0]
+    fits = []
+    for k in range(FOLDS + 1):
+        kept = (np.arange(FOLDS + 1) != k) | (k == FOLDS)
+        weights = Sums(*(part[kept][:, kept].sum(axis=1) for part in parts)).solve(penalties)[:, 0]
+        trains = folds.trains(k)
+        fits.append(
+            (float((sample.error - features @ weights)[trains].mean()) if trains.any() else 0.0, weights)
+        )
+    return fits

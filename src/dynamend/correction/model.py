@@ -1,0 +1,121 @@
+"""The fitted correction of one variable, and its estimates at a set of places."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dynamend.arrays import Floats
+from dynamend.correction.analysis import Analysis
+from dynamend.correction.inputs import Frames, Inputs
+from dynamend.correction.kriged import Added
+from dynamend.correction.landscape import Landscape, Places, same_place
+from dynamend.correction.probe import Rows
+from dynamend.correction.reach import Closeness
+from dynamend.correction.training import Member
+from dynamend.correction.uncertainty import Situation, Uncertainty, restlessness, weather
+from dynamend.storable import storable
+
+
+@storable
+class Correction:
+    """A blend of `members`, with `weights` (member, 2): at the stations, and between them.
+
+    `observed` are the places that had readings, the first `stations` of them fixed; `offsets` are the mean
+    errors that the second blend leaves there. An `amount` is never negative; a `circular` variable is an angle.
+    """
+
+    inputs: Inputs
+    landscape: Landscape
+    members: list[Member]
+    weights: Floats
+    observed: Places
+    stations: int
+    offsets: Floats
+    analysis: Analysis | None
+    uncertainty: Uncertainty
+    amount: bool
+    circular: bool
+
+    def reads(self, what: str) -> bool:
+        return any(what in member.reads for member in self.members)
+
+
+class Estimate(NamedTuple):
+    value: Floats
+    std: Floats
+    lower: Floats
+    upper: Floats
+
+
+class Placed:
+    """A correction at a set of places. Call `advance` with each block in turn, then ask for rows inside it."""
+
+    def __init__(self, model: Correction, places: Places) -> None:
+        self.model, self.places = model, places
+        self.patterns = [member.patterns(model.inputs, places) for member in model.members]
+        self.fade = Closeness.of(model.observed, places).fade
+        self.nearness, self.level, self.remoteness, self.offset = np.zeros((4, len(places)))
+        if model.stations:
+            stations = model.observed.take(np.arange(model.stations))
+            close, same = Closeness.of(stations, places), same_place(stations.sites, places.sites)
+            self.nearness, self.level, self.remoteness = (
+                close.nearness,
+                close.spread(model.uncertainty.levels),
+                remoteness(close),
+            )
+            self.offset = np.where(same >= 0, model.offsets[same], 0)
+
+    def advance(self, frames: Frames) -> None:
+        inputs = self.model.inputs
+        self.series: list[Any] = [member.series(inputs, frames) for member in self.model.members]
+        self.restless = restlessness(inputs, frames)
+
+    def corrections(self, rows: Rows) -> tuple[Floats, Floats]:
+        """The correction, and what it would be if the place were no station."""
+        own, shared = self._blends(rows) * self.fade[rows.place]
+        return shared + self.nearness[rows.place] * (own - shared), shared
+
+    def _blends(self, rows: Rows) -> Floats:
+        parts = zip(self.model.members, self.patterns, self.series, strict=True)
+        errors = [member.predict(patterns, series, rows) for member, patterns, series in parts]
+        return np.tensordot(self.model.weights.T, np.reshape(errors, (len(errors), *rows.anomaly.shape)), 1)
+
+    def residuals(self, rows: Rows, error: Floats) -> Floats:
+        """The columns of `Readings`: for the reading's own place, and to be spread to others."""
+        correction, shared = self.corrections(rows)
+        left = np.c_[error - correction, error - shared - self.offset[rows.place]]
+        return wrapped(left) if self.model.circular else left
+
+    def estimate(self, rows: Rows, simulated: Floats, added: Added | None) -> Estimate:
+        model, place, (correction, _) = self.model, rows.place, self.corrections(rows)
+        situation = Situation(
+            features=weather(model.inputs, self.restless, rows),
+            level=self.level[place],
+            remoteness=self.remoteness[place],
+            fade=self.fade[place],
+            lead=rows.times - model.inputs.end,
+            beyond=rows.beyond,
+            correction=correction,
+        )
+        value = simulated + correction
+        if added:
+            value, situation = (
+                value + added.shift,
+                replace(situation, known=added.known, between=added.between),
+            )
+        std = np.where(np.isnan(value), np.nan, np.sqrt(model.uncertainty.variance(situation)))
+        if model.circular:
+            value %= 360
+        elif model.amount:
+            value = np.maximum(value, 0)
+        lower, upper = (value + edge * std for edge in model.uncertainty.interval)
+        return Estimate(value, std, np.maximum(lower, 0) if model.amount else lower, upper)
+
+
+def remoteness(close: Closeness) -> Floats:
+    return (1 - close.nearness) * (1 + close.distance**2) / 2
+
+
+def wrapped(degrees: Floats) -> Floats:
+    return (degrees + 180) % 360 - 180

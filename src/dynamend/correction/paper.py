@@ -1,0 +1,228 @@
+"""The method of "Bridging the Gap": one network, from space-time cubes to all the corrected variables."""
+
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from dynamend.arrays import Bools, Floats, Ints
+from dynamend.core.field import Field
+from dynamend.core.frames import bracket, spans
+from dynamend.core.matching import Matches
+from dynamend.correction.cubes import Channels, cube_sites
+from dynamend.correction.stencil import Corners
+from dynamend.errors import InputError
+from dynamend.progress import log
+from dynamend.storable import storable
+
+MOST_TRAINING_VALUES = 2**28
+_BATCH, _TILE_CUBES, _TILE_FRAMES = 64, 1024, 64
+
+
+@dataclass(frozen=True)
+class PaperSettings:
+    """The cube's size and the layers' widths. By default `dense` follows the paper's tables: (32,) along
+    one axis, and (32, 64) otherwise."""
+
+    k: int = 3
+    dense: tuple[int, ...] | None = None
+    lstm: tuple[int, ...] = (64, 32, 32)
+    head: tuple[int, ...] = (10,)
+    epochs: int = 50
+
+    def __post_init__(self) -> None:
+        if self.k < 1 or self.k % 2 == 0:
+            raise InputError(f"A cube is centred, so its size must be odd, such as 3 or 5, not {self.k}.")
+        if (
+            self.dense == ()
+            or not self.lstm
+            or min(self.epochs, *self.lstm, *self.head, *self.dense or ()) < 1
+        ):
+            raise InputError(
+                "The paper's network needs an epoch, a dense and an LSTM layer, of width 1 or more."
+            )
+
+
+@storable
+class PaperModel:
+    """`names` are the fields it reads, the first `outputs` of which it corrects.
+
+    Channel c enters as (value - centre[c]) / scale[c], and output c leaves the other way round, by `level`
+    and `spread`.
+    """
+
+    names: list[str]
+    outputs: int
+    k: int
+    wet: Bools
+    centre: Floats
+    scale: Floats
+    level: Floats
+    spread: Floats
+    weights: dict[str, Any]
+
+    def corrected(self, fields: Mapping[str, Field]) -> dict[str, Field]:
+        channels = Channels({name: fields[name] for name in self.names})
+        around = cube_sites(channels.sites, self.wet, self.k)
+        # The variables are read in turn, and each block serves them all.
+        block = lru_cache(1)(partial(self._block, channels, around))
+
+        def read(output: int, start: int, stop: int) -> Floats:
+            parts = spans(stop - start, channels.width // 4)
+            return np.vstack([block(start + first, start + last)[..., output] for first, last in parts])
+
+        names = self.names[: self.outputs]
+        return {name: replace(fields[name], read=partial(read, output)) for output, name in enumerate(names)}
+
+    def inputs(self, values: Floats) -> Floats:
+        """A missing value enters as the mean."""
+        scaled = ((values - self.centre) / self.scale).astype(np.float32)
+        scaled[np.isnan(scaled)] = 0
+        return scaled
+
+    def _block(self, channels: Channels, around: Ints, start: int, stop: int) -> Floats:
+        first = max(start - self.k + 1, 0)
+        values = channels.read(first, stop)
+        frames = np.arange(start - self.k + 1, stop).clip(0) - first
+        outputs = predict(self.weights, self.inputs(values)[frames], around, self.k)
+        return np.where(
+            np.isnan(values[start - first :, :, : self.outputs]), np.nan, outputs * self.spread + self.level
+        )
+
+
+def predict(weights: Any, inputs: Floats, around: Ints, k: int) -> Floats:
+    """(k - 1 + time, site, channel) to (time, site, output), in tiles that stay in the processor's cache."""
+    import jax
+
+    from dynamend.correction.paper_network import on_series
+
+    frames, sites, weights = len(inputs) - k + 1, len(around), jax.device_put(weights)
+    long = min(max(_TILE_FRAMES, _TILE_CUBES // sites), 1 << (frames - 1).bit_length())
+    wide = min(_TILE_CUBES // long, sites)
+    outputs = np.empty((frames, sites, len(weights["head"][-1][1])), np.float32)
+
+    def fill(corner: tuple[int, int]) -> None:
+        frame, site = corner
+        # Tiles at the far edges repeat their last row or column, so that all have one shape.
+        cubes = around.take(np.arange(site, site + wide), axis=0, mode="clip")
+        slices = inputs[frame : frame + long + k - 1].take(cubes, axis=1)
+        slices = slices.take(np.arange(long + k - 1), axis=0, mode="clip").reshape(long + k - 1, wide, -1)
+        part = outputs[frame : frame + long, site : site + wide]
+        part[:] = np.asarray(on_series(weights, slices, k))[: part.shape[0], : part.shape[1]]
+
+    corners = list(product(range(0, frames, long), range(0, sites, wide)))
+    fill(corners[0])  # compiles
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(fill, corners[1:]))
+    return outputs
+
+
+def fit_paper(
+    fields: Mapping[str, Field], matches: Mapping[str, Matches], settings: PaperSettings, seed: int
+) -> PaperModel:
+    """`fields` starts with the variables of `matches`, in their order."""
+    import jax
+
+    from dynamend.correction import paper_network as network
+    from dynamend.numerics.adam import adam, shuffled_batches
+
+    model, data = prepare(fields, matches, settings, seed)
+    rng, rows = np.random.default_rng([seed, 1]), np.arange(len(data.targets))
+    weights, state, data = model.weights, None, jax.device_put(data)
+    for epoch in range(1, settings.epochs + 1):
+        batches = shuffled_batches(rows, _BATCH, -(-len(rows) // _BATCH), rng)
+        weights, state, losses = adam(network.batch_error, weights, data, batches, state=state)
+        if len(rows) > 50_000 or epoch % 10 == 0:
+            log.info("paper: epoch %d of %d, scaled loss %.3g", epoch, settings.epochs, losses.mean())
+    return replace(model, weights=weights)
+
+
+def prepare(
+    fields: Mapping[str, Field], matches: Mapping[str, Matches], settings: PaperSettings, seed: int
+) -> tuple[PaperModel, Any]:
+    """The untrained model, and its `TrainingCubes`."""
+    from dynamend.correction.paper_network import TrainingCubes, initial_weights
+
+    _refuse_unsuited(fields, list(matches))
+    channels, k = Channels(fields), settings.k
+    first = int(
+        bracket(channels.times, np.array([min(m.points.times.min() for m in matches.values())]))[0][0]
+    )
+    wet = np.isfinite(channels.parts[0].read(first, first + 1)[0])
+    wet |= not wet.any()
+    frame, site, errors = _at_nodes(channels, wet, matches)
+    around = cube_sites(channels.sites, wet, k)
+    frames, history = np.unique((frame[:, None] + np.arange(1 - k, 1)).clip(0), return_inverse=True)
+    centres, cube = np.unique(site, return_inverse=True)
+    sites, cubes = np.unique(around[centres], return_inverse=True)
+    values = _gathered(channels, frames, sites)
+    targets = errors + values[history[:, -1], np.searchsorted(sites, site), : len(matches)]
+    centre, scale = _moments(values.reshape(-1, channels.count))
+    # Time is scaled by the whole simulation, or the network would meet wild values after its training period.
+    centre[-1], scale[-1] = channels.times.mean(), np.ptp(channels.times) or 1
+    level, spread = _moments(targets)
+    dense = settings.dense or ((32,) if len(channels.sites.axes) < 2 else (32, 64))
+    head, rng = (*settings.head, len(matches)), np.random.default_rng(seed)
+    weights = initial_weights(around.shape[1] * channels.count, dense, settings.lstm, head, rng)
+    model = PaperModel(list(fields), len(matches), k, wet, centre, scale, level, spread, weights)
+    indices = (index.astype(np.int32) for index in (history, cube, cubes))
+    return model, TrainingCubes(
+        model.inputs(values), *indices, ((targets - level) / spread).astype(np.float32)
+    )
+
+
+def _refuse_unsuited(fields: Mapping[str, Field], variables: list[str]) -> None:
+    first = fields[variables[0]]
+    for field in (fields[name] for name in variables):
+        if field.circular:
+            raise InputError(f"{field.name} is a direction, which --method paper cannot correct. Use auto.")
+        if not (
+            np.array_equal(field.sites.positions, first.sites.positions, equal_nan=True)
+            and np.array_equal(np.asarray(field.times), np.asarray(first.times))
+        ):
+            raise InputError(
+                f"--method paper fits one network, but {first.name} and {field.name} have different sites or "
+                "times. Correct one at a time, with --var."
+            )
+
+
+def _at_nodes(channels: Channels, wet: Bools, matches: Mapping[str, Matches]) -> tuple[Ints, Ints, Floats]:
+    """Frame, site and each variable's error. An error seen between nodes counts for the nearest one."""
+    keys = []
+    for found in matches.values():
+        before, share, _ = bracket(channels.times, found.points.times)
+        corners = Corners.of(channels.sites, wet, found.points.places)
+        nearest = np.take_along_axis(corners.site, corners.weight.argmax(axis=1)[:, None], axis=1)[:, 0]
+        keys.append((before + (share > 0.5)) * len(wet) + nearest[found.points.place])
+    nodes = np.unique(np.concatenate(keys))
+    errors = np.empty((len(nodes), len(matches)))
+    for column, (key, found) in enumerate(zip(keys, matches.values(), strict=True)):
+        row = np.searchsorted(nodes, key)
+        with np.errstate(invalid="ignore"):
+            total = np.bincount(row, found.observed - found.simulated, len(nodes))
+            errors[:, column] = total / np.bincount(row, minlength=len(nodes))
+    return *np.divmod(nodes, len(wet)), errors
+
+
+def _gathered(channels: Channels, frames: Ints, sites: Ints) -> Floats:
+    if len(frames) * len(sites) * channels.count > MOST_TRAINING_VALUES:
+        raise InputError(
+            f"--method paper would hold {len(frames):,} frames of {len(sites):,} sites and {channels.count} inputs, "
+            f"and its limit is {MOST_TRAINING_VALUES:,} values. Use fewer observations or predictors, or auto."
+        )
+    parts = []
+    for start, stop in spans(frames[-1] + 1, channels.width):
+        if len(wanted := frames[(frames >= start) & (frames < stop)]):
+            parts.append(channels.read(wanted[0], wanted[-1] + 1)[np.ix_(wanted - wanted[0], sites)])
+    return np.concatenate(parts)
+
+
+def _moments(columns: Floats) -> tuple[Floats, Floats]:
+    masked = np.ma.masked_invalid(columns)
+    mean, deviation = masked.mean(axis=0).filled(0), masked.std(axis=0).filled(0)
+    return mean, np.where(deviation > 1e-9 * np.abs(mean), deviation, 1.0)

@@ -1,0 +1,188 @@
+"""Reading the inputs at given places: their values, neighbourhoods and memory."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from dynamend.arrays import Bools, Floats, Ints
+from dynamend.core.frames import between, spans
+from dynamend.core.sites import Sites
+from dynamend.correction.inputs import ECHO, Frames, Inputs
+from dynamend.correction.source import Source
+from dynamend.correction.stencil import Corners, neighbours, reaches
+
+MEMORY_STEPS = np.array([2.0, 8.0, 32.0])
+_WIDE_POINTS = 52
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Inputs at (time, place) pairs: a list of them, or all pairs, with times down and places across.
+
+    A row lies `share` of the way from its `frame` to the next. `anomaly` is the corrected variable's, and
+    `beyond` is how far the inputs are outside their training range. The tabular predictors `near` and the
+    stencil `wide` have one more axis, which is empty if they were not asked for.
+    """
+
+    times: Floats
+    frame: Ints
+    share: Floats
+    place: Ints
+    anomaly: Floats
+    beyond: Floats
+    near: Floats
+    wide: Floats
+
+    def take(self, rows: Ints | Bools) -> "Rows":
+        return Rows(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    def of_frames(self, series: Floats) -> Floats:
+        return between(series, self.frame, self.share)
+
+    def product(self, series: Floats, patterns: Floats) -> Floats:
+        """Σ series(time, k) · patterns(place, k)."""
+        if self.frame.ndim == 2:
+            return self.of_frames(series)[:, 0] @ patterns[self.place[0]].T
+        if len(series) * len(patterns) > 20 * len(self.frame):
+            return np.einsum("nk,nk->n", self.of_frames(series), patterns[self.place])
+        table = series @ patterns.T
+        first = table[self.frame, self.place]
+        return first + self.share * (table[self.frame + (self.share > 0), self.place] - first)
+
+
+class _Tap:
+    """One source at the places. Memory is kept only for the sites that the stencil uses."""
+
+    def __init__(self, source: Source, corners: Corners, offsets: list[tuple[int, int]]) -> None:
+        self.source, self.corners = source, corners
+        centres, index = np.unique(corners.site, return_inverse=True)
+        around = neighbours(source.sites, source.wet, centres, offsets)
+        used = np.zeros(len(source.sites), bool)
+        used[around] = True
+        self.used = np.flatnonzero(used)
+        self.around = (np.cumsum(used, dtype=np.int32) - 1)[around]
+        self.centre = index.reshape(corners.site.shape)
+        self.level = corners(source.level)
+
+    def advance(self, frames: Frames, step: float) -> None:
+        anomalies = frames.anomalies[self.source.name]
+        own = anomalies[:, self.used].astype(np.float32)
+        name, persistence = f"near {self.source.name}", self.source.persistence
+        past = frames.memory.smooth(name, frames.times, own, step * MEMORY_STEPS, persistence)
+        self.channels = np.concatenate([own[:, None], past], axis=1).transpose(0, 2, 1).copy()
+        self.channels += self.source.level[self.used, None].astype(np.float32)
+        self.overall = anomalies.sum(axis=1) / self.source.wet.sum()
+
+    def stencil(self, frame: Ints, share: Floats, place: Ints) -> Floats:
+        """(..., stencil point, value and then its memories)."""
+        sites = self.around[self.centre[place]]
+        return gather(self.channels, frame, share, sites, self.corners.weight[place].astype(np.float32))
+
+
+class Probe:
+    """Call `advance` with each block in turn, then `rows` for any rows inside it."""
+
+    def __init__(self, inputs: Inputs, places: Sites, near: bool, wide: bool) -> None:
+        self.inputs, self.near, self.wide = inputs, near or wide, wide
+        self.corners: dict[str, Corners] = {}
+        for source in inputs.sources:
+            twin = next(s for s in inputs.sources if _alike(s, source))
+            self.corners[source.name] = self.corners.get(twin.name) or Corners.of(
+                source.sites, source.wet, places
+            )
+        statics = [self.corners[s.name](s.level) for s in inputs.sources if s.static or s is inputs.target]
+        self.statics = np.stack(statics, axis=-1).astype(np.float32)
+        self.taps = [
+            _Tap(
+                source,
+                self.corners[source.name],
+                _offsets(inputs, source)[: None if wide else _ring(inputs, source)],
+            )
+            for source in (inputs.moving if self.near else ())
+        ]
+
+    def portions(self, rows: Ints, each: int = 1) -> list[Ints]:
+        """`rows`, which stand for `each` rows apiece, cut so that the work on one portion stays small."""
+        width = 8 + sum(4 * tap.around.shape[1] * tap.centre.shape[1] for tap in self.taps) + 100 * self.near
+        return [rows[start:stop] for start, stop in spans(len(rows), width * each)]
+
+    def advance(self, frames: Frames) -> None:
+        self.frames = frames
+        for tap in self.taps:
+            tap.advance(frames, self.inputs.step)
+
+    def rows(self, frame: Ints, share: Floats, place: Ints) -> Rows:
+        shape, target = np.broadcast_shapes(frame.shape, place.shape), self.inputs.target
+
+        def at_rows(name: str, values: Floats) -> Floats:
+            corners = self.corners[name]
+            return gather(values, frame, share, corners.site[place], corners.weight[place])
+
+        times = between(self.frames.times, frame, share)
+        anomaly = (
+            np.zeros(shape) if target.static else at_rows(target.name, self.frames.anomalies[target.name])
+        )
+        beyond = np.zeros(shape)
+        for name, excess in self.frames.beyond.items():
+            beyond = np.maximum(beyond, at_rows(name, excess) * (1 if name == target.name else 0.5))
+        near, wide = [np.empty((*shape, 0))], [np.empty((*shape, 0))]
+        if self.near:
+            shared = [self.statics[place], self.inputs.phases(times)]
+            near += shared
+            wide += [shared[0][..., 1:], shared[1]] if self.wide else []
+        for tap in self.taps:
+            stencil = tap.stencil(frame, share, place)
+            value = stencil[..., 0, :1]
+            contrast = value - between(tap.overall, frame, share)[..., None]
+            ring = stencil[..., 1 : 1 + _ring(self.inputs, tap.source), 0] - value
+            past = stencil[..., 0, 1:] - (tap.level[place][..., None] if tap.source.name == ECHO else value)
+            near += [value, contrast, past, ring]
+            wide += [stencil.reshape(*shape, -1)] if self.wide else []
+        return Rows(times, frame, share, place, anomaly, beyond, _joined(near, shape), _joined(wide, shape))
+
+
+def near_labels(inputs: Inputs) -> list[list[str]]:
+    """What each column of `Rows.near` is, for penalties that related columns share."""
+    labels = [["static"] for source in inputs.sources if source.static or source is inputs.target]
+    labels += [["phase"]] * (2 * len(inputs.cycles))
+    for source in inputs.moving:
+        own = ["echo"] if source.name == ECHO else [f"~{source.name}"]
+        labels += [["value", *own], ["contrast", *own]]
+        labels += [own if source.name == ECHO else ["memory", f"~{steps}", *own] for steps in MEMORY_STEPS]
+        labels += [["slope", *own]] * _ring(inputs, source)
+    return labels
+
+
+def _offsets(inputs: Inputs, source: Source) -> list[tuple[int, int]]:
+    return reaches(source.sites, _WIDE_POINTS // len(inputs.moving) - 1)
+
+
+def _ring(inputs: Inputs, source: Source) -> int:
+    return sum(abs(cells) == 1 for _, cells in _offsets(inputs, source))
+
+
+def _alike(first: Source, second: Source) -> bool:
+    return first.sites.positions is second.sites.positions and np.array_equal(first.wet, second.wet)
+
+
+def gather(values: Floats, frame: Ints, share: Floats, sites: Ints, weights: Floats) -> Floats:
+    """`values` (time, site, ...) at rows; `sites` and `weights` have a corner axis after the rows' axes."""
+    axis = frame.ndim
+    flat = values.reshape(-1, *values.shape[2:])
+
+    def weigh(factor: Any, part: Floats) -> Floats:
+        return part * factor.reshape(factor.shape + (1,) * (part.ndim - axis)).astype(part.dtype)
+
+    def at(frames: Ints) -> Floats:
+        first = (frames * values.shape[1]).reshape(frames.shape + (1,) * (sites.ndim - axis - 1))
+        parts = [flat.take(first + site, axis=0) for site in np.moveaxis(sites, axis, 0)]
+        return parts[0] if len(parts) == 1 else sum(map(weigh, np.moveaxis(weights, axis, 0), parts[:]), 0.0)
+
+    now = at(frame)
+    return now + weigh(share, at(frame + (share > 0)) - now) if share.any() else now
+
+
+def _joined(parts: list[Floats], shape: tuple[int, ...]) -> Floats:
+    whole = [np.broadcast_to(part, (*shape, part.shape[-1])) for part in parts]
+    return np.concatenate(whole, axis=-1, dtype=np.float32)

@@ -1,0 +1,54 @@
+"""How near places are to the sensors, and how far a correction may carry from them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from dynamend.arrays import Floats, Ints
+from dynamend.correction.landscape import Places, same_place
+
+_LEAST_REACH = 0.35  # of the usual distance between two observed places
+_NEIGHBOURS = 4
+
+
+@dataclass(frozen=True)
+class Closeness:
+    """For each place: its `distance` from the nearest known one, in usual spacings, and two weights.
+
+    `nearness` is 1 at a known place and gone half a spacing away. `fade` is 1 as far out as known places are
+    from each other, which is as far as holding them out can vouch for, and then falls to 0.
+    """
+
+    distance: Floats
+    nearness: Floats
+    fade: Floats
+    neighbour: Ints
+    weight: Floats
+
+    @classmethod
+    def of(cls, known: Places, places: Places) -> "Closeness":
+        same = same_place(known.sites, places.sites)
+        if not known.spatial:
+            apart = (same < 0).astype(float)
+            return cls(apart, 1 - apart, np.ones(len(same)), same.clip(0)[:, None], (1 - apart)[:, None])
+        tree = KDTree(known.positions)
+        gaps = tree.query(known.positions, [2])[0] if len(known) > 1 else np.zeros(1)
+        spacing, reach = np.median(gaps) or _LEAST_REACH, max(1.5 * np.quantile(gaps, 0.9), _LEAST_REACH)
+        distances, neighbour = tree.query(
+            np.nan_to_num(places.positions), range(1, min(_NEIGHBOURS, len(known)) + 1)
+        )
+        distance = np.where(same < 0, distances[:, 0], 0)
+        weight = 1 / (distances + 1e-9) ** 2
+        neighbour[same >= 0] = same[same >= 0, None]
+        return cls(
+            distance=np.minimum(distance, 2 * reach) / spacing,
+            nearness=np.exp(-((4 * distance / spacing) ** 2)),
+            fade=np.exp(-((distance / reach - 1).clip(0) ** 2)),
+            neighbour=neighbour,
+            weight=weight / weight.sum(axis=1, keepdims=True),
+        )
+
+    def spread(self, values: Floats) -> Floats:
+        """Values at the known places, weighted by inverse square distance."""
+        return (self.weight * values[self.neighbour]).sum(axis=1)

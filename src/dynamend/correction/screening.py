@@ -1,0 +1,108 @@
+"""Checks on matched observations before anything is fitted: overlap, units and gross outliers."""
+
+import numpy as np
+
+from dynamend.arrays import Bools, Floats, Ints
+from dynamend.core import matching
+from dynamend.core.field import Field
+from dynamend.core.matching import Matches
+from dynamend.core.observations import Observations
+from dynamend.errors import InputError
+from dynamend.io.calendars import to_dates
+
+FEWEST_OBSERVATIONS = 10
+_FEWEST_FOR_OUTLIERS = 20
+# (observed = factor · simulated + offset, the observations' unit, the simulation's)
+_TEMPERATURES = [(1, -273.15, "degC", "K"), (1.8, 32, "degF", "degC"), (1.8, -459.67, "degF", "K")]
+
+
+def require_enough(field: Field, observations: Observations, matches: Matches) -> None:
+    kept, dropped = len(matches.observed), matches.dropped
+    if kept >= FEWEST_OBSERVATIONS:
+        return
+    reasons = "; ".join(f"{count} {reason}" for reason, count in dropped.items())
+    cause = max(dropped.keys() - {matching.NO_VALUE}, key=dropped.__getitem__, default=None)
+    remedy = "Give more observations."
+    if cause == matching.OUTSIDE_TIME:
+        simulated, observed = (_period(times, field) for times in (field.times, observations.points.times))
+        remedy = f"The simulation runs {simulated} and the observations {observed}: give files that overlap in time."
+    elif cause == matching.OUTSIDE_SPACE and field.sites.axes:
+        simulated, observed = (_box(s.positions, field) for s in (field.sites, observations.points.places))
+        remedy = f"The simulation spans {simulated} and the observations {observed}: check their coordinates."
+    elif cause:
+        remedy = "Check the stations' names and positions, and the land mask."
+    raise InputError(
+        f"{field.name}: {kept} of {len(observations.values)} observations can be compared with the simulation, and "
+        f"at least {FEWEST_OBSERVATIONS} are needed{f' ({reasons})' if reasons else ''}. {remedy}"
+    )
+
+
+def require_same_units(name: str, matches: Matches) -> None:
+    """For a variable whose units one side did not declare."""
+    observed, simulated = matches.observed, matches.simulated
+    hint = _other_temperature(observed, simulated) or _other_factor(observed, simulated)
+    if hint:
+        raise InputError(
+            f"{name}: the observations (mean {observed.mean():.4g}, spread {observed.std():.3g}) and the simulation "
+            f"(mean {simulated.mean():.4g}, spread {simulated.std():.3g}) look like different units: {hint}. Declare "
+            f"both with --units obs:{name}=UNIT --units sim:{name}=UNIT, even if they are the same."
+        )
+
+
+def require_usual_errors(name: str, matches: Matches, mean_square: float) -> None:
+    """For new observations: other units are suspected only if the errors are far larger than at the fit."""
+    if np.mean((matches.observed - matches.simulated) ** 2) > 9 * mean_square:
+        require_same_units(name, matches)
+
+
+def _other_temperature(observed: Floats, simulated: Floats) -> str | None:
+    for first, second, swapped in ((observed, simulated, False), (simulated, observed, True)):
+        gap = abs(first.mean() - second.mean())
+        for factor, offset, *units in _TEMPERATURES:
+            converts = abs(first.mean() - factor * second.mean() - offset) < min(0.2 * gap, 25)
+            stretched = factor == 1 or 1.35 * second.std() < first.std() < 2.4 * second.std()
+            if converts and stretched and gap > first.std():
+                return " against ".join(units[::-1] if swapped else units)
+    return None
+
+
+def _other_factor(observed: Floats, simulated: Floats) -> str | None:
+    if not (observed.std() > 0 and simulated.std() > 0):
+        return None
+    spreads = np.log10(observed.std() / simulated.std())
+    sizes = np.log10(np.sqrt(np.mean(observed**2) / np.mean(simulated**2)))
+    # A simulation may be ten times too weak by its own fault, but hardly while it keeps in step.
+    tenfold = abs(abs(sizes) - 1) < 0.15 and np.corrcoef(observed, simulated)[0, 1] > 0.5
+    if abs(spreads - sizes) < 0.7 and (abs(sizes) > 1.6 or tenfold):
+        return f"one is about {10 ** abs(sizes):.3g} times the other"
+    return None
+
+
+def gross_outliers(times: Floats, sensor: Ints, error: Floats, simulated: Floats) -> Bools:
+    """Spikes in a sensor's error that the readings on either side, and the simulation, know nothing of."""
+    found = np.zeros(len(error), bool)
+    order = np.lexsort((times, sensor))
+    for rows in np.split(order, np.flatnonzero(np.diff(sensor[order])) + 1):
+        if len(rows) >= _FEWEST_FOR_OUTLIERS:
+            found[rows] = _spikes(error[rows]) & ~_spikes(simulated[rows])
+    return found
+
+
+def _spikes(series: Floats) -> Bools:
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(series, 2, mode="reflect"), 5)
+    jumps = np.abs(series - np.median(windows, axis=1))
+    usual = np.quantile(np.abs(np.diff(series)), 0.8)
+    return jumps > max(
+        4 * usual, 0.5 * np.quantile(np.abs(series - np.median(series)), 0.9), 1e-9 * np.ptp(series)
+    )
+
+
+def _period(times: Floats | None, field: Field) -> str:
+    ends = np.array([np.nanmin(np.asarray(times)), np.nanmax(np.asarray(times))])
+    first, last = to_dates(ends, field.calendar)
+    return f"from {str(first)[:16]} to {str(last)[:16]}"
+
+
+def _box(positions: Floats, field: Field) -> str:
+    spans = zip(field.sites.axes, np.fmin.reduce(positions), np.fmax.reduce(positions), strict=False)
+    return ", ".join(f"{axis} {low:.6g} to {high:.6g}" for axis, low, high in spans)

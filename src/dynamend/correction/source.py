@@ -1,0 +1,138 @@
+"""What a corrector knows of one input field: its usual values, its range and its leading patterns."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dynamend.arrays import Bools, Floats
+from dynamend.core.field import Field
+from dynamend.core.frames import spans, usual_step
+from dynamend.core.sites import Sites
+from dynamend.core.wrapping import with_detected_periods
+from dynamend.numerics.memory import Memory
+from dynamend.numerics.pod import pod
+from dynamend.storable import storable
+
+_SAMPLE_VALUES = 2**24
+_FEWEST_FRAMES = 24
+_MOST_MODES = 32
+_WEAKEST_MODE = 1e-3
+
+
+@storable
+class Source:
+    """Statistics over the observed period. An anomaly is (value - the site's `mean`) / `scale`.
+
+    `low` and `high` bound the anomalies seen at any site. The `modes` are orthonormal, and `strengths` are the
+    root mean squares of their coefficients. `wet` sites had a value. A static source has no modes.
+    """
+
+    name: str
+    sites: Sites
+    wet: Bools
+    mean: Floats
+    deviation: Floats
+    centre: float
+    scale: float
+    low: float
+    high: float
+    modes: Floats
+    strengths: Floats
+    persistence: float
+
+    @property
+    def static(self) -> bool:
+        return not len(self.strengths)
+
+    @property
+    def level(self) -> Floats:
+        """Each site's mean, on the anomalies' scale."""
+        return (self.mean - self.centre) / self.scale
+
+    def anomalies(self, times: Floats, values: Floats, memory: Memory) -> Floats:
+        """With gaps filled: the last frame, fading, moved as the sites that do have a value suggest."""
+        anomalies = (values - self.mean) / self.scale
+        anomalies[:, ~self.wet] = 0
+        missing = ~np.isfinite(anomalies)
+        last_time, last = memory.held.get(f"frame {self.name}", (-np.inf, np.zeros(len(self.wet))))
+        kept = np.exp(-np.diff(times, prepend=last_time) / (4 * self.persistence))
+        gains: dict[bytes, Floats] = {}
+        for row in np.flatnonzero(missing.any(axis=1)):
+            gaps, guess = missing[row], kept[row] * (anomalies[row - 1] if row else last)
+            if (key := gaps.tobytes()) not in gains:
+                gains = gains if len(gains) < 256 else {}
+                gains[key] = self._gain(gaps)
+            surprise = np.where(gaps, 0, anomalies[row] - guess) @ self.modes
+            anomalies[row, gaps] = guess[gaps] + self.modes[gaps] @ (gains[key] @ surprise)
+        memory.held[f"frame {self.name}"] = (np.array(times[-1]), anomalies[-1].copy())
+        return anomalies
+
+    def _gain(self, gaps: Bools) -> Floats:
+        noise = 0.01 * (self.strengths**2).sum() / self.wet.sum()
+        seen = np.eye(len(self.strengths)) - self.modes[gaps].T @ self.modes[gaps]
+        return np.linalg.inv(seen + np.diag(noise / self.strengths**2))
+
+
+def fit_source(field: Field, first: int, stop: int) -> Source | None:
+    """From frames `first` to `stop`, in one pass. None if the field is the same always and everywhere."""
+    times = np.zeros(1) if field.times is None else field.times[first:stop]
+    first, width = first * (field.times is not None), len(field.sites)
+    chosen = np.zeros(len(times), bool)
+    chosen[
+        np.random.default_rng(0).permutation(len(times))[: max(_SAMPLE_VALUES // width, _FEWEST_FRAMES)]
+    ] = True
+    count, total, lowest, highest = (
+        np.zeros(width),
+        np.zeros(width),
+        np.full(width, np.nan),
+        np.full(width, np.nan),
+    )
+    sample, changes, last = np.empty((chosen.sum(), width)), np.zeros(2), np.empty((0, width))
+    for start, end in spans(len(times), width):
+        block = field.read(first + start, first + end)
+        known = np.isfinite(block)
+        block = block if known.all() else np.where(known, block, np.nan)
+        count, total = count + known.sum(axis=0), total + block.sum(axis=0, where=known)
+        lowest, highest = np.fmin(lowest, np.fmin.reduce(block)), np.fmax(highest, np.fmax.reduce(block))
+        sample[chosen[:start].sum() : chosen[:end].sum()] = block[chosen[start:end]]
+        some = slice(None, None, 1 + width // 2000)
+        squares = np.diff(np.vstack([last[:, some], block[:, some]]), axis=0) ** 2
+        changes, last = changes + (np.nansum(squares), np.isfinite(squares).sum()), block[-1:]
+    wet = count > 0
+    if not wet.any() or np.nanmin(lowest) == np.nanmax(highest):
+        return None
+    centre = total.sum() / count.sum()
+    mean = np.where(wet, total / np.maximum(count, 1), centre)
+    sample -= mean
+    known = np.isfinite(sample)
+    variance = np.square(sample).sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
+    varies = bool((highest > lowest).any()) and variance.any()
+    scale = np.sqrt(variance[wet].mean() + mean[wet].var())
+    roughness = changes[0] / max(changes[1], 1) / (2 * variance[wet].mean()) if varies else 1.0
+    source = Source(
+        name=field.name,
+        sites=with_detected_periods(field.sites, sample[:256]) if varies else field.sites,
+        wet=wet,
+        mean=mean,
+        deviation=np.sqrt(variance),
+        centre=float(centre),
+        scale=float(scale),
+        low=float(np.nanmin(lowest - mean) / scale),
+        high=float(np.nanmax(highest - mean) / scale),
+        modes=np.zeros((width, 0)),
+        strengths=np.zeros(0),
+        persistence=usual_step(times) * float(np.clip(1 / np.sqrt(2 * roughness + 1e-12), 1, 100)),
+    )
+    if not varies:
+        return source
+    sample += mean
+    for _ in range(1 if known[:, wet].all() else 2):  # the first modes fill the gaps better for the second
+        source = _with_modes(source, source.anomalies(times[chosen], sample, Memory()))
+    return source
+
+
+def _with_modes(source: Source, anomalies: Floats) -> Source:
+    rank = int(np.clip(_SAMPLE_VALUES // 2 // anomalies.shape[1], 4, _MOST_MODES))
+    modes, singular = pod(lambda: [anomalies], anomalies.shape[1], rank)
+    strong = singular > _WEAKEST_MODE * singular[0]
+    return replace(source, modes=modes[:, strong], strengths=singular[strong] / np.sqrt(len(anomalies)))

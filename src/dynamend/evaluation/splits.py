@@ -1,0 +1,94 @@
+"""Holding out whole blocks of time and whole sensors, as a correction will meet them in use."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dynamend.arrays import Bools, Floats, Ints
+from dynamend.core.observations import Points
+
+FOLDS = 5
+_STATION_ROWS = 5
+_FEWEST_MOMENTS = 8
+_TEST_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Sensors:
+    """For each row: its sensor, whether that stands still, and the moment by which it is split in time.
+
+    A moving sensor counts as one sensor for each pass, whose rows all share a moment and so stay together.
+    """
+
+    sensor: Ints
+    fixed: Bools
+    moment: Floats
+
+    @classmethod
+    def of(cls, points: Points) -> "Sensors":
+        fixed = (np.bincount(points.place) >= _STATION_ROWS)[points.place]
+        times = np.unique(points.times[~fixed])
+        if len(times) < 3 * FOLDS:
+            return cls(points.place, np.ones(len(points), bool), points.times)
+        steps, longest = np.diff(times), np.ptp(times) / (4 * FOLDS)
+        run = np.r_[0, np.cumsum(steps > min(20 * np.median(steps), longest))]
+        piece = (times - times[np.searchsorted(run, run)]) // longest
+        starts = times[np.r_[True, (np.diff(run) > 0) | (np.diff(piece) > 0)]]
+        number = np.searchsorted(starts, points.times, side="right") - 1
+        sensor = np.where(fixed, points.place, len(points.places) + number)
+        return cls(sensor, fixed, np.where(fixed, points.times, starts[number]))
+
+    def take(self, rows: Ints | Bools) -> "Sensors":
+        return Sensors(self.sensor[rows], self.fixed[rows], self.moment[rows])
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Fold k leaves out the rows whose `block` (of time) or `group` (of sensors) is k; -1 always trains."""
+
+    block: Ints
+    group: Ints
+
+    @classmethod
+    def of(cls, sensors: Sensors, rng: np.random.Generator) -> "Folds":
+        """The start of the record always trains: a spin-up cannot be foretold from what came after it."""
+        moments = np.unique(sensors.moment)
+        block = np.full(len(sensors.moment), -1, np.int8)
+        if len(moments) >= _FEWEST_MOMENTS:
+            edges = moments[(np.linspace(0.05, 1, FOLDS + 1)[:-1] * len(moments)).astype(int)]
+            block = (np.searchsorted(edges, sensors.moment, side="right") - 1).astype(np.int8)
+        rank, count = _shuffled(sensors.sensor, rng)
+        group = rank % (FOLDS if count < 50 else 2 * FOLDS)
+        return cls(block, np.where((group < FOLDS) & (count >= 3), group, -1).astype(np.int8))
+
+    def take(self, rows: Ints | Bools) -> "Folds":
+        return Folds(self.block[rows], self.group[rows])
+
+    @property
+    def by_time(self) -> bool:
+        return bool((self.block >= 0).any())
+
+    @property
+    def tuning(self) -> Ints:
+        """The folds on which settings are chosen: blocks of time, if the record is long enough."""
+        return self.block if self.by_time else self.group
+
+    def trains(self, fold: int) -> Bools:
+        return (self.block != fold) & (self.group != fold)
+
+
+def final_test(sensors: Sensors, rng: np.random.Generator) -> tuple[Bools, Bools]:
+    """Rows of the last fifth of the moments, and rows of a fifth of the sensors, where enough would remain."""
+    moments = np.unique(sensors.moment)
+    enough = len(moments) * (1 - _TEST_SHARE) >= _FEWEST_MOMENTS
+    later = sensors.moment >= (moments[int(len(moments) * (1 - _TEST_SHARE))] if enough else np.inf)
+    rank, count = _shuffled(sensors.sensor, rng)
+    return later, rank < (round(count * _TEST_SHARE) if count >= 4 else 0)
+
+
+def _shuffled(sensor: Ints, rng: np.random.Generator) -> tuple[Ints, int]:
+    """Each row's sensor numbered in a random order, and the number of sensors."""
+    present = np.bincount(sensor) > 0
+    rank = np.zeros(len(present), np.int32)
+    rank[present] = rng.permutation(present.sum())
+    return rank[sensor], int(present.sum())

@@ -1,0 +1,106 @@
+"""Ridge regression whose penalties are learned from held-out folds, and whitening of shared noise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import cho_factor, cho_solve
+
+from dynamend.arrays import Floats, Ints
+
+_FLOOR = 1e-11  # of the largest sum of squares: keeps the Cholesky factor well defined
+_NARROW = 0.4
+
+
+@dataclass(frozen=True)
+class Sums:
+    """XᵀX, XᵀY and ΣY² of each fold. The last entry holds the rows that are never held out."""
+
+    gram: Floats
+    cross: Floats
+    squares: Floats
+
+    @classmethod
+    def of(cls, x: Floats, y: Floats, fold: Ints, count: int) -> "Sums":
+        """`fold` runs from 0 to `count` - 1, and is -1 for rows that always train."""
+        parts = [(x[fold == k], y[fold == k]) for k in (*range(count), -1)]
+        return cls(
+            np.array([a.T @ a for a, _ in parts]),
+            np.array([a.T @ b for a, b in parts]),
+            np.array([(b**2).sum() for _, b in parts]),
+        )
+
+    def solve(self, penalties: Floats, without: int | None = None) -> Floats:
+        kept = np.arange(len(self.gram)) != without
+        return cho_solve(_factor(self.gram[kept].sum(axis=0), penalties), self.cross[kept].sum(axis=0))
+
+
+def tune(problems: Sequence[Sums], labels: Sequence[Sequence[str]], evidence: float) -> tuple[Floats, float]:
+    """One penalty for each column, shared by all `problems`, and the held-out sum of squares it leaves.
+
+    A column's log-penalty is a sum over its labels, so that related columns learn together. Labels that
+    start with "~" are expected to matter less. `evidence` is about the number of independent rows, and says
+    how far penalties may move apart.
+    """
+    from scipy.optimize import minimize
+
+    names = sorted({label for column in labels for label in column})
+    design = np.array([[1.0, *(name in column for name in names)] for column in labels])
+    design[:, 1:] *= [_NARROW if name.startswith("~") else 1 for name in names]
+    totals = [(sums.gram.sum(axis=0), sums.cross.sum(axis=0)) for sums in problems]
+    unit = max(np.mean([np.diag(gram).mean() for gram, _ in totals]), 1e-300)
+    least = 1e-13 * sum(sums.squares.sum() for sums in problems) + 1e-300
+    stiffness = np.r_[0, np.full(len(names), 0.25 / evidence)]
+
+    def penalties_at(logs: Floats) -> Floats:
+        return unit * np.exp(np.clip(design @ logs, -30, 12))
+
+    def held_out(penalties: Floats) -> tuple[float, Floats]:
+        loss, slope = 0.0, np.zeros(len(penalties))
+        for sums, (gram, cross) in zip(problems, totals, strict=True):
+            for k in np.flatnonzero(sums.squares[:-1]):
+                factor = _factor(gram - sums.gram[k], penalties)
+                weights = cho_solve(factor, cross - sums.cross[k], check_finite=False)
+                pull = sums.gram[k] @ weights - sums.cross[k]
+                loss += sums.squares[k] + (weights * (pull - sums.cross[k])).sum()
+                slope -= 2 * penalties * (cho_solve(factor, pull, check_finite=False) * weights).sum(axis=1)
+        return max(loss, 0.0) + least, slope
+
+    def objective(logs: Floats) -> tuple[float, Floats]:
+        loss, slope = held_out(penalties_at(logs))
+        return np.log(loss) + stiffness @ logs**2, design.T @ slope / loss + 2 * stiffness * logs
+
+    starts = (np.r_[level, np.zeros(len(names))] for level in (1.0, -2.0, -5.0, -9.0, -13.0, -17.0))
+    start = min(starts, key=lambda logs: objective(logs)[0])
+    options = {"maxiter": 20, "maxfun": 25, "ftol": 1e-4}
+    penalties = penalties_at(minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x)
+    return penalties, held_out(penalties)[0]
+
+
+def _factor(gram: Floats, penalties: Floats) -> tuple[Floats, bool]:
+    floor = _FLOOR * gram.diagonal().max() + 1e-300
+    return cho_factor(gram + np.diag(np.maximum(penalties, floor)), lower=True, check_finite=False)
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """Removes from each row the part of its group's mean that makes a random effect white."""
+
+    group: Ints
+    means: sparse.csr_array
+
+    @classmethod
+    def of(cls, residuals: Floats, labels: Ints | Floats, most: float = 0.93) -> "Whitening":
+        """The groups' share of the variance is estimated from (row, output) `residuals`."""
+        _, group, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+        sums = sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group)))))
+        total = (residuals**2).sum()
+        pairs = (sizes * (sizes - 1)).sum()
+        shared = ((sums @ residuals) ** 2).sum() - total
+        share = np.clip(shared / pairs * len(group) / total, 0, 0.99) if pairs and total else 0.0
+        strength = np.minimum(1 - np.sqrt((1 - share) / (1 - share + sizes * share)), most)
+        return cls(group, sparse.diags_array(strength / sizes) @ sums)
+
+    def __call__(self, values: Floats) -> Floats:
+        return values - (self.means @ values)[self.group]
