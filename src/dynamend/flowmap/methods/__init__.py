@@ -9,6 +9,8 @@ from types import ModuleType
 
 METHODS = {
     "basis": "basis",
+    "field": "field",
+    "delay": "delay",
     "state-space": "state_space",
 }
 

@@ -1,0 +1,1 @@
+"""State-space models whose states are not measured: their form, filter, fit and the search among them."""
