@@ -190,3 +190,9 @@ def test_points_keep_their_rows_and_later_observations_their_pairs(grid, gauges)
 def test_bad_input_is_explained(change, message, grid, gauges):
     with pytest.raises(InputError, match=message):
         gather(**{"simulation": grid, "observations": gauges} | change(grid, gauges))
+
+
+@pytest.mark.parametrize(("zone", "shift"), [("+01:00", 0), ("obs:+01:00", -3600)])
+def test_a_time_zone_may_hold_for_the_observations_alone(zone, shift, gauges):
+    problem = gather(gauges, gauges, reading=Reading(time_zone=zone))
+    assert problem.observations["level"].points.times[0] - problem.fields["level"].times[0] == shift

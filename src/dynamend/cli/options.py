@@ -39,7 +39,7 @@ _READING = {
         "--missing", "CODE", "A value that means missing, or 'none' if -9999 and the like are real."
     ),
     "day_first": Annotated[bool | None, Option("--day-first/--month-first", help="How to read 03/04/2020.")],
-    "time_zone": _text("--time-zone", "ZONE", "The zone of tables' times that state none (default: UTC)."),
+    "time_zone": _text("--time-zone", "ZONE", "The zone of tables' times (UTC); obs:ZONE for one side."),
     "calendar": _text("--calendar", "NAME", "A simulation table's calendar: noleap, all_leap or 360_day."),
     "mean_over": _text(
         "--mean-over", "SPAN", "Observations are means from their time (1D) or up to it (-1h)."

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from dataclasses import replace
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -10,13 +11,17 @@ import pandas as pd
 from dynamend.arrays import Floats
 from dynamend.errors import InputError
 from dynamend.io import calendars
-from dynamend.io.names import DATE_PARTS, find, plain, split_units, with_role
+from dynamend.io.names import date_parts, find, plain, split_units, with_role
 from dynamend.io.reading import Reading
 
 _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _DAY_AND_MONTH = r"^(\d{1,2})([/.-])(\d{1,2})[/.-](\d{4}|\d{2})(?!\d)\.?,?(.*)$"
 _YEAR_FIRST = r"^(\d{1,4})[/-](\d{1,2})[/-](\d{1,2})(?:[T ]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d*)?))?)?Z?$"
 _CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([AaPp][Mm]|Z|UTC|[+-]\d\d:?\d\d)?")
+# Abbreviations with one usual meaning. CST, IST and BST have several.
+_HOURS = {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9}
+_HOURS |= {"EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
+_ZONES = {name: f"{hours:+03}:00" for name, hours in _HOURS.items()}
 _STATED_ZONE = r"\d:?\d\d(?:\.\d+)?\s*(?:[AaPp][Mm]\s*)?(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
 
 
@@ -44,8 +49,8 @@ def time_columns(table: pd.DataFrame, reading: Reading) -> list[str]:
         clock = spelt.get("time") or spelt.get("timeutc") or spelt.get("hour")
         if clock and not re.search(r"\d{4}.*:|^\d{4}-", _first(table[clock])):
             return [spelt["date"], clock]
-    if "year" in spelt and "month" in spelt and plain(found) not in ("time", "date", "datetime", "timestamp"):
-        return [spelt[part] for part in DATE_PARTS if part in spelt]
+    if plain(found) not in ("time", "date", "datetime", "timestamp") and (parts := date_parts(table.columns)):
+        return list(parts.values())
     if found is not None:
         return [found]
     dated = [name for name in table.columns if _holds_dates(table[name])]
@@ -62,7 +67,7 @@ def _first(column: pd.Series) -> str:
 def _holds_dates(column: pd.Series) -> bool:
     if column.dtype.kind != "O":
         return column.dtype.kind == "M"
-    return bool(re.match(r"\d{4}[/-]\d\d?[/-]\d|\d\d?[/.-]\d\d?[/.-]\d{4}", _first(column)))
+    return bool(re.match(r"\d{4}[/-]\d\d?[/-]\d|\d{4}-\d\d$|\d\d?[/.-]\d\d?[/.-]\d{4}", _first(column)))
 
 
 def row_times(
@@ -71,8 +76,15 @@ def row_times(
     """Each row's time (NaN if it has none) and the calendar, which is None for plain numbers."""
     where = f"{label}, column {columns[0]!r}"
     column = table[columns[0]]
-    if plain(columns[0]) == "year" and len(columns) > 1:
-        column = _joined_parts(table[columns])
+    if (reading.time_zone or "").startswith("obs:"):  # the observations' reader has taken this off
+        reading = replace(reading, time_zone=None)
+    heading = f"{' '.join(columns)} {table.attrs.get('units', {}).get(columns[-1], '')}"
+    if zone := re.search(
+        rf"(?:UTC|GMT) ?[+-]\d\d?(:?\d\d)?|(?<![A-Za-z])(UTC|GMT|{'|'.join(_ZONES)})\b", heading
+    ):
+        reading = replace(reading, time_zone=_ZONES.get(zone[0], zone[0].replace(" ", "")))
+    if parts := date_parts(columns):
+        column = _joined_parts({part: table[name] for part, name in parts.items()})
     elif len(columns) == 2:
         column = _joined_clock(column, table[columns[1]])
     if column.dtype.kind in "iuf":
@@ -98,11 +110,25 @@ def row_times(
     return np.append(seconds, np.nan)[codes], found
 
 
-def _joined_parts(parts: pd.DataFrame) -> pd.Series:
-    numbers = {plain(name): pd.to_numeric(parts[name], errors="coerce").astype("Int64") for name in parts}
+def _joined_parts(parts: dict[str, pd.Series]) -> pd.Series:
+    numbers = {part: pd.to_numeric(column, errors="coerce") for part, column in parts.items()}
+    if parts["year"].name == "YY":
+        numbers["year"] += np.select([numbers["year"] < 69, numbers["year"] < 100], [2000, 1900])
+    if "day of year" in numbers:
+        days = pd.to_datetime(numbers["year"].astype("Int64").astype("str"), format="%Y") + pd.to_timedelta(
+            numbers["day of year"] - 1, "D"
+        )
+        return days + sum(
+            (pd.to_timedelta(numbers[p], p) for p in ("hour", "minute", "second") if p in numbers),
+            pd.Timedelta(0),
+        )
     year, month, day, hour, minute, second = (
-        numbers[part].astype("str").str.zfill(2) if part in numbers else "01" if part == "day" else "00"
-        for part in DATE_PARTS
+        numbers[part].round().astype("Int64").astype("str").str.zfill(4 if part == "year" else 2)
+        if part in numbers
+        else "01"
+        if part == "day"
+        else "00"
+        for part in ("year", "month", "day", "hour", "minute", "second")
     )
     return year + "-" + month + "-" + day + " " + hour + ":" + minute + ":" + second
 
@@ -192,6 +218,10 @@ def _standard_dates(text: pd.Series, reading: Reading, where: str, calendar: str
     end_of_day = text.str.contains(r"[T ]24:00").to_numpy()
     if end_of_day.any():
         text = text.str.replace(r"([T ])24:00", r"\g<1>00:00", regex=True)
+    if text.str.contains("T$|UTC|GMT").any():
+        # The general parser reads GMT+1 as POSIX does, with the sign reversed.
+        text = text.str.replace(r" ?(?:UTC|GMT)([+-])(\d\d?):?(\d\d)?$", _offset, regex=True)
+        text = text.str.replace(r" ?([A-Z]{2,3}T)$", lambda zone: _ZONES.get(zone[1], zone[0]), regex=True)
     stamps = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pandas warns when it finds no single format
@@ -208,6 +238,10 @@ def _standard_dates(text: pd.Series, reading: Reading, where: str, calendar: str
     return seconds
 
 
+def _offset(zone: re.Match[str]) -> str:
+    return f"{zone[1]}{zone[2]:0>2}:{zone[3] or '00'}"
+
+
 def _model_dates(text: pd.Series, reading: Reading, where: str, calendar: str) -> Floats:
     parts = text.str.extract(_YEAR_FIRST).astype(float).fillna(0).to_numpy()
     year, month, day = parts[:, :3].astype(int).T
@@ -218,7 +252,7 @@ def _in_utc(stamps: pd.DatetimeIndex, reading: Reading, where: str) -> Floats:
     if stamps.tz is None and reading.time_zone:
         try:
             fixed = re.fullmatch(r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?", reading.time_zone)
-            zone = f"{fixed[1]}{fixed[2]:0>2}:{fixed[3] or '00'}" if fixed else ZoneInfo(reading.time_zone)
+            zone = _offset(fixed) if fixed else ZoneInfo(reading.time_zone)
             # The hour that clocks repeat in autumn has two meanings, so those rows get no time.
             stamps = stamps.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
         except (KeyError, ValueError) as error:

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
+from itertools import takewhile
 from typing import NamedTuple
 
 import pandas as pd
 
 from dynamend.errors import InputError
-from dynamend.io.names import ROLES, SPELLINGS, plain, with_role
+from dynamend.io.names import ROLES, SPELLINGS, date_parts, plain, with_role
 from dynamend.io.reading import Reading
 
 MISSING_WORDS = (
@@ -51,29 +52,36 @@ def _filled(row: list[str]) -> int:
 
 def find_header(rows: list[list[str]], reading: Reading, label: str) -> Header:
     """`rows` are the first rows' cells; a comment's first cell is "#". Bare numbers are named c1, c2, ..."""
-    live = [k for k, row in enumerate(rows) if any(row) and row[0] != "#"]
+    cells = {k: row[1:] if row[0] == "#" else row for k, row in enumerate(rows) if any(row)}
+    live = [k for k in cells if rows[k][0] != "#"]
     if not live:
         raise InputError(f"{label}: is empty. Check that it is the right file.")
     width = Counter(_filled(rows[k]) for k in live[len(live) // 2 :]).most_common(1)[0][0]
-    cells = {k: row[1:] if row[0] == "#" else row for k, row in enumerate(rows) if any(row)}
     full = [k for k, row in cells.items() if sum(map(bool, row)) >= max(width - 1, min(width, 2))]
-    values = [k for k in full if k in live and _is_data(cells[k], reading)]
-    start = _start_of_data(values, live, cells, width)
+    start = _start_of_data([k for k in full if k in live and _is_data(cells[k], reading)], live, cells, width)
     above = [k for k in cells if k < start and (k in full or (k in live and k + 1 == start and width < 3))]
+    # The last row before the data that has usual names; else the last that is not units or a loose comment.
+    titles = [k for k in above if not _is_units(cells[k]) and (k in live or _filled(cells[k]) == width)]
     named = [k for k in above if _has_role(cells[k], reading)]
-    if not above or (not named and above[-1] not in live and _filled(cells[above[-1]]) != width):
-        return Header([f"c{k + 1}" for k in range(width)], {}, start)
-    top = named[-1] if named and not _is_units(cells[named[-1]]) else (named or above)[0 if named else -1]
-    if not named and len(above) > 1 and _is_units(cells[top]):
-        top = above[-2]
-    names = cells[top][: _filled(cells[top])]
-    below = [k for k in cells if top < k < start and _is_units(cells[k])][:1]
-    units = {
-        name: cell.strip("[]()") for k in below for name, cell in zip(names, cells[k], strict=False) if cell
-    }
-    return Header(
-        names, {name: cell for name, cell in units.items() if cell not in ("-", "")}, max([top, *below]) + 1
+    choices = (
+        [k for k in named if not _is_units(cells[k])]
+        or named[:1]
+        or titles
+        or [k for k in above if k in live]
     )
+    if not choices:
+        return Header([f"c{k + 1}" for k in range(width)], {}, start)
+    top = choices[-1]
+    names = cells[top][: _filled(cells[top])]
+    between = list(
+        takewhile(lambda k: not any(map(_is_value, cells[k])), (k for k in cells if top < k < start))
+    )
+    stated = next((cells[k] for k in between if _is_units(cells[k])), [])
+    units = {
+        name: cell.strip("[]()") for name, cell in zip(names, stated, strict=False) if cell.strip("-[]()")
+    }
+    skipped = between if stated or with_role("time", names, reading) else []
+    return Header(names, units, max([top, *skipped]) + 1)
 
 
 def _start_of_data(values: list[int], live: list[int], cells: dict[int, list[str]], width: int) -> int:
@@ -94,9 +102,7 @@ def _is_names(row: list[str]) -> bool:
 
 
 def _has_role(row: list[str], reading: Reading) -> bool:
-    return any(with_role(role, row, reading) for role in ROLES if role != "station") or "year" in map(
-        plain, row
-    )
+    return any(with_role(role, row, reading) for role in ROLES if role != "station") or bool(date_parts(row))
 
 
 def _is_data(row: list[str], reading: Reading) -> bool:
@@ -108,6 +114,8 @@ def _is_data(row: list[str], reading: Reading) -> bool:
 
 def _is_units(row: list[str]) -> bool:
     usual = r"[\[(].*[\])]|.*[/°%].*|-|deg.*|m|cm|mm|s|K|C|Pa|hPa|UTC|m s-1|yyyy.*"
+    if any(plain(cell) in ("time", "date", "datetime", "timestamp") for cell in row):
+        return False
     return not any(map(_is_value, row)) and any(re.fullmatch(usual, cell) for cell in row)
 
 

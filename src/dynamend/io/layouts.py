@@ -1,6 +1,7 @@
 """Opening any source as a layout."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
 
@@ -18,6 +19,8 @@ def layout_of(
     source: Source, reading: Reading, role: str, wanted: Sequence[str] = (), beside: Sites | None = None
 ) -> Layout:
     """`role` is what messages call an object. `beside` are the simulation's sites, for the other sources."""
+    if role == "the observations" and reading.time_zone:
+        reading = replace(reading, time_zone=reading.time_zone.removeprefix("obs:"))
     data = open_data(source, reading)
     label, stations = label_of(data, role), stations_of(reading)
     if not isinstance(data, pd.DataFrame):

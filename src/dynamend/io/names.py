@@ -10,9 +10,10 @@ from dynamend.io.reading import Reading
 # The first spelling that a file has wins.
 _SPELLINGS = {
     "time": "datetime timestamp validtime time date t times dates datum timeutc datetimeutc dateutc utc "
-    "oceantime yyyymmdd yyyymmddhh yyyymmddhhmm timesec timeseconds fecha zeit",
+    "oceantime yyyymmdd yyyymmddhh yyyymmddhhmm timesec timeseconds fecha zeit messdatum",
     "station": "station stationid stationcode stationno stationnumber stn stnid site siteid siteno gauge "
     "gaugeid gage buoy buoyid sensor sensorid probe platform stationname sitename location stations node "
+    "stationsid "
     "id name",
     "lon": "lon longitude long lng lons londeg navlon xlong",
     "lat": "lat latitude lats latdeg navlat xlat",
@@ -22,7 +23,16 @@ _SPELLINGS = {
 }
 SPELLINGS = {role: words.split() for role, words in _SPELLINGS.items()}
 ROLES = tuple(SPELLINGS)
-DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
+_DATE_PARTS = {
+    "year": ("year yyyy yr", "YY"),
+    "month": ("month mo", "MM"),
+    "day": ("day dy", "DD"),
+    "day of year": ("doy dayofyear", ""),
+    "hour": ("hour hr hh", ""),
+    "minute": ("minute", "mm"),
+    "second": ("second", "ss"),
+}
+DATE_PARTS = (*_DATE_PARTS, "doy")
 _BRACKETED = re.compile(r"(.+?)\s*[\[(]([^\[\]()]+)[\])]")
 
 
@@ -85,3 +95,21 @@ def station_text(value: object) -> str:
         value = int(value)
     text = str(value).strip()
     return "" if text in ("nan", "NaN", "None", "<NA>") else text
+
+
+def date_parts(names: Iterable[str]) -> dict[str, str]:
+    """The columns of a date that is split into year, month and so on; empty if there is none."""
+    names = list(names)
+    spelt = {plain(name): name for name in names}
+    found = {}
+    for part, (words, abbreviation) in _DATE_PARTS.items():
+        usual = [spelt[word] for word in words.split() if word in spelt] + [
+            n for n in names if n and n == abbreviation
+        ]
+        if usual:
+            found[part] = usual[0]
+    if "month" in found:
+        found.pop("day of year", None)
+    if "hour" not in found:
+        found = {part: name for part, name in found.items() if part not in ("minute", "second")}
+    return found if "year" in found and found.keys() & {"month", "day of year"} else {}

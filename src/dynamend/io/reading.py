@@ -24,7 +24,7 @@ class Reading:
         "none" ignores a mask that the simulation holds.
     missing: cells that mean "no value". "none" says that values such as -9999 are real.
     day_first: whether 03/04/2020 is 3 April.
-    time_zone: the zone of tables' times that state none (default UTC).
+    time_zone: the zone of tables' times that state none (default UTC); "obs:ZONE" for observations only.
     calendar: the calendar of a simulation table's dates.
     mean_over: each observation is a mean over this span from its time ("1D"), or up to it ("-1h").
     level: the vertical position of observations and points that state none.

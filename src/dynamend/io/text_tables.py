@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import re
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -16,50 +17,68 @@ from dynamend.io.number_text import as_numbers
 from dynamend.io.reading import Reading
 
 _SAMPLE_LINES = 300
+_SAMPLE_CHARACTERS = 2**23
 _BLANKS = " "
+_COMMENT = re.compile(r"(?m)^[ \t]*#(?!N/A|\d{1,3}[,;\t]).*$")  # but a station may be called #4
 
 
 def read_text_table(path: Path, reading: Reading) -> pd.DataFrame:
     return parse_table(_decoded(path), reading, str(path))
 
 
-def parse_table(text: str, reading: Reading, path: str, separator: str | None = None) -> pd.DataFrame:
-    lines = text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+def parse_table(text: str, reading: Reading, label: str, separator: str | None = None) -> pd.DataFrame:
+    lines = text[:_SAMPLE_CHARACTERS].split("\n")[:_SAMPLE_LINES]
     separator = separator or _separator(lines)
     rows = [_cells(line, separator) for line in lines]
-    header = find_header(rows, reading, path)
-    body = text.split("\n", header.first_row)[-1] if header.first_row < len(lines) else ""
-    sample = rows[header.first_row :]
+    header = find_header(rows, reading, label)
+    sample = [row for row in rows[header.first_row :] if row[:1] != ["#"]]
     if separator == _BLANKS:
         header = _with_clock(header, sample)
     width = max(len(header.names), *map(len, sample), 0)
     texts = {
         k for k, name in enumerate(header.names) if is_text_column(name, header.names, k, sample, reading)
     }
-    words = [str(code) for code in reading.missing if not is_number(str(code))]
+    gaps = [*MISSING_WORDS, *(str(code) for code in reading.missing if not is_number(str(code)))]
+    body = text[sum(len(line) + 1 for line in lines[: header.first_row]) :]
+    body = _COMMENT.sub("", body) if "#" in body else body
+    if named := next((line for line, row in zip(lines, rows, strict=True) if row == header.names), None):
+        body = body.replace(f"\n{named}\n", "\n\n")  # files that were joined end to end repeat their header
     decimal = _decimal(body, separator)
     try:
-        table = pd.read_csv(
-            io.StringIO(re.sub(r"(?m)^[ \t]*#(?!N/A).*$", "", body) if "#" in body else body),
-            sep=r"\s+" if separator == _BLANKS else separator,
-            names=range(width),
-            index_col=False,
-            dtype=dict.fromkeys(texts, "str"),
-            keep_default_na=False,
-            na_values={k: [""] if k in texts else [*MISSING_WORDS, *words] for k in range(width)},
-            decimal=decimal,
-            skipinitialspace=separator != "\t",
-            low_memory=False,
-        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", pd.errors.ParserWarning)  # it would drop a long row's last cells
+            table = pd.read_csv(
+                io.BytesIO(body.encode()),
+                sep=r"\s+" if separator == _BLANKS else separator,
+                names=range(width),
+                index_col=False,
+                dtype=dict.fromkeys(texts, "str"),
+                keep_default_na=False,
+                na_values={k: [""] if k in texts else gaps for k in range(width)},
+                decimal=decimal,
+                skipinitialspace=separator != "\t",
+                low_memory=False,
+            )
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
         cause = re.sub(
             r"line (\d+)", lambda m: f"line {int(m[1]) + header.first_row}", str(error).split(": ")[-1]
         )
-        raise InputError(f"{path}: is not a regular table ({cause.strip()}). Mend that line.") from error
+        raise InputError(f"{label}: is not a regular table ({cause.strip()}). Mend that line.") from error
+    if separator == _BLANKS and table[width - 1].isna().any():
+        _refuse_short_rows(body, width, header.first_row, label)
     for k, name in enumerate(header.names):
         if k not in texts and table[k].dtype.kind == "O":
-            table[k] = as_numbers(table[k].rename(name), decimal, path)
-    return tidied(table, header, path)
+            table[k] = as_numbers(table[k].rename(name), decimal, label)
+    return tidied(table, header, label)
+
+
+def _refuse_short_rows(body: str, width: int, first_row: int, label: str) -> None:
+    for number, line in enumerate(body.split("\n"), first_row + 1):
+        if 0 < len(line.split()) < width:
+            raise InputError(
+                f"{label}: line {number} has fewer than {width} cells, and blanks do not show which is "
+                "missing. Write NaN in the gaps."
+            )
 
 
 def _decoded(path: Path) -> str:
@@ -79,7 +98,7 @@ def _decoded(path: Path) -> str:
 
 def _cells(line: str, separator: str) -> list[str]:
     line = line.replace("\t", " ").strip() if separator == _BLANKS else line
-    if line.lstrip().startswith("#"):
+    if _COMMENT.match(line):
         return ["#", *_cells(line.lstrip("# \t"), separator)]
     try:
         return [
@@ -91,7 +110,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def _separator(lines: list[str]) -> str:
     """The first separator that splits most lines alike. Commas come late, since they may be decimal marks."""
-    lines = [line for line in lines if line.strip() and not line.lstrip().startswith("#")][-60:]
+    lines = [line for line in lines if line.strip() and not _COMMENT.match(line)][-60:]
     counts = {
         mark: Counter(len(_cells(line, mark)) for line in lines) for mark in ("\t", ";", "|", ",", _BLANKS)
     }
