@@ -74,7 +74,6 @@ def correct(
         method=method,
         seed=seed,
         periods=periods,
-        smooth=smooth,
         **given,
     )
     seen = simulation if observations is None else observations
