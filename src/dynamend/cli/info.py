@@ -19,11 +19,13 @@ def info(
     reading: Reading,
 ) -> None:
     """Show how a file is understood, or what a model was fitted on."""
+    from dynamend.io.description import as_text, describe, describe_input
+
     if file.endswith(".dyn") or (zipfile.is_zipfile(file) and zipfile.Path(file, "model.json").exists()):
         model = dm.load(file)
-        show(model, model.summary(), as_json)
+        inputs = {name: describe_input(then) for name, then in getattr(model, "expected", {}).items()}
+        lines = [str(model), *(f"fitted on {name} {about}" for name, about in inputs.items())]
+        show("\n".join(lines), model.summary() | ({"fitted_on": inputs} if inputs else {}), as_json)
         return
-    from dynamend.io.description import as_text, describe
-
     found = describe(file, reading)
     show(as_text(found), found, as_json)

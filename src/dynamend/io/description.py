@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dynamend.core.frames import usual_step
 from dynamend.core.sites import Sites
 from dynamend.io.calendars import to_dates
 from dynamend.io.fields import Fields, units_of
@@ -81,10 +82,19 @@ def _times(times: np.ndarray, calendar: str | None) -> dict[str, Any] | None:
     if not len(distinct):
         return None
     first, last = map(str, to_dates(distinct[[0, -1]], calendar))
-    step = float(np.median(np.diff(distinct))) if len(distinct) > 1 else 0.0
-    unit, length = next((span for span in _SPANS if step >= span[1]), _SPANS[-1]) if calendar else ("", 1)
-    usual = f"{step / length:g} {unit}".strip()
+    usual = _span(usual_step(distinct) * (len(distinct) > 1), calendar)
     return {"count": len(distinct), "first": first, "last": last, "step": usual, "calendar": calendar}
+
+
+def _span(step: float, calendar: str | None) -> str:
+    unit, length = next((span for span in _SPANS if step >= span[1]), _SPANS[-1]) if calendar else ("", 1)
+    return f"{step / length:g} {unit}".strip()
+
+
+def describe_input(then: Any) -> str:
+    """A field as a corrector remembers it."""
+    pace = "static" if then.step is None else f"every {_span(then.step, then.calendar)}"
+    return f"[{then.units or 'no units'}], {pace}, on {_sites(then.sites)}"
 
 
 def as_text(found: dict[str, Any]) -> str:

@@ -1,9 +1,9 @@
 """Writing data, and checking beforehand that it can be written."""
 
+import errno
 import glob
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -74,17 +74,27 @@ def format_of(path: str | os.PathLike[str]) -> str:
 
 @contextmanager
 def staged(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Like `atomic`, but also for a Zarr folder."""
+    """Like `atomic`, but also for a Zarr folder, and a full disk is the user's to fix."""
     final = Path(path)
-    if final.suffix.lower() != ".zarr":
-        with atomic(final) as scratch:
+    try:
+        with (_atomic_folder if final.suffix.lower() == ".zarr" else atomic)(final) as scratch:
             yield scratch
-        return
-    with tempfile.TemporaryDirectory(prefix=".dynamend-", dir=final.parent) as folder:
-        yield Path(folder) / final.name
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise InputError(
+            f"{final.name}: cannot be written ({error.strerror}). Make room on the disk."
+        ) from error
+
+
+@contextmanager
+def _atomic_folder(final: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix=".dynamend-", dir=final.parent) as name:
+        folder = Path(name)
+        yield folder / final.name
         if final.exists():
-            final.rename(Path(folder) / "earlier")
-        shutil.move(Path(folder) / final.name, final)
+            final.rename(folder / "earlier")
+        (folder / final.name).rename(final)
 
 
 def save_data(data: Data, path: str | os.PathLike[str], reading: Reading = DEFAULT) -> None:
