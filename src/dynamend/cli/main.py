@@ -6,9 +6,11 @@ import sys
 import typer
 
 from dynamend.cli.correct import apply, correct
+from dynamend.cli.demo import demo
 from dynamend.cli.generate import generate
 from dynamend.cli.info import info
 from dynamend.cli.learn import forecast, learn
+from dynamend.cli.reproduce import reproduce
 from dynamend.cli.score import score
 from dynamend.errors import InputError
 from dynamend.progress import log
@@ -23,7 +25,9 @@ app = typer.Typer(
 app.command()(correct)
 app.command()(apply)
 app.command()(score)
+app.command()(demo)
 app.command()(generate)
+app.command()(reproduce)
 app.command()(learn)
 app.command()(forecast)
 app.command()(info)

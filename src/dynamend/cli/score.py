@@ -6,8 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import dynamend as dm
-from dynamend.cli.correct import _side_files as side_files
-from dynamend.cli.options import Json, with_reading
+from dynamend.cli.options import Json, side_files, with_reading
 from dynamend.cli.printing import show
 from dynamend.io.reading import Reading
 

@@ -13,7 +13,7 @@ from dynamend.correction.stencil import Corners, neighbours, reaches
 
 def cube_sites(sites: Sites, wet: Bools, k: int) -> Ints:
     """(site, k^axes) neighbours. Stations too few to form a mesh have only themselves."""
-    around = np.arange(len(sites), dtype=np.int32)[:, None]
+    around: Ints = np.arange(len(sites), dtype=np.int32)[:, None]
     for axis in sorted({axis for axis, _ in reaches(sites, 100)}):
         offsets = [(axis, cells - k // 2) for cells in range(k)]
         around = neighbours(sites, wet, np.arange(len(sites)), offsets)[:, 1:][around].reshape(len(sites), -1)

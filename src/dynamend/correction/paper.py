@@ -1,10 +1,11 @@
 """The method of "Bridging the Gap": one network, from space-time cubes to all the corrected variables."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -14,6 +15,7 @@ from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.frames import bracket, spans
 from dynamend.core.matching import Matches
+from dynamend.core.sites import Sites
 from dynamend.correction.cubes import Channels, cube_sites
 from dynamend.correction.stencil import Corners
 from dynamend.errors import InputError
@@ -21,7 +23,8 @@ from dynamend.progress import log
 from dynamend.storable import storable
 
 MOST_TRAINING_VALUES = 2**28
-_BATCH, _TILE_CUBES, _TILE_FRAMES = 64, 1024, 64
+_BATCH, _SHORT_JOB_STEPS = 64, 20_000
+_TILE_CUBES, _TILE_FRAMES = 1024, 64
 
 
 @dataclass(frozen=True)
@@ -35,9 +38,26 @@ class PaperSettings:
     head: tuple[int, ...] = (10,)
     epochs: int = 50
 
+    @classmethod
+    def parse(cls, words: Sequence[str]) -> "PaperSettings":
+        """From words such as "k=5" and "lstm=64,32"."""
+        chosen: dict[str, Any] = {}
+        for word in words:
+            found = re.fullmatch(
+                r"(k|epochs)=(\d{1,6})|(dense|lstm|head)=(\d{1,4}(?:,\d{1,4})*)", word.replace(" ", "")
+            )
+            if not found:
+                raise InputError(
+                    f"--paper {word}: expected k=3, epochs=50, dense=32,64, lstm=64,32,32 or head=10."
+                )
+            chosen |= (
+                {found[1]: int(found[2])} if found[1] else {found[3]: tuple(map(int, found[4].split(",")))}
+            )
+        return cls(**chosen)
+
     def __post_init__(self) -> None:
-        if self.k < 1 or self.k % 2 == 0:
-            raise InputError(f"A cube is centred, so its size must be odd, such as 3 or 5, not {self.k}.")
+        if self.k not in range(1, 10, 2):
+            raise InputError(f"A cube is centred, so its size must be 1, 3, 5, 7 or 9, not {self.k}.")
         if (
             self.dense == ()
             or not self.lstm
@@ -50,7 +70,7 @@ class PaperSettings:
 
 @storable
 class PaperModel:
-    """`names` are the fields it reads, the first `outputs` of which it corrects.
+    """`names` are the fields it reads, the first `outputs` of which it corrects; it keeps the `statics`.
 
     Channel c enters as (value - centre[c]) / scale[c], and output c leaves the other way round, by `level`
     and `spread`.
@@ -58,6 +78,7 @@ class PaperModel:
 
     names: list[str]
     outputs: int
+    statics: dict[str, tuple[Sites, Floats, bool]]
     k: int
     wet: Bools
     centre: Floats
@@ -66,18 +87,21 @@ class PaperModel:
     spread: Floats
     weights: dict[str, Any]
 
-    def corrected(self, fields: Mapping[str, Field]) -> dict[str, Field]:
-        channels = Channels({name: fields[name] for name in self.names})
-        around = cube_sites(channels.sites, self.wet, self.k)
-        # The variables are read in turn, and each block serves them all.
-        block = lru_cache(1)(partial(self._block, channels, around))
+    def reader(self, fields: Mapping[str, Field]) -> Callable[[int, int], Floats]:
+        """A function from (start, stop) to the corrected frames, as (time, site, output)."""
+        given = {**fields, **{name: _static_field(name, *kept) for name, kept in self.statics.items()}}
+        channels = Channels({name: given[name] for name in self.names})
+        block = partial(self._block, channels, cube_sites(channels.sites, self.wet, self.k))
 
-        def read(output: int, start: int, stop: int) -> Floats:
+        def read(start: int, stop: int) -> Floats:
             parts = spans(stop - start, channels.width // 4)
-            return np.vstack([block(start + first, start + last)[..., output] for first, last in parts])
+            return np.concatenate([block(start + first, start + last) for first, last in parts])
 
-        names = self.names[: self.outputs]
-        return {name: replace(fields[name], read=partial(read, output)) for output, name in enumerate(names)}
+        return read
+
+    def corrected(self, fields: Mapping[str, Field], name: str) -> Field:
+        read, output = self.reader(fields), self.names.index(name)
+        return replace(fields[name], read=lambda start, stop: read(start, stop)[..., output])
 
     def inputs(self, values: Floats) -> Floats:
         """A missing value enters as the mean."""
@@ -93,6 +117,10 @@ class PaperModel:
         return np.where(
             np.isnan(values[start - first :, :, : self.outputs]), np.nan, outputs * self.spread + self.level
         )
+
+
+def _static_field(name: str, sites: Sites, values: Floats, circular: bool) -> Field:
+    return Field(name, sites, None, lambda start, stop: values, circular=circular)
 
 
 def predict(weights: Any, inputs: Floats, around: Ints, k: int) -> Floats:
@@ -134,11 +162,13 @@ def fit_paper(
     model, data = prepare(fields, matches, settings, seed)
     rng, rows = np.random.default_rng([seed, 1]), np.arange(len(data.targets))
     weights, state, data = model.weights, None, jax.device_put(data)
-    for epoch in range(1, settings.epochs + 1):
-        batches = shuffled_batches(rows, _BATCH, -(-len(rows) // _BATCH), rng)
+    steps = -(-len(rows) // _BATCH)
+    # A short job runs in one call, because going on from a state compiles the loop a second time.
+    at_once = settings.epochs if steps * settings.epochs < _SHORT_JOB_STEPS else 1
+    for epoch in range(at_once, settings.epochs + 1, at_once):
+        batches = shuffled_batches(rows, _BATCH, at_once * steps, rng)
         weights, state, losses = adam(network.batch_error, weights, data, batches, state=state)
-        if len(rows) > 50_000 or epoch % 10 == 0:
-            log.info("paper: epoch %d of %d, scaled loss %.3g", epoch, settings.epochs, losses.mean())
+        log.info("paper: epoch %d of %d, scaled loss %.3g", epoch, settings.epochs, losses[-steps:].mean())
     return replace(model, weights=weights)
 
 
@@ -169,11 +199,10 @@ def prepare(
     dense = settings.dense or ((32,) if len(channels.sites.axes) < 2 else (32, 64))
     head, rng = (*settings.head, len(matches)), np.random.default_rng(seed)
     weights = initial_weights(around.shape[1] * channels.count, dense, settings.lstm, head, rng)
-    model = PaperModel(list(fields), len(matches), k, wet, centre, scale, level, spread, weights)
-    indices = (index.astype(np.int32) for index in (history, cube, cubes))
-    return model, TrainingCubes(
-        model.inputs(values), *indices, ((targets - level) / spread).astype(np.float32)
-    )
+    statics = {name: (f.sites, f.read(0, 1), f.circular) for name, f in fields.items() if f.times is None}
+    model = PaperModel(list(fields), len(matches), statics, k, wet, centre, scale, level, spread, weights)
+    targets = ((targets - level) / spread).astype(np.float32)
+    return model, TrainingCubes(model.inputs(values), history, cube, cubes, targets)
 
 
 def _refuse_unsuited(fields: Mapping[str, Field], variables: list[str]) -> None:
@@ -212,8 +241,9 @@ def _at_nodes(channels: Channels, wet: Bools, matches: Mapping[str, Matches]) ->
 def _gathered(channels: Channels, frames: Ints, sites: Ints) -> Floats:
     if len(frames) * len(sites) * channels.count > MOST_TRAINING_VALUES:
         raise InputError(
-            f"--method paper would hold {len(frames):,} frames of {len(sites):,} sites and {channels.count} inputs, "
-            f"and its limit is {MOST_TRAINING_VALUES:,} values. Use fewer observations or predictors, or auto."
+            f"--method paper would hold {len(frames):,} frames of {len(sites):,} sites and "
+            f"{channels.count} inputs, and its limit is {MOST_TRAINING_VALUES:,} values. Use fewer "
+            "observations or predictors, or --method auto."
         )
     parts = []
     for start, stop in spans(frames[-1] + 1, channels.width):

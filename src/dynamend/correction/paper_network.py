@@ -76,7 +76,7 @@ def on_series(weights: Weights, slices: Any, k: int) -> Any:
 
 
 class TrainingCubes(NamedTuple):
-    """Sample n has the frames `history[n]` and the sites `cubes[cube[n]]` of `inputs` (frame, site, channel)."""
+    """`inputs` is (frame, site, channel). Sample n has the frames `history[n]` and sites `cubes[cube[n]]`."""
 
     inputs: Any
     history: Any

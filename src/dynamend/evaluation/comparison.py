@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Bools, Floats, Ints
+from dynamend.core.field import Field
+from dynamend.core.frames import usual_step
 from dynamend.core.matching import NO_VALUE, sample
 from dynamend.core.observations import Points
 from dynamend.errors import InputError
@@ -153,19 +155,24 @@ def _interpolated(
     for number, (name, observed) in enumerate(problem.observations.items()):
         own, measured = problem.fields[name], np.isfinite(observed.values)
         points = observed.points.take(measured)
-        columns = {"truth": observed.values[measured], "estimate": sample(own, points)}
+        columns = {"truth": observed.values[measured], "estimate": _sample(own, points, observed.window)}
         for end in _BOUNDS:
             if name + end in bounds:
-                columns[end[1:]] = sample(bounds[name + end], points)
+                columns[end[1:]] = _sample(bounds[name + end], points, observed.window)
         if rival:
             key = list(rival.observations)[number]
             other, seen = rival.fields[key], rival.observations[key]
-            values = sample(other, seen.points.take(measured))
+            values = _sample(other, seen.points.take(measured), seen.window)
             columns["baseline"] = _in_units(
                 values, other.units, own.units, label_of(baseline, "the baseline")
             )
         found[name] = Comparison(points, columns, own.calendar, own.units, own.circular)
     return found
+
+
+def _sample(values: Field, points: Points, window: tuple[float, float] | None) -> Floats:
+    shifts = np.arange(*window, usual_step(np.asarray(values.times))) if window else None
+    return sample(values, points, shifts=shifts)
 
 
 def _in_units(values: Floats, own: str | None, target: str | None, label: str) -> Floats:

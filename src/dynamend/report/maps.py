@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import ListedColormap, Normalize
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.sites import Sites
 from dynamend.report.page import TRUTH
 
 _MOST_CELLS_ACROSS, _MOST_MARKS = 400, 20_000
-_LAND = "#e6e4df"
+_LAND, _EDGE = "#e6e4df", "#8a9099"
 _AXIS_NAMES = {"lon": "longitude", "lat": "latitude"}
 
 
@@ -21,10 +21,11 @@ def scale(*arrays: Floats, kind: str = "values") -> ScalarMappable:
     known = np.concatenate([array[np.isfinite(array)] for array in arrays] + [np.zeros(0)])
     low, high = np.quantile(known, [0.003, 0.997]) if len(known) else (0, 1)
     reach = max(-low, high) or 1
+    span = (low, high) if high - low > 1e-9 * reach else (low - reach / 10, low + reach / 10)
     limits, colours = {
-        "values": ((low, high if high > low else low + 1), "viridis"),
+        "values": (span, "viridis"),
         "differences": ((-reach, reach), "RdBu_r"),
-        "sizes": ((0, reach), "YlOrRd"),
+        "sizes": ((max(2 * span[0] - span[1], 0), span[1]), "YlOrRd"),
         "directions": ((0, 360), "twilight"),
     }[kind]
     return ScalarMappable(Normalize(*limits), colours)
@@ -54,18 +55,40 @@ def _usual_height(places: Sites | None) -> float:
     return float(np.quantile(heights, 0.5, method="nearest")) if len(heights) else 0.0
 
 
-def draw_map(axes: Axes, sites: Sites, values: Floats, colours: ScalarMappable) -> Axes:
-    """On the first two axes of `sites`: cells for a 2-D grid, marks for anything else."""
-    x, y = sites.positions[:, :2].T
+def draw_map(
+    axes: Axes, sites: Sites, values: Floats, colours: ScalarMappable, within: Sites | None = None
+) -> Axes:
+    """On the first two axes: cells for a 2-D grid, marks for anything else. `within` is the area shown."""
+    x, y = _xy(sites, within or sites)
     style: dict[str, Any] = {"norm": colours.norm, "cmap": colours.cmap}
     if len(sites.shape) == 2 and min(sites.shape) > 1 and np.isfinite(x + y).all():
         axes.set_facecolor(_LAND)
         x, y, values = (array.reshape(sites.shape) for array in (x, y, values))
         axes.pcolormesh(*_corners(x, y), values, **style)
     else:
-        size = float(np.clip(9000 / max(len(x), 1), 3, 70))
-        axes.scatter(x, y, size, values, edgecolors=TRUTH, linewidths=0.4 * (len(x) < 300), **style)
-    return _frame(axes, sites)
+        size = float(np.clip(6000 / max(len(x), 1), 5, 55))
+        width = 0.8 if len(x) < 70 else 0.15 if len(x) < 1000 else 0
+        axes.scatter(x, y, size, values, edgecolors=_EDGE, linewidths=width, **style)
+    return _frame(axes, within or sites)
+
+
+def _xy(sites: Sites, area: Sites) -> tuple[Floats, Floats]:
+    """Longitudes run on across the date line, and follow the area's convention."""
+    x, y = sites.positions[:, :2].T
+    if area.spherical:
+        middle = (
+            np.nanmean(area.lines[0])
+            if area.lines
+            else np.nanquantile(area.positions[:, 0], 0.5, method="nearest")
+        )
+        x = (x - middle + 180) % 360 - 180 + middle
+    return x, y
+
+
+def draw_outline(axes: Axes, sites: Sites, wet: Bools) -> Axes:
+    """A grid's area in white on the colour of land."""
+    plain = ScalarMappable(Normalize(0, 1), ListedColormap(["white"]))
+    return draw_map(axes, sites, np.where(wet, 0.0, np.nan), plain)
 
 
 def _corners(*centres: Floats) -> list[Floats]:
@@ -73,16 +96,19 @@ def _corners(*centres: Floats) -> list[Floats]:
     return [(a[1:, 1:] + a[1:, :-1] + a[:-1, 1:] + a[:-1, :-1]) / 4 for a in padded]
 
 
-def mark_places(axes: Axes, places: Sites) -> Axes:
-    x, y = places.positions[:: -(-len(places) // 3000), :2].T
+def mark_places(axes: Axes, places: Sites, within: Sites) -> Axes:
+    x, y = _xy(places, within)
     axes.scatter(x, y, 10 if len(x) < 100 else 1.5 if len(x) < 1000 else 0.3, TRUTH, linewidths=0)
     return axes
 
 
 def _frame(axes: Axes, sites: Sites) -> Axes:
-    axes.set_xlabel(_AXIS_NAMES.get(sites.axes[0], sites.axes[0]))
-    axes.set_ylabel(_AXIS_NAMES.get(sites.axes[1], sites.axes[1]))
-    axes.label_outer()
+    cell = axes.get_subplotspec()
+    assert cell is not None
+    if cell.is_last_row():
+        axes.set_xlabel(_AXIS_NAMES.get(sites.axes[0], sites.axes[0]))
+    if cell.is_first_col():
+        axes.set_ylabel(_AXIS_NAMES.get(sites.axes[1], sites.axes[1]))
     axes.locator_params(nbins=5)
     if stretch := _stretch(sites):
         axes.set_aspect(stretch)
@@ -108,7 +134,7 @@ def row_height(sites: Sites, columns: int) -> float:
     return float(np.clip(8.2 / columns * stretch * height / width + 0.8, 1.9, 4.2))
 
 
-def colour_bar(row: Any, colours: ScalarMappable, label: str = "") -> None:
+def colour_bar(row: Any, colours: ScalarMappable, label: str = "", side: str = "right") -> None:
     """One bar beside an Axes or a row of them."""
     row = list(np.ravel(row))
-    row[0].figure.colorbar(colours, ax=row, label=label, shrink=0.85, pad=0.015, aspect=22)
+    row[0].figure.colorbar(colours, ax=row, label=label, shrink=0.85, pad=0.015, aspect=22, location=side)

@@ -1,6 +1,6 @@
 """Plots of estimates against the truth. Each takes and returns Axes, and draws a bounded number of marks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -28,11 +28,12 @@ def some_rows(count: int, most: int) -> Ints:
 
 def draw_agreement(axes: Axes, truth: Floats, estimates: Mapping[str, Floats]) -> Axes:
     rows = some_rows(len(truth), _MOST_DOTS)
+    size = 3 if len(rows) > 500 else 6
     for label, values in estimates.items():
         axes.plot(
-            truth[rows], values[rows], ".", ms=3, mew=0, alpha=0.55, color=colour_of(label), label=label
+            truth[rows], values[rows], ".", ms=size, mew=0, alpha=0.6, color=colour_of(label), label=label
         )
-    axes.legend(markerscale=3, handletextpad=0)
+    axes.legend(markerscale=9 / size, handletextpad=0)
     return _diagonal(axes, truth[rows])
 
 
@@ -83,7 +84,40 @@ def broken(times: Floats, values: Floats, calendar: str | None) -> tuple[np.ndar
     return to_dates(np.insert(times, gaps, times[gaps]), calendar), np.insert(values, gaps, np.nan)
 
 
+def unbroken(times: Floats, near: float) -> Ints:
+    """The rows nearest to a time that have no long gap between them, which would take up the plot."""
+    parts = np.split(np.arange(len(times)), 1 + np.flatnonzero(np.diff(times) > np.ptp(times) / 8))
+    parts = [rows for rows in parts if len(rows) >= 20] or [np.arange(len(times))]
+    return next((rows for rows in parts if times[rows[-1]] >= near), parts[-1])
+
+
 def time_axis(axes: Axes, calendar: str | None) -> Axes:
     if calendar is None:
         axes.set_xlabel("time")
     return axes
+
+
+def draw_series(
+    axes: Axes,
+    times: Floats,
+    columns: Mapping[str, Floats],
+    observed: tuple[Floats, Floats],
+    calendar: str | None,
+) -> Axes:
+    """`columns` has "raw", "value", "lower" and "upper" at `times`; `observed` is (times, values)."""
+    dates, lower = broken(times, columns["lower"], calendar)
+    axes.fill_between(
+        dates, lower, broken(times, columns["upper"], calendar)[1], color=ESTIMATE, alpha=0.2, lw=0
+    )
+    axes.plot(*broken(times, columns["raw"], calendar), color=RAW, lw=1, label="raw")
+    axes.plot(*broken(times, columns["value"], calendar), color=ESTIMATE, lw=1.2, label="corrected")
+    size = 4 if len(observed[0]) < 150 else 2.5
+    axes.plot(to_dates(observed[0], calendar), observed[1], ".", color=TRUTH, ms=size, label="observed")
+    axes.margins(x=0.005)
+    return axes
+
+
+def finish_series(column: Sequence[Axes], label: str, calendar: str | None) -> None:
+    column[0].legend(ncols=3, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+    column[0].figure.supylabel(label, size="medium")
+    time_axis(column[-1], calendar)

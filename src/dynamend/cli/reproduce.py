@@ -1,0 +1,33 @@
+"""The verb `reproduce`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dynamend.cli.options import Json
+from dynamend.cli.printing import show
+
+
+def reproduce(
+    system: Annotated[
+        str | None, Argument(metavar="[SYSTEM]", help="heat, cavity or cylinder (default: all).")
+    ] = None,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="DIR", help="Fits already in this folder are reused.")
+    ] = Path("dynamend-paper"),
+    quick: Annotated[
+        bool, Option("--quick", help="Few epochs and a coarser cylinder: a few minutes.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Rerun the paper "Bridging the Gap", beside the default method."""
+    from dynamend.workflows.reproduce import reproduce
+
+    results = reproduce(output, system, quick)
+    lines = [f"{'MSE':18}{'raw':>10}{'paper':>10}{'auto':>10}"]
+    for name, found in results.items():
+        for part in ("local", "future"):
+            errors = "".join(f"{scores[part]['mse']:10.2e}" for scores in found["scores"].values())
+            lines.append(f"{name:10}{part:8}{errors}")
+    show("\n".join([*lines, f"The pages are in {output}."]), results, as_json)

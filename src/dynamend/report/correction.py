@@ -1,0 +1,161 @@
+"""The page of `dynamend correct`: how much better the corrected run is, where, and why."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import PurePath
+
+import numpy as np
+
+from dynamend.core.matching import match
+from dynamend.correction.corrector import Corrector
+from dynamend.correction.skill import Evidence, HeldOut
+from dynamend.io.files import open_data
+from dynamend.io.names import label_of
+from dynamend.io.problem import Sources
+from dynamend.io.reading import DEFAULT, Reading, Source
+from dynamend.progress import log
+from dynamend.report import correction_fields, correction_series, held_out
+from dynamend.report.page import MAX_TABLE_ROWS, Page, shown, writing
+from dynamend.report.subject import Subject, place_name, time_text
+
+MOST_PLOTTED = 6
+
+
+def write_report(
+    corrector: Corrector,
+    simulation: Source,
+    observations: "Source | None",
+    path: str | PathLike[str],
+    forcing: Sources = (),
+    reading: Reading = DEFAULT,
+) -> None:
+    """Give it what the corrector was fitted on. Without `observations`, the simulation holds them."""
+    with _without_repeats():
+        simulated = open_data(simulation, reading)
+        observed = simulated if observations is None else open_data(observations, reading)
+        runs = corrector.runs(simulated, forcing=forcing, observations=observed, reading=reading)
+        files = {"Simulation": label_of(simulated, ""), "Observations": label_of(observed, "")}
+        subtitle = "".join(f"{role}: {PurePath(file).name}. " for role, file in files.items() if file)
+        subtitle += f"Method: {corrector.method}, seed {corrector.seed}."
+        with writing(path, f"Correction of {', '.join(runs)}", subtitle) as page:
+            for number, (name, run) in enumerate(runs.items()):
+                evidence = corrector.evidence[name]
+                if len(runs) > 1:
+                    page.heading(name)
+                _skill(page, evidence, run.field.units)
+                if number < MOST_PLOTTED and run.observations is not None:
+                    _figures(page, Subject(run, match(run.field, run.observations), evidence))
+                _method(page, evidence, corrector.summary()["predictors"])
+                _left_out(page, evidence, run.field.calendar)
+
+
+@contextmanager
+def _without_repeats() -> Iterator[None]:
+    """Fitting and applying have already said all there is to say about these files."""
+
+    def mute(record: logging.LogRecord) -> bool:
+        return False
+
+    log.addFilter(mute)
+    try:
+        yield
+    finally:
+        log.removeFilter(mute)
+
+
+def _figures(page: Page, subject: Subject) -> None:
+    correction_fields.add(page, subject)
+    correction_series.add(page, subject)
+    held_out.add(page, subject)
+
+
+def _skill(page: Page, evidence: Evidence, units: str | None) -> None:
+    measure, label = ("wasserstein", "quantile error") if evidence.free_running else ("rmse", "RMSE")
+    forecasts = [test for test in evidence.tests if not test.analysis]
+    if forecasts:
+        cards = [_card(test, measure, label, units) for test in forecasts]
+        test = forecasts[0]
+        page.cards([*cards, (f"{test.scores['coverage']:.0%}", f"inside the 90% interval, at {test.test}")])
+    for caution in evidence.cautions:
+        page.caution(caution)
+    if evidence.tests:
+        page.text("These scores are a trial fit's, on values that chose neither its method nor its settings.")
+        page.table([_skill_row(test, evidence.free_running) for test in evidence.tests])
+
+
+def _card(test: HeldOut, measure: str, label: str, units: str | None) -> tuple[str, str]:
+    before, after = test.scores[f"raw_{measure}"], test.scores[measure]
+    if before > 5 * after > 0:
+        change = f"{before / after:,.0f}× lower"
+    elif before and abs(after / before - 1) >= 0.005:
+        change = f"{abs(after / before - 1):.0%} {'lower' if after < before else 'higher'}"
+    else:
+        change = "no change" if before or not after else "higher"
+    return change, f"{label} at {test.test}\n{shown(before)} → {shown(after)} {units or ''}"
+
+
+def _skill_row(test: HeldOut, free_running: bool) -> dict[str, object]:
+    measures = {"rmse": "RMSE", "bias": "bias"}
+    if free_running and "wasserstein" in test.scores:
+        measures = {"wasserstein": "quantile error", "p99_error": "99th percentile error"}
+        measures |= (
+            {"zero_share_error": "error in share of zeros"} if test.scores["raw_zero_share_error"] else {}
+        )
+    row: dict[str, object] = {
+        "held out": test.test + ", with other sensors' readings" * test.analysis,
+        "values": int(test.scores["count"]),
+    }
+    for key, label in measures.items():
+        row |= {f"raw {label}": test.scores[f"raw_{key}"], f"corrected {label}": test.scores[key]}
+    return row | {"inside interval (%)": round(100 * test.scores["coverage"])}
+
+
+def _method(page: Page, evidence: Evidence, predictors: list[str]) -> None:
+    page.heading("The method, and why", 3)
+    page.text(evidence.reason + (f" Other inputs: {', '.join(predictors)}." if predictors else ""))
+    rows: list[dict[str, object]] = []
+    between = any(np.isfinite(candidate.rmse_between) for candidate in evidence.candidates)
+    at_stations = any(np.isfinite(candidate.rmse_at_stations) for candidate in evidence.candidates)
+    for candidate in evidence.candidates:
+        row: dict[str, object] = {"method": candidate.method}
+        if at_stations:
+            row |= {
+                "RMSE at stations": candidate.rmse_at_stations,
+                "weight there (%)": round(100 * candidate.weight_at_stations),
+            }
+        if between:
+            row |= {
+                "RMSE between": candidate.rmse_between,
+                "weight between (%)": round(100 * candidate.weight_between),
+            }
+        rows.append(row | {"what it is": candidate.note})
+    page.table(rows)
+    if evidence.free_running:
+        page.text("RMSE compares single days, so it is no measure of a simulation that has its own weather.")
+
+
+def _left_out(page: Page, evidence: Evidence, calendar: str | None) -> None:
+    page.heading("Observations left out", 3)
+    dropped = [f"{count:,} {reason}" for reason, count in evidence.dropped.items()]
+    page.text(
+        f"{evidence.observations:,} observations were matched to the simulation. "
+        + (f"Dropped: {'; '.join(dropped)}." if dropped else "None was dropped.")
+    )
+    if outliers := len(points := evidence.outliers):
+        listed = f" The first {MAX_TABLE_ROWS} follow." if outliers > MAX_TABLE_ROWS else ""
+        page.text(
+            f"{outliers:,} of the matched ones are gross outliers, left out of fits and scores.{listed}"
+        )
+        rows = np.argsort(points.times, kind="stable")[:MAX_TABLE_ROWS]
+        page.table(
+            [
+                {
+                    "time": time_text(points.times[row], calendar),
+                    "place": place_name(points.places, points.place[row]),
+                    "value": evidence.outlier_values[row],
+                }
+                for row in rows
+            ]
+        )

@@ -1,0 +1,73 @@
+"""What the figures of one corrected variable are drawn from."""
+
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dynamend.arrays import Floats, Ints
+from dynamend.core.interpolation import located
+from dynamend.core.matching import Matches
+from dynamend.core.observations import Points
+from dynamend.core.sites import Sites
+from dynamend.correction.estimation import Run
+from dynamend.correction.paper_correction import PaperRun
+from dynamend.correction.skill import Evidence
+from dynamend.io.calendars import to_dates
+from dynamend.report.plots import with_units
+
+FEWEST_AT_A_STATION = 8
+
+
+@dataclass(frozen=True)
+class Subject:
+    run: Run | PaperRun
+    matches: Matches
+    evidence: Evidence
+
+    @property
+    def name(self) -> str:
+        return self.run.field.name
+
+    @property
+    def label(self) -> str:
+        return with_units(self.name, self.run.field.units)
+
+    @property
+    def calendar(self) -> str | None:
+        return self.run.field.calendar
+
+    @cached_property
+    def places(self) -> Sites:
+        """The observed places, with positions also where they came with only a name."""
+        return located(self.matches.points.places, self.run.field.sites)
+
+    @cached_property
+    def stations(self) -> Ints:
+        """The places with a record in time, the longest first."""
+        counts = np.bincount(self.matches.points.place)
+        order = np.argsort(-counts, kind="stable")
+        return order[counts[order] >= min(FEWEST_AT_A_STATION, len(self.run.times))]
+
+    def unaided(self, points: Points) -> dict[str, Floats]:
+        """Estimates without the help of any reading, which at a station would only repeat it."""
+        run = copy(self.run)
+        run.observations = None
+        return self.columns(run.at(points))
+
+    def columns(self, named: dict[str, Floats]) -> dict[str, Floats]:
+        return {key.removeprefix(self.name)[1:] or "value": values for key, values in named.items()}
+
+
+def place_name(places: Sites, place: int) -> str:
+    if places.names and places.names[place]:
+        return "station " * places.names[place].isdigit() + places.names[place]
+    pairs = zip(places.axes, places.positions[place], strict=True)
+    return ", ".join(f"{axis} {value:.5g}" for axis, value in pairs) or "the series"
+
+
+def time_text(time: float, calendar: str | None) -> str:
+    if calendar is None:
+        return f"t = {time:.6g}"
+    return str(to_dates(np.array([time]), calendar)[0])[:16].replace("T", " ").removesuffix(" 00:00")
