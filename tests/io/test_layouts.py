@@ -191,6 +191,8 @@ def test_roms_currents_are_centred_rotated_and_masked(values):
             "h": (rho, np.full((4, 5), 100.0)),
             "Cs_r": ("s_rho", [-0.5, -0.1]),
             "hc": 100.0,
+            "lon_u": (("eta_u", "xi_u"), np.zeros((4, 4))),
+            "lat_u": (("eta_u", "xi_u"), np.zeros((4, 4))),
             "lon_rho": (rho, 10 - eta + 0.01 * xi),
             "lat_rho": (rho, 60 + xi + 0.01 * eta),
         },

@@ -19,9 +19,10 @@ def awkward(grid):
 def test_a_dataset_keeps_its_layout_and_attributes(awkward, plus_one):
     result = corrected_like(awkward, plus_one(gather_fields(awkward)["level"]))
     xr.testing.assert_equal(result.level, awkward.level + 1)
-    xr.testing.assert_identical(result.wind, awkward.wind)
+    xr.testing.assert_equal(result.wind, awkward.wind)
     assert result.level_std.attrs["units"] == "m"
     assert result.level.attrs["ancillary_variables"] == "level_std level_lower level_upper"
+    assert (result.lat.units, result.time.standard_name, awkward.lat.attrs) == ("degrees_north", "time", {})
     assert result.title == "A run"
     assert result.history.endswith("corrected level\nmade")
     assert "level_std" not in awkward
@@ -124,3 +125,11 @@ def test_outputs_are_checked_before_any_work(output, other, message, written, tm
     (tmp_path / "notes.zarr").mkdir()
     with pytest.raises(InputError, match=message):
         check_outputs(tmp_path / output, [tmp_path / other], [tmp_path / "run_*.nc", None])
+
+
+def test_a_planar_table_comes_back_from_netcdf(grid, tmp_path, values):
+    table = grid.rename(lon="x", lat="y").to_dataframe().rename(columns={"level": "sea level [m]"})
+    save_data(table, tmp_path / "out.nc")
+    field = gather_fields(tmp_path / "out.nc")["sea_level"]
+    assert (field.units, field.sites.shape) == ("m", (4, 3))
+    np.testing.assert_equal(values(field), values(gather_fields(grid)["level"]))

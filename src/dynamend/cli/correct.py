@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -63,7 +63,10 @@ def correct(
             f"{files[0]} and {files[1]} look like two parts of one data set, not a simulation and its "
             f"observations. {_QUOTE} If the second does hold the observations, say --var NAME=NAME."
         )
-    given = {"forcing": [dm.open_data(file, reading) for file in forcing or ()], "reading": reading}
+    given: dict[str, Any] = {
+        "forcing": [dm.open_data(file, reading) for file in forcing or ()],
+        "reading": reading,
+    }
     points = None if at is None else dm.open_data(at, reading)
     periods = [_period(text) for text in period or ()]
     corrector = dm.fit_corrector(

@@ -69,7 +69,7 @@ class DatasetLayout(Layout):
         if variable.dtype.kind not in "iufb" or name in self.data.dims or name == self.time:
             return False
         if name in self._wanted:
-            return True
+            return name not in self.superseded
         roles = ("lon", "lat", *(() if self.time_dim in variable.dims else ("x", "y", "station")))
         placing = any(fitness(self.data, name, role, self.reading) for role in roles)
         return not (placing or name in self._helpers or "cf_role" in variable.attrs or name.startswith("_"))

@@ -118,6 +118,6 @@ def _line(name: str, about: dict[str, Any]) -> str:
         if about["mean"] is None
         else ["{least:g} to {greatest:g}, mean {mean:g}".format(**about)]
     )
-    notes += [f"{100 * about['missing']:.2g}% missing"] if 0 < about["missing"] < 1 else []
+    notes += [f"{100 * about['missing']:.3g}% missing"] if 0 < about["missing"] < 1 else []
     notes += [key for key in ("static", "direction") if about.get(key)]
     return f"  {name} [{about['units'] or 'no units'}]: {', '.join(notes)}"

@@ -123,7 +123,7 @@ def _zarr(small: xr.Dataset, path: Path) -> Iterator[Callable[..., Any]]:
             dtype=variable.dtype,
             chunks=tuple(min(size, frames) if dim == along else size for dim, size in variable.sizes.items()),
             fill_value=np.nan if variable.dtype.kind == "f" else None,
-            attributes=attrs | {"_ARRAY_DIMENSIONS": list(variable.dims)},
+            attributes=attrs | {"_ARRAY_DIMENSIONS": list(map(str, variable.dims))},
         )
 
     # Format 2 is the one that every Zarr reader opens, and it has a standard for text.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from dynamend.io.conventions import DEGREES, variable_name
 from dynamend.io.extras import needed
 from dynamend.io.lazy import lazy_variable
 from dynamend.io.reading import Reading
@@ -17,7 +18,8 @@ def read_mike(path: Path, reading: Reading) -> xr.Dataset:
     if path.suffix.lower() == ".dfs0":
         series = mikeio.read(path)
         return xr.Dataset(
-            {item.name: ("time", item.values, _attrs(item.item)) for item in series}, {"time": series.time}
+            {variable_name(item.name): ("time", item.values, _attrs(item.item)) for item in series},
+            {"time": series.time},
         )
     file = mikeio.open(path)
     first = file.read(time=[0], keepdims=True)
@@ -25,7 +27,9 @@ def read_mike(path: Path, reading: Reading) -> xr.Dataset:
     coordinates = _coordinates(first.geometry, first.dims[1:]) | {"time": file.time}
     sizes = dict(zip(first.dims, (len(file.time), *first.shape[1:]), strict=True))
     variables = {
-        item.name: lazy_variable(sizes, np.float32, partial(_frames, path, item.name), _attrs(item))
+        variable_name(item.name): lazy_variable(
+            sizes, np.float32, partial(_frames, path, item.name), _attrs(item)
+        )
         for item in first.items
     }
     if path.suffix.lower() == ".dfsu" and "z" not in coordinates:
@@ -55,12 +59,11 @@ def _coordinates(geometry: Any, dims: tuple[str, ...]) -> dict[str, Any]:
         if geometry.is_geo and len(dims) + hasattr(geometry, "element_coordinates") > 1
         else {}
     )
-    units = {"lon": {"units": "degrees_east"}, "lat": {"units": "degrees_north"}}
     if hasattr(geometry, "element_coordinates"):
         axes = "xyz" if geometry.is_layered else "xy"
         found = {axis: (dims[0], geometry.element_coordinates[:, k]) for k, axis in enumerate(axes)}
     else:
         found = {axis: (axis, getattr(geometry, axis)) for axis in dims}
     return {
-        names.get(axis, axis): (*line, units.get(names.get(axis, ""), {})) for axis, line in found.items()
+        names.get(axis, axis): (*line, DEGREES.get(names.get(axis, ""), {})) for axis, line in found.items()
     }

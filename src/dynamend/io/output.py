@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
-from importlib.metadata import version
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats
+from dynamend.io.conventions import DESCRIPTIONS, completed, corrected_attrs, variable_name
 from dynamend.io.fields import units_of
 from dynamend.io.files import open_data
 from dynamend.io.layout import Layout
@@ -21,13 +20,6 @@ from dynamend.io.table_layout import TableLayout
 
 # For each corrected variable: (start, stop, {column: values (time, site)}) in its field's order.
 Blocks: TypeAlias = Mapping[str, Iterable[tuple[int, int, Mapping[str, Floats]]]]
-
-_DESCRIPTIONS = {
-    "_std": "standard deviation of the error of {}",
-    "_lower": "lower end of the 90% interval of {}",
-    "_upper": "upper end of the 90% interval of {}",
-}
-_OUTDATED = ("valid_range", "valid_min", "valid_max", "actual_range", "_FillValue", "missing_value")
 
 
 def corrected_like(simulation: Source, blocks: Blocks, reading: Reading = DEFAULT) -> Data:
@@ -41,12 +33,7 @@ def corrected_like(simulation: Source, blocks: Blocks, reading: Reading = DEFAUL
         return with_columns(data, columns)
     from dynamend.io import rows
 
-    result = rows.with_row_values(data, columns, reading)
-    for name in blocks:
-        for suffix in ("", *_DESCRIPTIONS):
-            if name + suffix in columns:
-                result[name + suffix].attrs = _attrs(layout, name, suffix)
-    return _with_history(result, blocks)
+    return _described(rows.with_row_values(data, columns, reading), layout, blocks)
 
 
 def write_corrected(
@@ -60,7 +47,7 @@ def write_corrected(
         if gridded and isinstance(result, pd.DataFrame):
             from dynamend.io import rows
 
-            result = _with_history(rows.to_dataset(result, reading), blocks)
+            result = _described(rows.to_dataset(result, reading), layout, blocks)
         save_data(result, path, reading)
     elif gridded:
         from dynamend.io import gridded_output
@@ -131,10 +118,10 @@ def _template(layout: Any, blocks: Blocks) -> tuple[Any, list[str]]:
         raw = layout.data.variables[name]
         gaps = np.broadcast_to(np.array(np.nan, np.float32 if raw.dtype == np.float32 else float), raw.shape)
         encoding = {key: raw.encoding[key] for key in ("coordinates", "grid_mapping") if key in raw.encoding}
-        for suffix in ("", *_DESCRIPTIONS):
+        for suffix in ("", *DESCRIPTIONS):
             added[name + suffix] = xr.Variable(raw.dims, gaps, _attrs(layout, name, suffix), encoding)
     unused = [name for name in layout.superseded.values() if name not in added and name not in layout.stored]
-    return _with_history(layout.data.drop_vars(unused).assign(added), blocks), list(added)
+    return completed(layout.data.drop_vars(unused).assign(added), layout.roles, blocks), list(added)
 
 
 def _fill(layout: Any, blocks: Blocks, arrays: Mapping[str, Any]) -> None:
@@ -146,28 +133,15 @@ def _fill(layout: Any, blocks: Blocks, arrays: Mapping[str, Any]) -> None:
 
 
 def _attrs(layout: Layout, name: str, suffix: str) -> dict[str, Any]:
-    attrs = {key: value for key, value in layout.attrs(name).items() if key not in _OUTDATED}
-    if units := units_of(layout, name, "sim"):
-        attrs["units"] = units
-    if not suffix:
-        others = [*str(attrs.get("ancillary_variables", "")).split(), *(name + end for end in _DESCRIPTIONS)]
-        return {"long_name": name} | attrs | {"ancillary_variables": " ".join(dict.fromkeys(others))}
-    kept = {
-        key: attrs[key]
-        for key in ("units", "coordinates", "grid_mapping", "mesh", "location")
-        if key in attrs
-    }
-    if suffix == "_std" and str(attrs.get("standard_name", " ")).isidentifier():
-        kept["standard_name"] = f"{attrs['standard_name']} standard_error"
-    return kept | {"long_name": _DESCRIPTIONS[suffix].format(attrs.get("long_name", name))}
+    return corrected_attrs(layout.attrs(name), units_of(layout, name, "sim"), name, suffix)
 
 
-def _with_history(data: Any, blocks: Blocks) -> Any:
-    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-    line = f"{now}: dynamend {version('dynamend')} corrected {', '.join(blocks)}"
-    result = data.assign_attrs(
-        history="\n".join(filter(None, [line, str(data.attrs.get("history", ""))])),
-        Conventions=data.attrs.get("Conventions", "CF-1.11"),
-    )
-    result.encoding = {}
-    return result
+def _described(data: Any, layout: Layout, blocks: Blocks) -> Any:
+    """A table's result as a dataset, with its attributes."""
+    for name in (_own(layout, name) for name in blocks):
+        stored = name if name in data else variable_name(name)
+        for suffix in ("", *DESCRIPTIONS):
+            if stored + suffix in data:
+                units = units_of(layout, name, "sim")
+                data[stored + suffix].attrs = corrected_attrs(layout.attrs(name), units, stored, suffix)
+    return completed(data, layout.roles, blocks)

@@ -1,6 +1,7 @@
 """Datasets that are really tables (tracks, CF point and ragged station files), and tables as datasets."""
 
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,17 +9,14 @@ import xarray as xr
 
 from dynamend.arrays import Floats
 from dynamend.io import calendars
+from dynamend.io.conventions import DEGREES, variable_name
 from dynamend.io.coordinates import fitness, time_name
 from dynamend.io.dates import row_times, time_columns
-from dynamend.io.names import ROLES, with_role
+from dynamend.io.names import ROLES, split_units, with_role
 from dynamend.io.reading import Reading
 from dynamend.io.units import bracketed_units
 
 _NAME_ATTRIBUTES = ("station_id", "station_name", "station", "platform_code", "site_code", "name")
-_CF = {
-    "lon": {"standard_name": "longitude", "units": "degrees_east"},
-    "lat": {"standard_name": "latitude", "units": "degrees_north"},
-}
 
 
 def is_list_of_rows(data: xr.Dataset, reading: Reading) -> bool:
@@ -41,8 +39,9 @@ def _moves(data: xr.Dataset, name: object, time_dims: set) -> bool:
 
 
 def _places(data: xr.Dataset, name: Hashable, reading: Reading) -> bool:
-    """A variable named x may as well be a state, so only a coordinate counts."""
-    roles = ("lon", "lat", "station", *(("x", "y") if name in data.coords or reading.x else ()))
+    """Along a time axis, a plain variable named x may as well be a state."""
+    planar = name in data.coords or reading.x or time_name(data, reading) not in data.dims
+    roles = ("lon", "lat", "station", *(("x", "y") if planar else ()))
     return any(fitness(data, name, role, reading) for role in roles)
 
 
@@ -106,23 +105,31 @@ def _unragged(data: xr.Dataset) -> xr.Dataset:
 def with_dates(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     """For formats that have a type for dates: the time column as dates instead of text."""
     columns = time_columns(table, reading)
-    if len(columns) != 1 or table[columns[0]].dtype.kind != "O" or reading.calendar:
+    if len(columns) != 1 or reading.calendar:
+        return table
+    if table[columns[0]].dtype.kind != "O" and getattr(table[columns[0]].dtype, "tz", None) is None:
         return table
     return table.assign(**{columns[0]: calendars.to_dates(*row_times(table, columns, reading, "the table"))})
 
 
 def to_dataset(table: pd.DataFrame, reading: Reading) -> xr.Dataset:
     """The same rows along a dimension `row`, as CF point data."""
+    if any(name is not None for name in table.index.names):
+        table = table.reset_index()
     table = with_dates(table, reading)
     roles = {name: role for role in ROLES if (name := with_role(role, table.columns, reading))}
-    data = xr.Dataset()
-    for name, column in table.items():
+    data = xr.Dataset(attrs={"Conventions": "CF-1.11"})
+    for heading, column in table.items():
+        bracketed = bracketed_units(str(heading))
+        name = variable_name(split_units(heading)[0] if bracketed else heading)
+        while name in data.variables:
+            name += "_"
+        units = table.attrs.get("units", {}).get(heading) or bracketed
+        attrs = table.attrs.get("variables", {}).get(heading, {}) | ({"units": units} if units else {})
+        attrs = {"standard_name": "time"} if column.dtype.kind == "M" else {"long_name": str(heading)} | attrs
         values = column.fillna("").to_numpy(str) if column.dtype.kind == "O" else column.to_numpy()
-        units = table.attrs.get("units", {}).get(name) or bracketed_units(str(name))
-        attrs = table.attrs.get("variables", {}).get(name, {}) | ({"units": units} if units else {})
-        if column.dtype.kind == "M":
-            attrs = {"standard_name": "time"}
-        data[str(name).replace("/", " per ")] = ("row", values, attrs | _CF.get(roles.get(name, ""), {}))
+        target: Any = data.coords if heading in roles and roles[heading] not in ("x", "y", "z") else data
+        target[name] = ("row", values, attrs | DEGREES.get(roles.get(heading, ""), {}))
     if {"time", "lon", "lat"} <= set(roles.values()):
         data.attrs["featureType"] = "point"
-    return data.set_coords([name for name in roles if name in data]).assign_attrs(Conventions="CF-1.11")
+    return data

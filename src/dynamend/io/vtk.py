@@ -11,6 +11,7 @@ import xarray as xr
 
 from dynamend.arrays import Floats
 from dynamend.errors import InputError
+from dynamend.io.conventions import variable_name
 from dynamend.io.extras import needed
 from dynamend.io.lazy import lazy_variable
 from dynamend.io.reading import Reading
@@ -108,12 +109,15 @@ def _series(path: Path, times: list[float], mesh_at: Callable[[float], Any]) -> 
             continue
         where = np.array(last.cell_centers().points if dim == "cell" else last.points, float)
         for axis, along in _spanned(where).items():
-            data.coords[f"point_{axis}" if taken else axis] = (dim, along, {"axis": axis.upper()})
+            name, attrs = (f"point_{axis}", {"axis": axis.upper()}) if taken else (axis, {})
+            data.coords[name] = (dim, along, attrs)
         for name in names:
             for label, component in _components(name, arrays[name]).items():
                 read = partial(_frames, path, mesh_at, times, dim, name, component, len(where))
                 dtype = np.result_type(arrays[name].dtype, np.float32)
-                data[label] = lazy_variable({"time": len(times), dim: len(where)}, dtype, read, {})
+                data[variable_name(label)] = lazy_variable(
+                    {"time": len(times), dim: len(where)}, dtype, read, {}
+                )
         taken.update(names)
     return data
 
