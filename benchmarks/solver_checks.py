@@ -1,5 +1,7 @@
 """Print each solver's check and its order of convergence, as docs/systems.md lists them."""
 
+from unittest import mock
+
 import numpy as np
 
 from dynamend.systems import cavity, cylinder, heat, kuramoto
@@ -37,6 +39,10 @@ def check_cylinder():
     settled(100, 24)
     drags = [settled(200, cells) for cells in (16, 24, 36)]
     print(f"cylinder: order of the drag {orders([16, 24], np.abs(np.diff(drags)))}")
+    print("cylinder: in a channel 120 m wide, 60 m from the inflow")
+    with mock.patch.multiple(cylinder, LENGTH=90.0, WIDTH=120.0, CENTRE=60.0):
+        settled(100, 24)
+        settled(200, 24)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from dynamend.report import maps, plots
 from dynamend.report.page import ESTIMATE, RAW, TRUTH, Page
 from dynamend.report.subject import Subject, time_text
 
-_FEWEST_SITES, _MOST_DOTS = 6, 5000
+_FEWEST_SITES, _SCALE_READINGS, _MOST_DOTS = 6, 300, 5000
 
 
 def add(page: Page, subject: Subject) -> None:
@@ -88,7 +88,9 @@ def _maps(page: Page, subject: Subject, nearest: Ints) -> None:
     )
     with page.figure(caption, 2, 3, maps.row_height(sites, 3), sharex=True, sharey=True) as axes:
         shown = (columns["raw"], columns["value"])
-        colours = maps.scale(*shown, observed, kind="directions" if circular else "values")
+        # Many readings set the scale, so that a fast lid or a hot wall does not drown the rest.
+        ranged = (matches.simulated[rows],) if len(rows) > _SCALE_READINGS else shown
+        colours = maps.scale(*ranged, observed, kind="directions" if circular else "values")
         for panel, title, values in zip(axes[0], ("raw", "corrected"), shown, strict=False):
             maps.draw_map(panel, sites, values, colours).set_title(title)
         _dots(axes[0, 2], sites, columns["raw"], places, observed, colours).set_title("observed")

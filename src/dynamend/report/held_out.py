@@ -10,6 +10,7 @@ from dynamend.report.page import Page
 from dynamend.report.subject import FEWEST_AT_A_STATION, Subject, place_name
 
 _SERIES_VALUES, _FEWEST_IN_SERIES, _MOST_DOTS = 250, 40, 5000
+_LEAST_SHARE = 0.06  # of the observations: fewer are a sample, too thin for a line
 
 
 def add(page: Page, subject: Subject) -> None:
@@ -24,7 +25,8 @@ def add(page: Page, subject: Subject) -> None:
             continue
         _overview(page, subject, test, fixed)
         if fixed:
-            _series(page, subject, test, np.flatnonzero(counts >= _FEWEST_IN_SERIES))
+            if len(test.observed) > _LEAST_SHARE * subject.evidence.observations:
+                _series(page, subject, test, np.flatnonzero(counts >= _FEWEST_IN_SERIES))
             _by_station(page, subject, test, stations)
 
 

@@ -47,6 +47,7 @@ def draw_quantiles(axes: Axes, truth: Floats, estimates: Mapping[str, Floats]) -
 
 
 def _diagonal(axes: Axes, truth: Floats) -> Axes:
+    axes.locator_params(nbins=5)
     axes.axline((truth[0], truth[0]), slope=1, color=TRUTH, lw=0.7)
     return axes
 
