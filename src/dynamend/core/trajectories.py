@@ -115,6 +115,17 @@ class Trajectories:
         return np.concatenate([run.times for run in self.runs])
 
     @cached_property
+    def interpolated(self) -> Floats:
+        """`states` with straight lines across gaps, and the mean where a run never shows a state."""
+        parts = [run.states.copy() for run in self.runs]
+        for run, part in zip(self.runs, parts, strict=True):
+            for column in part.T:
+                if (known := np.isfinite(column)).any() and not known.all():
+                    column[:] = np.interp(run.times, run.times[known], column[known])
+        states = np.concatenate(parts)
+        return np.where(np.isnan(states), np.nanmean(self.states, axis=0), states)
+
+    @cached_property
     def rows_left(self) -> Ints:
         """For each stacked row, how many follow it in its run."""
         return np.concatenate([np.arange(len(run))[::-1] for run in self.runs])

@@ -36,6 +36,7 @@ class Cloud(NamedTuple):
 def member_starts(stepper: Stepper, history: History, members: int) -> Floats:
     """Hidden states (1 + member, run, hidden); the first is undisturbed."""
     times, states, inputs = history = history.last(stepper.history_rows)
+    members *= bool(stepper.noise.any() or stepper.wobble.any())  # else they would all be alike
     with np.errstate(all="ignore"):
         if not (members and stepper.noise.any()):
             return np.tile(stepper.start(history), (1 + members, 1, 1))
@@ -114,14 +115,17 @@ class Calibration:
             factors.append(np.nanquantile(error / width, _LEVEL, method="higher"))
         return cls(gain, np.array(leads), np.array(floors), np.maximum(factors, 1e-3))
 
-    def widen(self, cloud: Cloud, leads: Floats | Ints, bounds: Floats) -> Forecast:
+    def widen(self, cloud: Cloud, leads: Floats | Ints, extent: Extent) -> Forecast:
         """`cloud`'s arrays are shaped like `leads`, with the state added as a last axis."""
 
         def at_leads(values: Floats) -> Floats:
             return np.exp(np.interp(np.log(leads), np.log(self.leads), np.log(values)))
 
         floor = np.stack([at_leads(column) for column in self.floor.T], axis=-1)
-        half = at_leads(self.factor)[..., None] * np.hypot(cloud.width, floor)
+        # Past the calibrated leads, members that have spread over the whole attractor need no correction.
+        trust = np.minimum(2 * cloud.width / extent.spread, 1) * (leads > 2 * self.leads[-1])[..., None]
+        half = at_leads(self.factor)[..., None] ** (1 - trust) * _Z**trust * np.hypot(cloud.width, floor)
+        bounds = extent.schema.bounds
         lower = np.maximum(np.minimum(cloud.mean - half, cloud.centre), bounds[0])
         upper = np.minimum(np.maximum(cloud.mean + half, cloud.centre), bounds[1])
         return Forecast(cloud.centre, np.hypot(half / _Z, cloud.mean - cloud.centre), lower, upper)

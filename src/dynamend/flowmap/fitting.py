@@ -4,14 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dynamend.core.trajectories import Trajectories
+from dynamend.errors import InputError
 from dynamend.flowmap.ensemble import MEMBERS, Calibration, cloud_on, matched_gain
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.flow_map import FlowMap
+from dynamend.flowmap.gridded.field_map import FieldMap
 from dynamend.flowmap.held_out import Part, Windows, split
-from dynamend.flowmap.selection import check_method, select
+from dynamend.flowmap.selection import check_options, select
 from dynamend.flowmap.skill import assess
 from dynamend.flowmap.stepper import Stepper
 from dynamend.flowmap.task import Candidate, Settings
+from dynamend.io.gridded_runs import is_gridded, opened, read_gridded
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.io.trajectories import Columns, read_trajectories
 from dynamend.progress import log
@@ -44,10 +47,15 @@ def fit_flow_map(
     column), or a list of these. Arrays need `dt`, and their columns go by number. `angles` may give periods;
     otherwise they are in radians. `prior` is an imperfect time derivative, `f(t, x)` or `f(t, x, u)`.
     """
-    check_method(method)
     settings = Settings(seed, widths and tuple(widths), activations and tuple(activations), epochs, prior)  # type: ignore[arg-type]
-    data = read_trajectories(trajectories, Columns(states, inputs, run, dt, angles, bounds or {}), reading)
-    return fit_trajectories(data, method, settings)
+    check_options(method, settings)
+    sources, columns = opened(trajectories, reading), Columns(states, inputs, run, dt, angles, bounds or {})
+    if not is_gridded(sources, columns, reading):
+        return fit_trajectories(read_trajectories(sources, columns, reading), method, settings)
+    if prior is not None:
+        raise InputError("a prior serves series, not gridded fields. Leave it out.")
+    data = read_gridded(sources, columns, reading)
+    return FieldMap.of(fit_trajectories(data, method, settings), data)
 
 
 def fit_trajectories(data: Trajectories, method: str = "auto", settings: Settings = Settings()) -> FlowMap:  # noqa: B008

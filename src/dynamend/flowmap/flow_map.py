@@ -78,6 +78,10 @@ class FlowMap:
         """The leading exponent, per unit of time, averaged over 64 forecasts of `steps` each."""
         return leading_exponent(self.stepper, self.extent, History(*self.starts), steps)
 
+    @property
+    def outline(self) -> str:
+        return described(self.schema)
+
     def summary(self) -> dict[str, Any]:
         schema = self.schema
         return {
@@ -94,7 +98,7 @@ class FlowMap:
         skill = self.skill
         errors = listed(f"{name} {value:.3g}" for name, value in skill.rmse.items())
         return (
-            f"{described(self.schema)}\nModel: {self.description}.\n{skill.verdict()}\n"
+            f"{self.outline}\nModel: {self.description}.\n{skill.verdict()}\n"
             f"RMSE up to then, in {skill.forecasts} forecasts: {errors}. "
             f"The 90% interval held {skill.coverage:.0%} of the test values."
         )

@@ -56,9 +56,7 @@ def forecast_runs(
         for kind, note in notes.items():
             cautions[kind].append(f"{label}: {note}")
         leads = (plan.ahead.times[1:][plan.asked] - plan.ahead.times[0]) / schema.dt
-        forecasts.append(
-            calibration.widen(Cloud(*(part[plan.asked] for part in cloud)), leads, schema.bounds)
-        )
+        forecasts.append(calibration.widen(Cloud(*(part[plan.asked] for part in cloud)), leads, extent))
     for notes_of_kind in cautions.values():
         _caution(notes_of_kind)
     return forecasts

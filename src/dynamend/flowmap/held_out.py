@@ -16,6 +16,7 @@ from dynamend.flowmap.stepper import History, Stepper
 _SHARE = 0.15  # for validation, and again for the test
 _RUNS_TO_HOLD_WHOLE = 7
 _FEWEST_ROWS = 20
+_FIELD_WIDTH, _FIELD_VALUES = 24, 600_000  # so many states get only as many windows as hold these values
 _WORST_ERROR = 3.0  # standard deviations; a forecast that is further off is no more useless
 
 
@@ -84,6 +85,8 @@ class Windows:
         starts = [(run, row) for run in part.runs for row in _start_rows(run, part.history, steps)]
         if not starts:
             raise InputError("the held-out rows have too few states to test a forecast on. Give more data.")
+        if (width := len(train.schema.states)) >= _FIELD_WIDTH:
+            count = min(count, max(_FIELD_VALUES // (steps * width), 3))
         chosen = [starts[i] for i in np.unique(np.linspace(0, len(starts) - 1, count).round().astype(int))]
         past = [run[row + 1 - part.history : row + 1] for run, row in chosen]
         times, states, inputs = stacked([run[row : row + steps + 1] for run, row in chosen], train.schema.dt)

@@ -1,7 +1,8 @@
 """Steppers whose hidden state is the measured state: a map of increments, and a vector field."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,24 +13,11 @@ from dynamend.numerics.runge_kutta import STAGES, runge_kutta_step
 from dynamend.storable import storable
 
 
-class Law(Protocol):
-    """A function of (batch, variable), the states first, with derivatives as in `Regression`."""
-
-    def __call__(self, variables: Any) -> Any: ...
-    def slopes(self, variables: Floats) -> Floats: ...
-    def sensitivity(self, variables: Floats, seed: Floats) -> Floats: ...
-    def with_parameters(self, values: Floats) -> Self: ...
-    @property
-    def parameters(self) -> Floats: ...
-    @property
-    def effort(self) -> tuple[float, float]: ...
-
-
 @storable
 class Observed(Stepper):
     """`mean` and `spread` stand in for a state that a history never shows."""
 
-    law: Law
+    law: Any  # a `Regression` or an `Equation`
     bounds: Floats
     mean: Floats
     spread: Floats
@@ -47,6 +35,12 @@ class Observed(Stepper):
 
     def with_parameters(self, values: Floats) -> Self:
         return replace(self, law=self.law.with_parameters(values))
+
+    def with_prior(self, prior: Callable[..., Any] | None) -> Stepper:
+        known = getattr(self.law, "prior", None)
+        if known is None:
+            return super().with_prior(prior)
+        return replace(self, law=replace(self.law, prior=known.restored(prior)))
 
     def start(self, history: History) -> Floats:
         """An extended Kalman filter, unless the last row is exact and complete."""
@@ -84,7 +78,7 @@ class Observed(Stepper):
         if tangents is None:
             return jacobian
         tangents = jacobian @ tangents
-        tangents[..., -len(self.law.parameters) :] += self.law.sensitivity(variables, seed)
+        tangents[..., tangents.shape[2] - len(self.law.parameters) :] += self.law.sensitivity(variables, seed)
         return tangents
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.trajectories import Trajectories
-from dynamend.flowmap.observed import Law, Observed
+from dynamend.flowmap.observed import Observed
 from dynamend.flowmap.stepper import Drive
 
 S = TypeVar("S", bound=Observed)
@@ -80,7 +80,7 @@ def spread_out(data: Trajectories, rows: Ints, most: int) -> Ints:
     return np.sort(np.argpartition(rng.exponential(size=len(rows)) * crowd[cell] ** 0.7, most)[:most])
 
 
-def stepper_for(kind: type[S], law: Law, data: Trajectories, **options: float) -> S:
+def stepper_for(kind: type[S], law: object, data: Trajectories, **options: float) -> S:
     none = np.zeros_like(data.spread)
     mean = np.nanmean(data.schema.wrapped(data.states), axis=0)
     return kind(law, data.schema.bounds, mean, data.spread, none, none, **options)

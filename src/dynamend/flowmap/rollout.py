@@ -51,7 +51,7 @@ def rollout(
 def _worth_compiling(stepper: Stepper, batch: int, steps: int) -> bool:
     operations, flops = stepper.effort
     each = operations * _SECONDS_PER_OPERATION + batch * flops * _SECONDS_PER_FLOP
-    return steps * each > _SECONDS_TO_COMPILE
+    return operations > 0 and steps * each > _SECONDS_TO_COMPILE
 
 
 def _one_step(stepper: Stepper, drift: Any, hidden: Any, drive: Drive) -> tuple[Any, Any]:

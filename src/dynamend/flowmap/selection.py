@@ -2,14 +2,17 @@
 
 from functools import cache
 
+from dynamend.core.gridded import GriddedTrajectories
 from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
 from dynamend.flowmap.held_out import Windows
-from dynamend.flowmap.methods import METHODS, method
+from dynamend.flowmap.methods import FOR_GRIDS, METHODS, method
+from dynamend.flowmap.prior import Prior
 from dynamend.flowmap.task import Candidate, Settings, Task
 from dynamend.io.names import listed
 from dynamend.progress import log
 
+_WIDEST = 2048
 _CLEAR_GAIN = 0.97  # a later candidate is costlier or needs more history, so a tie is not enough
 
 
@@ -17,10 +20,12 @@ def select(
     train: Trajectories, validation: Windows, name: str, settings: Settings
 ) -> tuple[str, Candidate, dict[str, float]]:
     """The winning method and candidate, and every candidate's validation error."""
-    task = Task(train, settings, cache(validation.typical_error), alone=name != "auto")
+    prior = Prior.of(settings.prior, train) if settings.prior else None
+    name = "prior" if prior else name
+    task = Task(train, settings, cache(validation.typical_error), name != "auto", prior)
     best: tuple[str, Candidate] | None = None
     errors = {}
-    for current in METHODS if name == "auto" else [name]:
+    for current in _suited(name, train):
         module = method(current)
         if name == "auto" and not (hasattr(module, "worth_trying") and module.worth_trying(task)):
             continue
@@ -28,7 +33,9 @@ def select(
         for candidate in module.propose(task):
             errors[candidate.name] = error = task.judge(candidate.stepper)
             log.info(f"  {candidate.name}: validation error {error:.3g}")
-            task.errors[current] = min(error, task.errors.get(current, error))
+            task.best[current] = min(
+                task.best.get(current, candidate.stepper), candidate.stepper, key=task.judge
+            )
             if best is None or error < _CLEAR_GAIN * task.judge(best[1].stepper):
                 best = current, candidate
             settled |= candidate.final and task.judge(best[1].stepper) > error / 2
@@ -39,6 +46,33 @@ def select(
     return *best, errors
 
 
-def check_method(name: str) -> None:
+def _suited(name: str, train: Trajectories) -> list[str]:
+    gridded = isinstance(train, GriddedTrajectories)
+    suited = [method for method in METHODS if (method in FOR_GRIDS) == gridded]
+    if name != "auto" and name not in suited:
+        kind = "gridded fields" if gridded else "series"
+        raise InputError(f"--method {name} does not learn {kind}. Choose from: {listed(['auto', *suited])}.")
+    return suited if name == "auto" else [name]
+
+
+def check_options(name: str, settings: Settings) -> None:
     if name != "auto" and name not in METHODS:
         raise InputError(f"there is no method {name!r}. Choose from: {listed(['auto', *METHODS])}.")
+    if settings.prior is not None and not callable(settings.prior):
+        raise InputError(
+            "the prior is not a function. Pass f(t, x) or f(t, x, u), which gives the time derivative."
+        )
+    if settings.prior is not None and name not in ("auto", "prior"):
+        raise InputError(f"--method {name} cannot use a prior. Leave out one of the two.")
+    if name != "lecture" and (settings.activations or settings.epochs):
+        raise InputError(
+            "--activations and --epochs belong to --method lecture. Add that, or leave them out."
+        )
+    if settings.widths and name not in ("lecture", "network", "neural-field"):
+        raise InputError(
+            "--widths belongs to --method lecture, network or neural-field. Add one, or leave it out."
+        )
+    if not all(1 <= width <= _WIDEST for width in settings.widths or ()):
+        raise InputError(f"--widths: each must be from 1 to {_WIDEST}.")
+    if settings.seed < 0 or (settings.epochs is not None and settings.epochs < 1):
+        raise InputError("--seed cannot be negative, and --epochs must be 1 or more.")

@@ -59,14 +59,16 @@ def assess(windows: Windows, cloud: Cloud, calibration: Calibration) -> FlowSkil
     edges = lead_bins(len(truth), 1.2)
     estimates = cloud.centre, _last_known(windows.history.states, extent.mean), extent.mean
     curves = np.array([windows.error_by_lead(estimate, edges) for estimate in estimates])
-    known = np.isfinite(curves[0])
+    # The few windows that reach furthest all start early in their runs, so they are no fair sample.
+    reach = np.isfinite(truth).sum(axis=2)[::-1].cumsum(axis=0)[::-1] > 0
+    known = np.isfinite(curves[0]) & (reach.mean(axis=1)[edges[:-1]] >= min(0.25, reach[0].mean()))
     (error, persistence, mean), ends = curves[:, known], edges[1:][known]
     elapsed = (windows.course.times - windows.course.times[:, :1]).mean(axis=0)
     steps = _steps_ahead(error, persistence, mean, ends)
 
     centre = np.where(extent.diverged(cloud.centre)[..., None], extent.mean, cloud.centre)
     misses = schema.difference(centre, truth)
-    band = calibration.widen(cloud._replace(centre=centre), 1 + np.arange(len(truth))[:, None], schema.bounds)
+    band = calibration.widen(cloud._replace(centre=centre), 1 + np.arange(len(truth))[:, None], extent)
     beside = centre - misses if schema.periods.any() else truth
     inside = (band.lower <= beside) & (beside <= band.upper)
     squares = np.ma.masked_invalid(misses[: steps or None] ** 2).mean(axis=(0, 1)).filled(np.nan)
@@ -77,11 +79,17 @@ def assess(windows: Windows, cloud: Cloud, calibration: Calibration) -> FlowSkil
         persistence=persistence,
         mean=mean,
         horizon=float(elapsed[steps]),
-        rmse={name: float(v) for name, v in zip(schema.states, np.sqrt(squares), strict=True) if v >= 0},
+        rmse=_rmse_by_name(schema.states, squares),
         coverage=float(inside[np.isfinite(truth)].mean()),
         forecasts=truth.shape[1],
         example={"times": windows.course.times[0, 1:], **{name: v[:, 0].copy() for name, v in shown.items()}},
     )
+
+
+def _rmse_by_name(names: tuple[str, ...], squares: Floats) -> dict[str, float]:
+    """The cells of a field share its name."""
+    known, squares = np.array(names)[squares >= 0], squares[squares >= 0]
+    return {name: float(np.sqrt(squares[known == name].mean())) for name in dict.fromkeys(known.tolist())}
 
 
 def _last_known(states: Floats, otherwise: Floats) -> Floats:

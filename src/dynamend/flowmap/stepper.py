@@ -72,7 +72,7 @@ class Stepper:
 
     @property
     def effort(self) -> tuple[float, float]:
-        """Roughly, a step's array operations and its flops for one row; 0, 0 if it cannot be compiled."""
+        """Roughly, a step's array operations and flops a row; no operations if it cannot be compiled."""
         return 30, 500
 
 

@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
+from dynamend.flowmap.prior import Prior
 from dynamend.flowmap.stepper import Stepper
 
 
@@ -37,7 +40,7 @@ class Task:
     """`train` has one step a row (see `Trajectories.evened`).
 
     `judge(stepper)` is the typical error of free-running forecasts on the validation data, in standard
-    deviations of the states; it remembers each stepper's. `errors` holds the best so far of each method that
+    deviations of the states; it remembers each stepper's. `best` holds the best so far of each method that
     has run. `alone` is set when the user named the method, which then has the whole budget.
     """
 
@@ -45,7 +48,18 @@ class Task:
     settings: Settings
     judge: Callable[[Stepper], float]
     alone: bool = False
-    errors: dict[str, float] = field(default_factory=dict)
+    prior: Prior | None = None
+    best: dict[str, Stepper] = field(default_factory=dict)
+
+    @property
+    def errors(self) -> dict[str, float]:
+        return {method: self.judge(stepper) for method, stepper in self.best.items()}
+
+    def points_to_hidden_states(self, margin: float) -> bool:
+        """Whether the past cuts the error to `margin` of the others', or helps at all a lone state."""
+        errors = self.errors
+        delay, others = errors.pop("delay", np.inf), min(errors.values(), default=0)
+        return bool(delay < others * (0.9 if len(self.train.schema.states) == 1 else margin))
 
     def require_regular_steps(self, method: str) -> None:
         if not self.train.schema.regular:

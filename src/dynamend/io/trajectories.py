@@ -79,7 +79,7 @@ def read_trajectories(sources: Any, columns: Columns, reading: Reading = DEFAULT
         )
     periods, wraps_from = _angles(runs, states, columns.angles, first.label)
     schema = Schema(
-        states, inputs, sampling.dt, periods, wraps_from, _bounds(states, columns.bounds, first.label),
+        states, inputs, sampling.dt, periods, wraps_from, read_bounds(states, columns.bounds, first.label),
         sampling.regular, sampling.jitter, tuple(n for n, c in zip(inputs, constant, strict=True) if c),
         epoch, reading.time, columns.run,
     )  # fmt: skip
@@ -197,7 +197,7 @@ def _angles(runs: Sequence[Run], states: Sequence[str], angles: Any, label: str)
     return np.array([period for period, _ in found], float), np.array([low for _, low in found], float)
 
 
-def _bounds(states: Sequence[str], given: Mapping[Name, Any], label: str) -> Floats:
+def read_bounds(states: Sequence[str], given: Mapping[Name, Any], label: str) -> Floats:
     bounds = Schema.plain(states, (), 1).bounds
     for wanted, (low, high) in given.items():
         number = states.index(_named(wanted, states, label, "--bounds")[0])

@@ -11,8 +11,15 @@ METHODS = {
     "basis": "basis",
     "field": "field",
     "delay": "delay",
+    "network": "network",
+    "neural-field": "neural_field",
     "state-space": "state_space",
+    "prior": "prior",
+    "lecture": "lecture",
+    "stencil": "stencil",
+    "pod": "pod",
 }
+FOR_GRIDS = ("stencil", "pod")  # these learn fields, and no other does
 
 
 def method(name: str) -> ModuleType:

@@ -1,0 +1,41 @@
+"""The user's imperfect equation plus a learned remainder: a few terms and periodic forces, or a network."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from dynamend.errors import InputError
+from dynamend.flowmap import field_fitting as fitting
+from dynamend.flowmap.equation import Equation
+from dynamend.flowmap.equations import EquationSearch
+from dynamend.flowmap.methods import field, neural_field
+from dynamend.flowmap.observed import VectorField
+from dynamend.flowmap.pairs import stepper_for
+from dynamend.flowmap.polynomials import Polynomials
+from dynamend.flowmap.regression import Coordinates
+from dynamend.flowmap.shooting import Segments, Shot
+from dynamend.flowmap.task import Candidate, Task
+
+
+def propose(task: Task) -> Iterator[Candidate]:
+    if task.prior is None:
+        raise InputError("--method prior needs an equation. Give it with --prior FILE.py:NAME.")
+    if not field.worth_trying(task):
+        raise InputError(field.TOO_MANY)
+    fits = list(EquationSearch(task.train, task).candidates())
+    yield from fits
+    yield Candidate("the prior alone", _alone(task))
+    if not fits[0].final and neural_field.worth_trying(task):
+        yield from neural_field.propose(replace(task, best={"prior": fits[0].stepper}))
+
+
+def _alone(task: Task) -> VectorField:
+    view = fitting.FieldData(task.train)
+    ramp, variables, rates = view.rates(100)
+    linear = Polynomials(
+        Coordinates.spanning(variables[:, :-1], task.train.schema.periods), variables, rates, 1
+    ).fit(1)
+    law = Equation.of(linear.with_parameters(np.zeros_like(linear.parameters)), task.prior)
+    shot = Shot.begun(stepper_for(VectorField, law, task.train, ramp=ramp), Segments.of(task.train, 1, 500))
+    return fitting.finished(fitting.with_integrator(shot), task.train)
