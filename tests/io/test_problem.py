@@ -137,6 +137,13 @@ def test_an_option_declares_units_where_a_side_has_none(own, units, first, uncon
     assert problem.units_unconfirmed == unconfirmed
 
 
+def test_plain_times_in_other_units_are_refused():
+    simulation = pd.DataFrame({"time [s]": [0, 60, 120], "u": [1.0, 2, 3]})
+    assert gather(simulation, simulation.rename(columns={"time [s]": "t (seconds)"})).pairs == {"u": "u"}
+    with pytest.raises(InputError, match="time is in min, but the simulation's is in s"):
+        gather(simulation, simulation.rename(columns={"time [s]": "time [min]"}))
+
+
 def test_daily_means_are_known_from_an_option_an_attribute_or_bounds(grid, gauges):
     def window(seen, **options):
         return gather(grid, seen, reading=Reading(**options)).observations["level"].window

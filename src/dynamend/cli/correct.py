@@ -42,6 +42,10 @@ def correct(
     period: Annotated[
         list[str] | None, Option(metavar="SPAN", help="A known period, such as 12.42h.")
     ] = None,
+    paper: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="A setting of --method paper, such as k=5 or lstm=64,32."),
+    ] = None,
     smooth: Smooth = False,
     save: Annotated[Path | None, Option(metavar="MODEL", help="Keep the fitted model for `apply`.")] = None,
     report: Annotated[Path | None, Option(metavar="HTML", help="Write a page that shows the skill.")] = None,
@@ -77,6 +81,7 @@ def correct(
         method=method,
         seed=seed,
         periods=periods,
+        paper=paper or (),
         **given,
     )
     seen = simulation if observations is None else observations

@@ -2,11 +2,16 @@
 
 import json
 import math
+import sys
 from typing import Any
 
 
 def show(text: object, summary: Any, as_json: bool) -> None:
-    print(json.dumps(_jsonable(summary), indent=2) if as_json else text)
+    result = json.dumps(_jsonable(summary), indent=2) if as_json else str(text)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(
+        result.encode(encoding, "backslashreplace").decode(encoding)
+    )  # a terminal may lack a station's letters
 
 
 def _jsonable(value: Any) -> Any:

@@ -12,14 +12,14 @@ from dynamend.core.frames import usual_step
 from dynamend.core.observations import Observations, Points
 from dynamend.core.problem import Problem
 from dynamend.errors import InputError
-from dynamend.io import calendars, positions, units
+from dynamend.io import calendars, checks, positions, units
 from dynamend.io.calendars import to_dates as to_dates
 from dynamend.io.dates import span_of
 from dynamend.io.fields import Fields, Forcing, units_of
 from dynamend.io.files import open_data
 from dynamend.io.layout import Layout
 from dynamend.io.layouts import layout_of
-from dynamend.io.names import ROLES, find, listed, plain
+from dynamend.io.names import find, listed
 from dynamend.io.pairing import Variables, asked_pairs, pair_up, resolved
 from dynamend.io.reading import DEFAULT, Reading, Source
 from dynamend.io.table_layout import TableLayout
@@ -54,11 +54,13 @@ def gather(
     pairs = pair_up(own, seen, asked)
     fields = {name: own.field(name, static=False) for name in pairs}
     for name, field in fields.items():
-        _require_values(field, own.layout.label, name)
+        checks.require_values(field, own.layout.label, name)
         if find(pairs[name], reading.directions):
             fields[name] = replace(field, circular=True)
     outside = Forcing(as_list(forcing), next(iter(fields.values())), own.names, reading)
-    _check_options(reading, [own.layout, seen, *outside.layouts])
+    checks.check_options(reading, [own.layout, seen, *outside.layouts])
+    for other in (seen, *outside.layouts):
+        checks.check_axis_units(own.layout, other, dated=next(iter(fields.values())).calendar is not None)
     offered = [name for name in own.names if name not in pairs and not (one_file and name in pairs.values())]
     if predictors is None:
         predictors = outside.names if one_file else [*offered, *outside.names]
@@ -71,7 +73,7 @@ def gather(
                 f"{seen.label}: {pairs[name]} has no values. Choose another variable with --var."
             )
     unconfirmed = [n for n in pairs if not (fields[n].units and _observed_units(seen, pairs[n], fields[n]))]
-    _mention(own, seen, fields, measured)
+    checks.mention_assumptions(own, seen, fields, measured)
     return Problem(fields, measured, frozenset(unconfirmed), pairs)
 
 
@@ -195,43 +197,6 @@ def _window(span: str | None) -> tuple[float, float] | None:
     return min(length, 0.0), max(length, 0.0)
 
 
-def _mention(own: Fields, seen: Layout, fields: dict[str, Field], measured: dict[str, Observations]) -> None:
-    """Say what was assumed."""
-    for name, share in own.land_shares.items():
-        log.info("%s: %s marks %.0f%% of the sites as land.", own.layout.label, name, 100 * share)
-    if "x" in own.layout.roles and "lon" in seen.roles and "y" in own.layout.roles:
-        log.warning("The simulation's x and y look like degrees. Pass --lon x --lat y if they are.")
-    for name, found in measured.items():
-        field = fields[name]
-        finer = field.calendar and field.times is not None and usual_step(field.times) <= calendars.DAY / 2
-        if (
-            finer
-            and not found.window
-            and len(found.values) > 1
-            and not np.nansum(found.points.times % calendars.DAY)
-        ):
-            log.warning(
-                "%s: %s is taken as at midnight. If it is a daily mean, pass --mean-over 1D.",
-                seen.label,
-                name,
-            )
-
-
-def _require_values(field: Field, label: str, name: str) -> None:
-    if field.times is None:
-        raise InputError(f"{label}: {name} does not change in time. Choose another variable with --var.")
-    start, most = 0, max(1, 4_000_000 // len(field.sites))
-    while start < len(field.times):
-        stop = min(start + min(start + 1, most), len(field.times))
-        if not np.isnan(field.read(start, stop)).all():
-            return
-        start = stop
-    raise InputError(
-        f"{label}: {name} has no values: all are missing or masked. Check the file, or which value of its "
-        "mask is land (--mask NAME=VALUE)."
-    )
-
-
 def _predictors(
     asked: Sequence[str], offered: list[str], pairs: Mapping[str, str], layout: Layout
 ) -> list[str]:
@@ -250,21 +215,3 @@ def _predictors(
                 f"{layout.label}: has no variable {name!r}. Give --predictor one of: {listed(offered)}."
             )
     return chosen
-
-
-def _check_options(reading: Reading, layouts: list[Layout]) -> None:
-    """An option that fits no file is a slip of the pen."""
-    used = {plain(name) for layout in layouts for role in layout.roles.values() for name in role.split(" + ")}
-    variables = [name for layout in layouts for name in layout.variables]
-    for role in ROLES:
-        name = getattr(reading, role)
-        if name and plain(name) not in used and reading.stations is None:
-            raise InputError(
-                f"--{role} {name}: no file has that. They have {listed([*sorted(used), *variables])}."
-            )
-    for option, names in (("--units", reading.units), ("--direction", reading.directions)):
-        for name in names:
-            if plain(name.removeprefix("sim:").removeprefix("obs:")) not in (*map(plain, variables), *used):
-                raise InputError(
-                    f"{option} {name}: no file has that variable. They have {listed(variables)}."
-                )

@@ -6,7 +6,7 @@ from typing import Any
 
 from dynamend.arrays import Floats
 from dynamend.errors import InputError
-from dynamend.io.names import split_units
+from dynamend.io.names import SPELLINGS, plain, split_units
 
 _SPELLINGS = {
     r"(deg(rees?)?[ _.]*|[°º] ?)?c(elsius)?|℃": "degC",
@@ -91,7 +91,8 @@ def is_direction(name: str, units: str | None, description: str) -> bool:
 def bracketed_units(name: str) -> str | None:
     """The units in a heading such as "level (m)", as against a remark such as "level (observed)"."""
     text = split_units(name)[1]
-    if text is None or text.lower() in ("min", "at", "a", "b"):
+    remarks = ("at", "a", "b", *(() if plain(name) in SPELLINGS["time"] else ("min",)))
+    if text is None or text.lower() in remarks:
         return None
     if " since " in text or any(
         re.fullmatch(usual, text, re.IGNORECASE) for usual in (*_SPELLINGS, "[cm]?m|m/s|s")
