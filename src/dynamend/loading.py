@@ -7,7 +7,11 @@ from typing import Any
 
 from dynamend.io import model_file
 
-_CLASS_HOMES = {"corrector": "dynamend.correction.corrector", "flow map": "dynamend.flowmap.flow_map"}
+_CLASS_HOMES = {
+    "corrector": "dynamend.correction.corrector",
+    "flow map": "dynamend.flowmap.flow_map",
+    "field map": "dynamend.flowmap.gridded.field_map",
+}
 
 
 def load(path: str | PathLike[str], prior: Callable[..., Any] | None = None) -> Any:

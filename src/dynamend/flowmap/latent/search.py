@@ -17,7 +17,8 @@ from dynamend.flowmap.latent.shooting import LANE, Fit, iteration_work
 from dynamend.progress import log
 
 _SEARCH_ROWS = 6 * LANE
-_CLEAR_GAIN = 0.96  # what a larger model must achieve
+# What a model must achieve to displace a plainer one. A long record shows a small gain more surely.
+_CLEAR_GAIN, _CLEAR_GAIN_IF_LONG = 0.96, 0.985
 _CLEAR_LINEAR_GAIN = 0.8
 _MOST_WEIGHTS = 900
 _COMPILING_WORK = 1.2
@@ -58,9 +59,15 @@ class Search:
             for moves in (_other_families, _other_orders, _other_sizes):
                 for shape in moves(best.shape):
                     if shape.order > self.outputs and (shape in self.trials or self._affordable(shape)):
-                        best = min(best, self._trial(shape, best), key=partial(_handicapped, best))
+                        best = min(best, self._trial(shape, best), key=partial(self._handicapped, best))
             if best is before:
                 return best
+
+    def _handicapped(self, best: Trial, trial: Trial) -> float:
+        """Of two models that are about as good, the smaller or plainer one extrapolates better."""
+        ranks = [(t.shape.order, t.shape.units, list(FAMILIES).index(t.shape.family)) for t in (trial, best)]
+        sure = len(self.whole) > 4 * _SEARCH_ROWS and trial.shape.family == best.shape.family
+        return trial.error / ((_CLEAR_GAIN_IF_LONG if sure else _CLEAR_GAIN) if ranks[0] > ranks[1] else 1)
 
     def _first_shape(self) -> Shape:
         """With inputs, linear models are a cheap guide to the order."""
@@ -143,12 +150,6 @@ def _other_sizes(shape: Shape) -> Iterator[Shape]:
 def _weights(shape: Shape, inputs: int, outputs: int) -> int:
     width = shape.order + inputs + 1
     return width * shape.units + (width + shape.units) * (shape.order + outputs)
-
-
-def _handicapped(best: Trial, trial: Trial) -> float:
-    """Of two models that are about as good, the smaller or plainer one extrapolates better."""
-    ranks = [(t.shape.order, t.shape.units, list(FAMILIES).index(t.shape.family)) for t in (trial, best)]
-    return trial.error / _CLEAR_GAIN if ranks[0] > ranks[1] else trial.error
 
 
 def _settled(start: Callable[[np.random.Generator], Fit], rng: np.random.Generator) -> Fit:

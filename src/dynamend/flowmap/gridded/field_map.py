@@ -1,0 +1,73 @@
+"""A flow map whose states are fields."""
+
+from dataclasses import fields, replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from dynamend.core.gridded import GriddedTrajectories, Layer, by_layer, columns
+from dynamend.flowmap.ensemble import MEMBERS
+from dynamend.flowmap.extent import Extent
+from dynamend.flowmap.flow_map import FlowMap
+from dynamend.flowmap.skill import FlowSkill
+from dynamend.io import model_file
+from dynamend.io.gridded_runs import described
+from dynamend.io.gridded_starts import read_gridded_start
+from dynamend.io.reading import DEFAULT, Reading
+from dynamend.storable import storable
+
+_EXAMPLE_VALUES = 200_000
+
+
+@storable
+class FieldMap(FlowMap):
+    layers: tuple[Layer, ...]
+    input_layers: tuple[Layer, ...]
+
+    @classmethod
+    def of(cls, flow: FlowMap, data: GriddedTrajectories) -> "FieldMap":
+        """From a flow map of the cells, keeping no more frames than a report needs."""
+        parts = {field.name: getattr(flow, field.name) for field in fields(flow)} | {
+            "extent": _pooled(flow.extent, data),
+            "skill": _thinned(flow.skill),
+            "starts": tuple(part[:2, -flow.stepper.history_rows :].copy() for part in flow.starts),
+        }
+        return cls(**parts, layers=data.layers, input_layers=data.input_layers)
+
+    def forecast(
+        self, start: Any, steps: int | None = None, *, members: int = MEMBERS, reading: Reading = DEFAULT
+    ) -> Any:
+        """Fill the empty frames that end each run of `start`, after appending `steps` more.
+
+        The dataset comes back with NAME_std, NAME_lower and NAME_upper, unless `members` is 0.
+        """
+        request = read_gridded_start(start, self.schema, self.layers, self.input_layers, steps, reading)
+        return request.answer(self.predict(request.runs, members, request.labels), members > 0)
+
+    @property
+    def outline(self) -> str:
+        return described(self.schema, self.layers, self.input_layers)
+
+    def summary(self) -> dict[str, Any]:
+        states, inputs = ([layer.name for layer in side] for side in (self.layers, self.input_layers))
+        return super().summary() | {"states": states, "inputs": inputs}
+
+    def save(self, path: str | PathLike[str]) -> None:
+        model_file.write(path, "field map", self)
+
+
+def _pooled(extent: Extent, data: GriddedTrajectories) -> Extent:
+    """A value is out of range if no cell of its field has seen it."""
+    layers = data.layers + data.input_layers
+    low = by_layer(layers, [np.nanmin(extent.low[part]) for _, part in columns(layers)])
+    high = by_layer(layers, [np.nanmax(extent.high[part]) for _, part in columns(layers)])
+    return replace(extent, low=low, high=high)
+
+
+def _thinned(skill: FlowSkill) -> FlowSkill:
+    stride = -(-skill.example["states"].size // _EXAMPLE_VALUES)
+    stride = min(stride, max(len(skill.example["times"]) // 4, 1))
+    return replace(
+        skill, example={name: skill.example[name][::stride].copy() for name in ("times", "truth", "states")}
+    )

@@ -1,0 +1,98 @@
+"""Which values a stencil reads around each cell."""
+
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from dynamend.arrays import Floats, Ints
+from dynamend.core.gridded import Layer, columns
+from dynamend.core.sites import Sites
+from dynamend.storable import storable
+
+
+def share_a_grid(layers: tuple[Layer, ...], input_layers: tuple[Layer, ...]) -> bool:
+    """Whether all lie on the same cells of one grid, apart from inputs that are plain series."""
+    first = layers[0]
+    return bool(first.sites.shape) and all(
+        np.array_equal(layer.sites.positions, first.sites.positions, equal_nan=True)
+        and np.array_equal(layer.cells, first.cells)
+        for layer in (*layers, *(layer for layer in input_layers if len(layer.sites) > 1))
+    )
+
+
+@storable
+class Patches:
+    """The cells within `radius` of each. If `uniform`, those whose patch is whole obey one law."""
+
+    layers: tuple[Layer, ...]
+    input_layers: tuple[Layer, ...]
+    radius: int
+    uniform: bool
+
+    @cached_property
+    def offsets(self) -> Ints:
+        """(offset, axis), nearest first."""
+        reaches = (min(self.radius, (size - 1) // 2) for size in self.layers[0].sites.shape)
+        box = np.array(list(product(*(range(-reach, reach + 1) for reach in reaches))))
+        squares = (box**2).sum(axis=1)
+        order = np.argsort(squares, kind="stable")
+        return box[order[squares[order] <= self.radius**2 + 1]]
+
+    @cached_property
+    def _neighbours(self) -> Ints:
+        """(offset, cell); -1 on land and beyond an edge."""
+        layer, shape = self.layers[0], np.array(self.layers[0].sites.shape)
+        rings = _ring_sizes(layer.sites)
+        places = np.array(np.unravel_index(layer.cells, tuple(shape))).T + self.offsets[:, None]
+        places = np.where(rings > 0, places % np.maximum(rings, 1), places)
+        cell_at = np.full(shape, -1)
+        cell_at.flat[layer.cells] = np.arange(len(layer.cells))
+        inside = ((places >= 0) & (places < shape)).all(axis=2)
+        return np.where(inside, cell_at[tuple(np.moveaxis(np.clip(places, 0, shape - 1), 2, 0))], -1)
+
+    @cached_property
+    def _is_special(self) -> Ints:
+        return (self._neighbours < 0).any(axis=0) | (not self.uniform)
+
+    @cached_property
+    def order(self) -> Ints:
+        """The cells, with the `ordinary` ones, which share their law, first."""
+        return np.argsort(self._is_special, kind="stable")
+
+    @property
+    def ordinary(self) -> int:
+        return int((~self._is_special).sum())
+
+    @cached_property
+    def first(self) -> tuple[Ints, Floats]:
+        return self._reads(self.layers + 2 * self.input_layers)
+
+    @cached_property
+    def later(self) -> tuple[Ints, Floats]:
+        return self._reads(self.layers + 2 * self.input_layers + self.layers)
+
+    def _reads(self, layers: tuple[Layer, ...]) -> tuple[Ints, Floats]:
+        """(read, cell in `order`) places in a row of these layers and then a zero; and each read's distance."""
+        neighbours, zero = self._neighbours[:, self.order], sum(len(layer.cells) for layer in layers)
+        reads, distances = [], []
+        for layer, part in columns(layers):
+            local = len(layer.sites) > 1
+            reads.append(
+                np.where(neighbours < 0, zero, part.start + neighbours)
+                if local
+                else 0 * neighbours[:1] + part.start
+            )
+            distances.append(np.linalg.norm(self.offsets, axis=1) if local else np.zeros(1))
+        nearest = np.argsort(np.concatenate(distances), kind="stable")
+        return np.concatenate(reads)[nearest].astype(np.int32), np.concatenate(distances)[nearest]
+
+
+def _ring_sizes(sites: Sites) -> Ints:
+    """The number of cells after which each axis repeats; 0 if it does not."""
+    sizes = np.zeros(len(sites.shape), int)
+    periods = (360.0,) if sites.spherical else sites.periods
+    for axis, (line, period) in enumerate(zip(sites.lines, periods, strict=False)):
+        count = period * (len(line) - 1) / max(np.ptp(line), 1e-300)
+        sizes[axis] = round(count) * (len(line) - 1.01 < count < len(line) + 0.01)
+    return sizes
