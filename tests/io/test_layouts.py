@@ -208,3 +208,10 @@ def test_roms_currents_are_centred_rotated_and_masked(values):
     np.testing.assert_allclose(east[:, :4], -10)  # the grid's second axis points west
     np.testing.assert_allclose(north[1, :, 0], [0.5, 1, 2, 1.25, np.nan])
     np.testing.assert_allclose(problem.fields["u_eastward"].sites.positions[:2, 2], [-62.5, -17.5])
+
+
+def test_dimensions_without_coordinates_count_from_zero_and_ids_are_names():
+    field = gather_fields(xr.Dataset({"u": (("time", "y", "x"), np.ones((2, 3, 4)))}))["u"]
+    assert (field.times.tolist(), field.sites.axes, field.sites.shape) == ([0, 1], ("x", "y"), (4, 3))
+    rivers = xr.Dataset({"q": (("time", "feature_id"), np.ones((2, 2)))}, {"feature_id": [5003, 77]})
+    assert gather_fields(rivers)["q"].sites.names == ("5003", "77")

@@ -133,3 +133,8 @@ def test_a_planar_table_comes_back_from_netcdf(grid, tmp_path, values):
     field = gather_fields(tmp_path / "out.nc")["sea_level"]
     assert (field.units, field.sites.shape) == ("m", (4, 3))
     np.testing.assert_equal(values(field), values(gather_fields(grid)["level"]))
+
+
+def test_an_index_of_dates_is_saved_as_the_time(tmp_path):
+    save_data(pd.DataFrame({"u": [1.5]}, pd.to_datetime(["2020-01-02"])), tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().split() == ["time,u", "2020-01-02,1.5"]

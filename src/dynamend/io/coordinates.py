@@ -24,6 +24,7 @@ _STANDARD_NAMES = {
 }
 _UNITS = {"lon": r"degrees?[_ ]?e(ast)?", "lat": r"degrees?[_ ]?n(orth)?"}
 _VERTICAL_DIMENSIONS = ("lev", "level", "levels", "height", "altitude", "plev", "deptht", "sigma", "layer")
+_IDENTIFIERS = re.compile(r"(?!.*grid).*id|reach|basin|catchment|hru|seg(ment)?")
 _NOT_SPACE = re.compile(
     r"member|realization|number|ens.*|run|freq.*|dir.*|step|lead.*|.*time.*|n?bnds?|nv|band|tracer"
 )
@@ -48,7 +49,10 @@ def fitness(data: xr.Dataset, name: Hashable, role: str, reading: Reading) -> in
     attrs, spelt = variable.attrs, plain(name)
     if role == "station":
         usual = spelt in SPELLINGS[role] and (variable.dtype.kind != "f" or name in data.dims)
-        named = usual or (variable.dtype.kind in "USOT" and name in data.dims)
+        labels = variable.dtype.kind in "USOT" or (
+            variable.dtype.kind in "iu" and _IDENTIFIERS.fullmatch(spelt)
+        )
+        named = usual or bool(labels and name in data.dims)
         return 2 if attrs.get("cf_role") == "timeseries_id" else int(named and not holds_dates(variable))
     if role == "time":
         usual = spelt in SPELLINGS[role] and variable.ndim <= 1 and (name != "T" or name in data.dims)

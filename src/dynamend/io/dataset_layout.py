@@ -18,7 +18,7 @@ from dynamend.errors import InputError
 from dynamend.io import calendars, missing, positions
 from dynamend.io.coordinates import Space, fitness, space_of, time_name
 from dynamend.io.layout import Layout, Measured
-from dynamend.io.names import listed
+from dynamend.io.names import listed, with_role
 from dynamend.io.reading import Reading
 from dynamend.io.table_layout import TableLayout
 
@@ -35,6 +35,10 @@ class DatasetLayout(Layout):
         stations: TableLayout | None = None,
         middle: float | None = None,
     ) -> None:
+        if time_name(data, reading, wanted) is None and (
+            dim := with_role("time", map(str, data.dims), reading)
+        ):
+            data = data.assign_coords({dim: np.arange(data.sizes[dim])})  # frames that are only counted
         self.data, self.reading, self.label = data, reading, label
         self._wanted, self._stations, self._middle = wanted, stations, middle
         self._spaces: dict[frozenset[str], Space | None] = {}

@@ -10,7 +10,8 @@ from dynamend.io.reading import Reading
 # The first spelling that a file has wins.
 _SPELLINGS = {
     "time": "datetime timestamp validtime time date t times dates datum timeutc datetimeutc dateutc utc "
-    "oceantime yyyymmdd yyyymmddhh yyyymmddhhmm timesec timeseconds fecha zeit messdatum",
+    "oceantime yyyymmdd yyyymmddhh yyyymmddhhmm timesec timeseconds fecha zeit messdatum "
+    "timecounter",
     "station": "station stationid stationcode stationno stationnumber stn stnid site siteid siteno gauge "
     "gaugeid gage buoy buoyid sensor sensorid probe platform stationname sitename location stations node "
     "stationsid "
@@ -113,3 +114,12 @@ def date_parts(names: Iterable[str]) -> dict[str, str]:
     if "hour" not in found:
         found = {part: name for part, name in found.items() if part not in ("minute", "second")}
     return found if "year" in found and found.keys() & {"month", "day of year"} else {}
+
+
+def without_index(table: Any) -> Any:
+    """A DataFrame whose named index, or index of dates, has become columns."""
+    if any(name is not None for name in table.index.names) or table.index.dtype.kind in "Mm":
+        names = [name or ("time" if table.index.nlevels == 1 else "index") for name in table.index.names]
+        kept = [name for name in names if name not in table.columns]
+        return table.rename_axis(names).reset_index(level=kept).reset_index(drop=True) if kept else table
+    return table

@@ -12,7 +12,7 @@ from dynamend.io import calendars
 from dynamend.io.conventions import DEGREES, variable_name
 from dynamend.io.coordinates import fitness, time_name
 from dynamend.io.dates import row_times, time_columns
-from dynamend.io.names import ROLES, split_units, with_role
+from dynamend.io.names import ROLES, split_units, with_role, without_index
 from dynamend.io.reading import Reading
 from dynamend.io.units import bracketed_units
 
@@ -114,9 +114,7 @@ def with_dates(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
 
 def to_dataset(table: pd.DataFrame, reading: Reading) -> xr.Dataset:
     """The same rows along a dimension `row`, as CF point data."""
-    if any(name is not None for name in table.index.names):
-        table = table.reset_index()
-    table = with_dates(table, reading)
+    table = with_dates(without_index(table), reading)
     roles = {name: role for role in ROLES if (name := with_role(role, table.columns, reading))}
     data = xr.Dataset(attrs={"Conventions": "CF-1.11"})
     for heading, column in table.items():

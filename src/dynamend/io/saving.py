@@ -15,6 +15,7 @@ import pandas as pd
 from dynamend.errors import InputError
 from dynamend.io.atomic import atomic
 from dynamend.io.extras import needed
+from dynamend.io.names import without_index
 from dynamend.io.reading import DEFAULT, Data, Reading
 
 GRIDDED = (".nc", ".nc4", ".zarr")
@@ -105,9 +106,7 @@ def save_data(data: Data, path: str | os.PathLike[str], reading: Reading = DEFAU
 
         gridded_output.write(rows.to_dataset(data, reading) if isinstance(data, pd.DataFrame) else data, path)
         return
-    table = data if isinstance(data, pd.DataFrame) else data.to_dataframe()
-    if any(name is not None for name in table.index.names):
-        table = table.reset_index()
+    table = without_index(data if isinstance(data, pd.DataFrame) else data.to_dataframe())
     with staged(path) as scratch:
         if suffix in _SEPARATORS:
             _as_plain_text(table).to_csv(scratch, sep=_SEPARATORS[suffix], index=False)

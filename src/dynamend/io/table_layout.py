@@ -20,7 +20,16 @@ from dynamend.io.cells import Cells
 from dynamend.io.dates import row_times, time_columns
 from dynamend.io.headers import are_measurements
 from dynamend.io.layout import Layout, Measured
-from dynamend.io.names import DATE_PARTS, SPELLINGS, listed, plain, split_units, station_text, with_role
+from dynamend.io.names import (
+    DATE_PARTS,
+    SPELLINGS,
+    listed,
+    plain,
+    split_units,
+    station_text,
+    with_role,
+    without_index,
+)
 from dynamend.io.reading import Reading
 from dynamend.io.units import bracketed_units
 
@@ -52,9 +61,7 @@ class TableLayout(Layout):
     ) -> None:
         self.label, self.reading, self._stations, self._calendar = label, reading, stations, calendar
         self._attrs = dict(table.attrs)
-        if any(name is not None for name in table.index.names) or table.index.dtype.kind in "Mm":
-            table = table.reset_index(allow_duplicates=True, names=[n or "time" for n in table.index.names])
-        self.table = table.rename(columns=str).reset_index(drop=True)
+        self.table = without_index(table).rename(columns=str).reset_index(drop=True)
         self.table.attrs = {}  # pandas copies them with every column
         if self.table.columns.has_duplicates:
             twice = self.table.columns[self.table.columns.duplicated()][0]
