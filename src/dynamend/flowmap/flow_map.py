@@ -74,9 +74,9 @@ class FlowMap:
         labels = labels or [f"run {number}" for number in range(len(runs))]
         return forecast_runs(self.stepper, self.extent, self.calibration, runs, members, labels)
 
-    def lyapunov_exponent(self, steps: int = 5000) -> float:
-        """The leading exponent, per unit of time, averaged over 64 forecasts of `steps` each."""
-        return leading_exponent(self.stepper, self.extent, History(*self.starts), steps)
+    def lyapunov_exponent(self, steps: int = 5000, pairs: int = 64) -> float:
+        """The leading exponent, per unit of time, averaged over `pairs` forecasts of `steps` each."""
+        return leading_exponent(self.stepper, self.extent, History(*self.starts), steps, pairs)
 
     @property
     def outline(self) -> str:
