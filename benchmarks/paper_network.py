@@ -19,7 +19,7 @@ from dynamend.correction.cubes import cube_sites
 from dynamend.io.problem import gather
 from dynamend.numerics.adam import adam
 
-BATCH, STEPS, REPEATS = 64, 1000, 5
+BATCH, STEPS, REPEATS = 64, 500, 3
 
 
 def in_keras_order(weights):

@@ -87,7 +87,9 @@ def _skill(page: Page, evidence: Evidence, units: str | None) -> None:
 
 def _card(test: HeldOut, measure: str, label: str, units: str | None) -> tuple[str, str]:
     before, after = test.scores[f"raw_{measure}"], test.scores[measure]
-    if before > 5 * after > 0:
+    if before > 1000 * after:
+        change = "over 1,000× lower"
+    elif before > 5 * after:
         change = f"{before / after:,.0f}× lower"
     elif before and abs(after / before - 1) >= 0.005:
         change = f"{abs(after / before - 1):.0%} {'lower' if after < before else 'higher'}"

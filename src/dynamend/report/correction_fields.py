@@ -80,8 +80,7 @@ def _maps(page: Page, subject: Subject, nearest: Ints) -> None:
     columns = {key: values[index] for key, values in _frames(subject, np.array([frame]))[0].items()}
     rows = _in_view(subject, np.flatnonzero(nearest == frame), sites)
     places, observed = subject.places.take(matches.points.place[rows]), matches.observed[rows]
-    change = columns["value"] - columns["raw"]
-    change = (change + 180) % 360 - 180 if circular else change
+    change, missed = subject.difference(columns["value"], columns["raw"]), subject.errors[rows]
     caption = (
         f"{time_text(run.times[frame], subject.calendar)}{_layer_text(sites)}: a well-observed time "
         "with a typical raw error. Below are the uncertainty and the change that was made."
@@ -95,8 +94,6 @@ def _maps(page: Page, subject: Subject, nearest: Ints) -> None:
             maps.draw_map(panel, sites, values, colours).set_title(title)
         _dots(axes[0, 2], sites, columns["raw"], places, observed, colours).set_title("observed")
         maps.colour_bar(axes[0], colours, subject.label)
-        missed = observed - matches.simulated[rows]
-        missed = (missed + 180) % 360 - 180 if circular else missed
         changes, sizes = (
             maps.scale(change, missed, kind="differences"),
             maps.scale(columns["std"], kind="sizes"),
@@ -111,8 +108,8 @@ def _maps(page: Page, subject: Subject, nearest: Ints) -> None:
 
 
 def _typical_frame(subject: Subject, nearest: Ints) -> int:
-    frames, errors = _well_observed(nearest), subject.matches.observed - subject.matches.simulated
-    sizes = plots.rms_by(nearest, errors, nearest.max() + 1)[frames]
+    frames = _well_observed(nearest)
+    sizes = plots.rms_by(nearest, subject.errors, nearest.max() + 1)[frames]
     return int(frames[np.argsort(sizes, kind="stable")[len(frames) // 2]])
 
 

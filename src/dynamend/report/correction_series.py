@@ -22,9 +22,8 @@ def add(page: Page, subject: Subject) -> None:
 
 def _varied_stations(subject: Subject) -> Ints:
     """From the better half of the records, those with a large, a middling and a small raw error."""
-    matches = subject.matches
     stations = subject.stations[: max(_STATIONS, len(subject.stations) // 2)]
-    sizes = plots.rms_by(matches.points.place, matches.observed - matches.simulated, len(subject.places))
+    sizes = plots.rms_by(subject.matches.points.place, subject.errors, len(subject.places))
     ranks = np.unique(
         np.round(np.linspace(0.05, 0.8, _STATIONS) * (len(stations) - 1) + [0, 0, 0.2]).astype(int)
     )

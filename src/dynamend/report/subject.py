@@ -12,6 +12,7 @@ from dynamend.core.matching import Matches
 from dynamend.core.observations import Points
 from dynamend.core.sites import Sites
 from dynamend.correction.estimation import Run
+from dynamend.correction.model import wrapped
 from dynamend.correction.paper_correction import PaperRun
 from dynamend.correction.skill import Evidence
 from dynamend.io.calendars import to_dates
@@ -37,6 +38,13 @@ class Subject:
     @property
     def calendar(self) -> str | None:
         return self.run.field.calendar
+
+    @cached_property
+    def errors(self) -> Floats:
+        return self.difference(self.matches.observed, self.matches.simulated)
+
+    def difference(self, values: Floats, others: Floats) -> Floats:
+        return wrapped(values - others) if self.run.field.circular else values - others
 
     @cached_property
     def places(self) -> Sites:
