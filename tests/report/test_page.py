@@ -9,6 +9,7 @@ AWKWARD = r"<script>alert(1)</script> $\frac$ 東京"
 
 def test_users_text_stays_text_and_the_page_needs_nothing_else(tmp_path):
     with writing(tmp_path / "page.html", AWKWARD, AWKWARD) as page:
+        page.heading("First")
         page.heading(AWKWARD)
         page.caution(AWKWARD)
         page.cards([(AWKWARD, AWKWARD)])

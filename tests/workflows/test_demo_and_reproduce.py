@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import pytest
 import xarray as xr
@@ -6,6 +7,7 @@ from typer.testing import CliRunner
 
 import dynamend as dm
 from dynamend.cli.main import app
+from dynamend.workflows import reproduce
 from dynamend.workflows.generate import write_files
 
 
@@ -22,7 +24,8 @@ def test_heat_demo_beats_the_raw_model_and_writes_its_report(tmp_path):
     assert "Correction of temperature" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-def test_reproduce_resumes_from_the_fits_it_finds(tmp_path):
+def test_reproduce_resumes_from_the_fits_it_finds(tmp_path, monkeypatch):
+    monkeypatch.setattr(reproduce, "PaperSettings", partial(reproduce.PaperSettings, lstm=(16,)))
     case, folder = dm.generate("heat"), tmp_path / "heat-quick"
     write_files({"auto-150.nc": (case.truth + 0.5).assign_attrs(seconds=7)}, folder)
     results = json.loads(run("reproduce", "heat", "--quick", "--json", "-o", tmp_path))["heat"]
