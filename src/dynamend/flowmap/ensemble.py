@@ -90,12 +90,16 @@ def matched_gain(stepper: Stepper, windows: Windows) -> float:
 
 @storable
 class Calibration:
-    """Half an interval is `factor * hypot(width, floor)`. Both vary with the lead, in steps."""
+    """Half an interval is `factor * hypot(width, floor)`. Both vary with the lead, in steps.
+
+    Past the leads that were tested only the width grows, so it takes a `far_factor` fitted to it alone.
+    """
 
     gain: float
     leads: Floats
     floor: Floats
     factor: Floats
+    far_factor: float
 
     @classmethod
     def fit(cls, gain: float, trials: Sequence[tuple[Windows, Cloud]]) -> "Calibration":
@@ -109,11 +113,13 @@ class Calibration:
             with warnings.catch_warnings(action="ignore"):  # a state may have no truth in this bin
                 typical = np.nanmedian(error, axis=0) + 0.25 * np.nanmean(error, axis=0)
             floor = np.where(np.isnan(typical), extent.spread, typical) + 1e-16 * extent.spread
-            width = np.hypot(_rows([cloud.width for _, cloud in trials], first, stop), floor)
+            width = _rows([cloud.width for _, cloud in trials], first, stop)
             leads.append(np.sqrt((first + 1) * stop))
             floors.append(floor)
-            factors.append(np.nanquantile(error / width, _LEVEL, method="higher"))
-        return cls(gain, np.array(leads), np.array(floors), np.maximum(factors, 1e-3))
+            factors.append(np.nanquantile(error / np.hypot(width, floor), _LEVEL, method="higher"))
+            ratios = error / np.maximum(width, 0.03 * floor)
+        far_factor = float(np.clip(np.nanquantile(ratios, _LEVEL), _Z, 10))
+        return cls(gain, np.array(leads), np.array(floors), np.maximum(factors, 1e-3), far_factor)
 
     def widen(self, cloud: Cloud, leads: Floats | Ints, extent: Extent) -> Forecast:
         """`cloud`'s arrays are shaped like `leads`, with the state added as a last axis."""
@@ -122,9 +128,12 @@ class Calibration:
             return np.exp(np.interp(np.log(leads), np.log(self.leads), np.log(values)))
 
         floor = np.stack([at_leads(column) for column in self.floor.T], axis=-1)
-        # Past the calibrated leads, members that have spread over the whole attractor need no correction.
-        trust = np.minimum(2 * cloud.width / extent.spread, 1) * (leads > 2 * self.leads[-1])[..., None]
-        half = at_leads(self.factor)[..., None] ** (1 - trust) * _Z**trust * np.hypot(cloud.width, floor)
+        factor = at_leads(self.factor)[..., None]
+        # Members that have spread over the whole attractor need no correction.
+        spent = np.minimum(2 * cloud.width / extent.spread, 1)
+        far = np.clip(np.log(leads / self.leads[-1]) - 0.5, 0, 1)[..., None]
+        stretch = factor ** (1 - far) * (self.far_factor ** (1 - spent) * _Z**spent) ** far
+        half = np.hypot(stretch * cloud.width, factor * floor)
         bounds = extent.schema.bounds
         lower = np.maximum(np.minimum(cloud.mean - half, cloud.centre), bounds[0])
         upper = np.minimum(np.maximum(cloud.mean + half, cloud.centre), bounds[1])

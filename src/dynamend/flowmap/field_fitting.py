@@ -15,9 +15,11 @@ from dynamend.flowmap.polynomials import Polynomials, highest_degree
 from dynamend.flowmap.regression import Coordinates
 from dynamend.flowmap.shooting import Segments, Shot
 from dynamend.flowmap.stepper import Drive
+from dynamend.flowmap.terms import Bend
 
 # (order, substeps), by rising cost.
 INTEGRATORS = ((4, 1), (4, 2), (8, 1), (8, 2), (8, 3), (8, 4), (8, 6), (8, 9), (8, 14), (8, 20))
+ROUGH = 3  # so many of them serve an equation that is far from exact, or has corners
 _EXACT = 1e-11  # of the states' spread
 _LONGEST_SEGMENT = 600
 _USUAL_PACE = 25
@@ -148,6 +150,8 @@ def differences(data: Trajectories, pace: Pace, most: int, ramp: float = 1) -> t
 
 def with_integrator(shot: Shot[VectorField], most: int | None = None) -> Shot[VectorField]:
     """The cheapest of the first `most` integrators whose error is well below the residuals."""
+    if any(isinstance(term, Bend) for term in shot.stepper.law.terms):
+        most = min(most or ROUGH, ROUGH)
     segments, rng = shot.segments, np.random.default_rng(0)
     picked = np.unique(rng.integers(len(shot.starts), size=200))
     starts, drive = shot.starts[picked], Drive(*(part[picked] for part in segments.drives[0]))

@@ -17,6 +17,7 @@ MOST_PARAMETERS = 1500  # each iteration costs their square
 RIDGE = 1.0
 _WIDTHS = (18, 16, 12, 8, 5, 3)
 _BLOCK_VALUES = 400_000
+_MOST_ITERATIONS = 216
 _ROUND = 12  # iterations between new weights for the outputs
 
 
@@ -43,7 +44,7 @@ def within(shot: Shot, seconds: float, damping: float = 1e-5) -> Shot:
     rows, substeps = (steps - 1) * segments, getattr(stepper, "substeps", 1)
     each = nominal_seconds(rows, len(shot.scatter), len(stepper.law.parameters), substeps)
     each += 1e-9 * 3 * rows * stepper.effort[1] + 1.5e-6 * 5 * steps * max(stepper.effort[0], 100)
-    left = max(round(seconds / each), 1)
+    left = int(np.clip(round(seconds / each), 1, _MOST_ITERATIONS))
     while left > 0:
         before, count = shot.scatter, min(left, _ROUND if shot.segments.free else 3 * _ROUND)
         shot, left = shot.improved(count, damping, tolerance=2e-4), left - count
@@ -62,6 +63,7 @@ def trained_network(
 ) -> Regression:
     law = untrained_network(coordinates, variables, targets, widths, seed)
     iterations = int(seconds / nominal_seconds(len(targets), targets.shape[1], len(law.parameters)))
+    iterations = min(iterations, 2 * _MOST_ITERATIONS)
     for done in range(0, iterations, 3 * _ROUND):
         before = _scatter(law, variables, targets)
         law = _improved(

@@ -153,6 +153,8 @@ class VectorField(Observed):
             after = self._substep(states, drive, done)
             middle = self.variables((states + after) / 2, drive, (done + 0.5) / self.substeps)
             slope = self.law.slopes(middle)[..., : len(unit)] * length / 2
+            # The series below fails for a stiff decay, such as friction's near rest.
+            slope = np.where(unit, np.maximum(slope, -1.5), slope)
             half = unit + slope @ (unit + slope @ (unit + slope / 3) / 2)
             carried = self._carried(
                 after, middle, None if tangents is None else total, half @ half, half * length

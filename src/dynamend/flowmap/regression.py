@@ -43,7 +43,8 @@ class Coordinates:
         return len(self.plain) + 2 * len(self.waves)
 
     def __call__(self, variables: Any) -> Any:
-        scaled = (variables[:, self.plain] - self.centre) / self.scale
+        leading = len(self.plain) and self.plain[-1] == len(self.plain) - 1  # a slice is faster
+        scaled = (variables[:, slice(len(self.plain)) if leading else self.plain] - self.centre) / self.scale
         if not len(self.waves):
             return scaled
         xp, phases = variables.__array_namespace__(), variables[:, self.waves] * self.wavenumbers
@@ -72,7 +73,7 @@ class Regression:
 
     def __call__(self, variables: Any) -> Any:
         points = self.coordinates(variables)
-        value = monomials(points, self.degree) @ self.coefficients
+        value = (self.coefficients.T @ monomials(points, self.degree).T).T  # faster than the plain product
         return self.size * (value + forward(self.layers, points) if self.layers else value)
 
     @property

@@ -10,8 +10,8 @@ from dynamend.arrays import Floats
 from dynamend.flowmap.stepper import Drive, Leaper, Stepper
 
 _BLOCK_VALUES = 2_000_000
-_SECONDS_PER_OPERATION, _SECONDS_PER_FLOP = 1.5e-6, 3e-10  # of NumPy
-_SECONDS_TO_COMPILE = 1.5
+_SECONDS_PER_OPERATION, _SECONDS_PER_FLOP = 1.5e-6, 1e-10  # that compiling saves
+_SECONDS_TO_COMPILE = 1.0
 
 
 class Course(NamedTuple):
@@ -34,14 +34,15 @@ def rollout(
     size = max(1, -(-steps // max(blocks, 1)))
     drift = np.zeros_like(hidden) if drift is None else drift
     advance = _compiled(stepper) if _worth_compiling(stepper, len(hidden), steps) else partial(_loop, stepper)
+    origin = np.tile(course.times[:, 0], copies)
     for first in range(0, steps, size):
         # The last block is padded to the one compiled shape.
         rows = np.minimum(np.arange(first, first + size + 1), steps)
         times = np.tile(course.times[:, rows].T, copies)[..., None]
         inputs = np.tile(course.inputs[:, rows].swapaxes(0, 1), (1, copies, 1))
         if isinstance(stepper, Leaper):
-            elapsed = times[1:, :, 0] - np.tile(course.times[:, 0], copies)
-            states = stepper.reach(hidden, inputs[0], elapsed, drift)
+            states, hidden, elapsed = stepper.reach(hidden, inputs[0], times[1:, :, 0] - origin, drift)
+            origin = origin + elapsed
         else:
             drives = Drive(inputs[:-1], inputs[1:], times[:-1], np.diff(times, axis=0))
             hidden, states = advance(hidden, drift, drives)
@@ -51,7 +52,7 @@ def rollout(
 def _worth_compiling(stepper: Stepper, batch: int, steps: int) -> bool:
     operations, flops = stepper.effort
     each = operations * _SECONDS_PER_OPERATION + batch * flops * _SECONDS_PER_FLOP
-    return operations > 0 and steps * each > _SECONDS_TO_COMPILE
+    return operations > 0 and steps * each > _SECONDS_TO_COMPILE * (1 + min(operations, 400) / 200)
 
 
 def _one_step(stepper: Stepper, drift: Any, hidden: Any, drive: Drive) -> tuple[Any, Any]:

@@ -22,7 +22,7 @@ _MOST_GROWTH = 1e5  # of an error in the start; beyond it the derivatives say no
 _FAR = 30  # standard deviations; a segment that strays so far is held there, to keep the cost finite
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Segments:
     """`rows` (1 + step, segment) are stacked rows of `data`. A short segment repeats its last row."""
 
@@ -65,7 +65,7 @@ class Segments:
         return np.fmax(np.fmin(states, near + _FAR * self.data.spread), near - _FAR * self.data.spread)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shot(Generic[S]):
     """A stepper and the segments' starts. `scatter` is each state's residual, which weighs it.
 

@@ -79,8 +79,13 @@ class Stepper:
 class Leaper(Stepper):
     """A stepper that reaches a far time without the steps between. Its inputs are constant."""
 
-    def reach(self, hidden: Floats, inputs: Floats, elapsed: Floats, drift: Floats) -> Floats:
-        """The states (time, batch, state) after `elapsed` (time, batch)."""
+    def reach(
+        self, hidden: Floats, inputs: Floats, elapsed: Floats, drift: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """The states (time, batch, state) after `elapsed` (time, batch), which ascends.
+
+        Also a later hidden state to go on from, and the time (batch,) that has elapsed until it.
+        """
         raise NotImplementedError
 
 

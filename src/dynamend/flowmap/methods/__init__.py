@@ -15,6 +15,7 @@ METHODS = {
     "neural-field": "neural_field",
     "state-space": "state_space",
     "prior": "prior",
+    "hierarchical": "hierarchical",
     "lecture": "lecture",
     "stencil": "stencil",
     "pod": "pod",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dynamend.errors import InputError
-from dynamend.flowmap.equations import MOST_PARAMETERS, EquationSearch
+from dynamend.flowmap.equation_search import MOST_PARAMETERS, EquationSearch
 from dynamend.flowmap.methods import neural_field
 from dynamend.flowmap.task import Candidate, Task
 

@@ -8,7 +8,7 @@ import numpy as np
 from dynamend.errors import InputError
 from dynamend.flowmap import field_fitting as fitting
 from dynamend.flowmap.equation import Equation
-from dynamend.flowmap.equations import EquationSearch
+from dynamend.flowmap.equation_search import EquationSearch
 from dynamend.flowmap.methods import field, neural_field
 from dynamend.flowmap.observed import VectorField
 from dynamend.flowmap.pairs import stepper_for
