@@ -48,7 +48,7 @@ def test_fixed_cylinder_sheds_at_the_known_rate_with_the_known_drag():
 
 
 def test_moving_cylinder_carries_its_fluid_and_locks_the_wake():
-    wake = cylinder.solve(amplitude=1, frames=150, cells=12)
+    wake = cylinder.solve(amplitude=1, frames=200, cells=16)
     inside = np.abs(cylinder.OUTPUT_X - 20).argmin(), np.abs(cylinder.OUTPUT_Y - 20).argmin()
     np.testing.assert_allclose(wake.velocity[15][:, *inside], [0, cylinder.FREQUENCY], atol=0.01)
     assert np.sqrt(np.mean((wake.velocity[-1] - wake.velocity[-17]) ** 2)) < 0.01
