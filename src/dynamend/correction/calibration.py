@@ -17,6 +17,7 @@ from dynamend.evaluation.blending import blend
 from dynamend.evaluation.intervals import LEVEL, central_range, variance_regression
 from dynamend.evaluation.splits import FOLDS
 from dynamend.numerics.memory import Memory
+from dynamend.numerics.ridge import Whitening
 
 _ANALYSIS_TIMES = 1500
 _LOOSE_PLACES = 4000
@@ -100,16 +101,29 @@ def calibrate(
 
 
 def _weights(training: Training, estimates: Floats, seen: Bools, unseen: Bools, free_running: bool) -> Floats:
-    rng, error, found = np.random.default_rng(training.seed), training.sample.error, []
-    for rows, new in ((seen, False), (unseen, True)):
-        if rows.any() and estimates.shape[1]:
-            choose = _closer_distribution(training, estimates, rows) if free_running else None
-            found.append(
-                blend(estimates[rows], error[rows], clusters(training, new)[rows], rng)
-                if choose is None
-                else choose
-            )
+    """(method, 2). With only one kind of held-out rows, its weights serve for both."""
+    found = [
+        _closer_distribution(training, estimates, rows)
+        if free_running
+        else _blend(training, estimates, rows, new)
+        for rows, new in ((seen, False), (unseen, True))
+        if rows.any() and estimates.shape[1]
+    ]
     return np.stack([found[0], found[-1]], axis=1) if found else np.zeros((estimates.shape[1], 2))
+
+
+def _blend(training: Training, estimates: Floats, rows: Bools, unseen: bool) -> Floats:
+    sample, estimates = training.sample.take(rows), estimates[rows]
+    misses = estimates - sample.error[:, None]
+    best = misses[:, [(misses**2).sum(axis=0).argmin()]]
+    whiten = np.asarray if unseen else Whitening.of(best, training.chunks(sample.times), most=0.7)
+    return blend(
+        estimates,
+        sample.error,
+        clusters(training, unseen)[rows],
+        whiten,
+        np.random.default_rng(training.seed),
+    )
 
 
 def _closer_distribution(training: Training, estimates: Floats, rows: Bools) -> Floats:

@@ -13,6 +13,7 @@ from dynamend.arrays import Floats
 from dynamend.correction.compatibility import Expected, conformed
 from dynamend.correction.estimation import Run
 from dynamend.correction.model import Correction
+from dynamend.correction.paper_correction import PaperCorrection, PaperRun
 from dynamend.correction.skill import Evidence
 from dynamend.errors import InputError
 from dynamend.io import model_file, output, problem
@@ -30,7 +31,7 @@ Blocks = Iterator[tuple[int, int, dict[str, Floats]]]
 class Corrector:
     """Made by `fit_corrector` or `load`. `corrections` and `evidence` are keyed by corrected variable."""
 
-    corrections: dict[str, Correction]
+    corrections: dict[str, Correction | PaperCorrection]
     evidence: dict[str, Evidence]
     expected: dict[str, Expected]
     pairs: dict[str, str]
@@ -94,7 +95,7 @@ class Corrector:
         observations: "Source | None" = None,
         smooth: bool = False,
         reading: Reading = DEFAULT,
-    ) -> dict[str, Run]:
+    ) -> dict[str, Run | PaperRun]:
         """Each variable's correction, ready to give estimates for chosen frames or points."""
         data = open_data(simulation, reading)
         names = [name for name, then in self.expected.items() if then.step is not None]
@@ -110,7 +111,7 @@ class Corrector:
             {} if observations is None else problem.to_observations(observations, self.pairs, same, reading)
         )
         return {
-            name: Run(model, same, chosen[name], seen.get(name), smooth)
+            name: model.run(same, chosen[name], seen.get(name), smooth)
             for name, model in self.corrections.items()
         }
 

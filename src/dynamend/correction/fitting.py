@@ -16,6 +16,8 @@ from dynamend.correction.corrector import Corrector
 from dynamend.correction.inputs import aligned, find_echo, fit_inputs
 from dynamend.correction.methods import BLENDED, METHODS
 from dynamend.correction.model import Correction, wrapped
+from dynamend.correction.paper import PaperSettings
+from dynamend.correction.paper_correction import PaperCorrection, fit_paper_corrections
 from dynamend.correction.selection import is_free_running, select
 from dynamend.correction.skill import Candidate, Evidence
 from dynamend.correction.training import Errors, gather_training
@@ -37,25 +39,33 @@ def fit_corrector(
     method: str = "auto",
     periods: Sequence[float] = (),
     seed: int = 0,
+    paper: Sequence[str] = (),
     reading: Reading = DEFAULT,
 ) -> Corrector:
     """Learn a simulation's error from observations. Each side is a path, or an xarray or pandas object.
 
     Without `observations` the simulation holds them, and `variables` pairs the names as "SIM=OBS".
-    `periods` are known periods of the error, in seconds if times are dates.
+    `periods` are known periods of the error, in seconds if times are dates. `paper` holds settings of
+    that method, such as "k=5".
     """
-    if method not in ("auto", *METHODS):
-        raise InputError(f"There is no method {method!r}. Choose from: auto, {', '.join(METHODS)}.")
+    if method not in ("auto", *METHODS, "paper"):
+        raise InputError(f"There is no method {method!r}. Choose from: auto, {', '.join(METHODS)}, paper.")
+    if paper and method != "paper":
+        raise InputError("--paper holds settings of the paper's network. Add --method paper.")
     if not all(0 < period < np.inf for period in periods):
         raise InputError("A period must be a positive length of time.")
     problem = gather(
         simulation, observations, forcing=forcing, variables=variables, predictors=predictors, reading=reading
     )
-    return fit_problem(problem, method, periods, seed)
+    return fit_problem(problem, method, periods, seed, paper)
 
 
 def fit_problem(
-    problem: Problem, method: str = "auto", periods: Sequence[float] = (), seed: int = 0
+    problem: Problem,
+    method: str = "auto",
+    periods: Sequence[float] = (),
+    seed: int = 0,
+    paper: Sequence[str] = (),
 ) -> Corrector:
     matched = {}
     for name, observations in problem.observations.items():  # every check comes before any long work
@@ -63,10 +73,14 @@ def fit_problem(
         screening.require_enough(problem.fields[name], observations, matched[name])
         if name in problem.units_unconfirmed and not problem.fields[name].circular:
             screening.require_same_units(name, matched[name])
-    fits = {
-        name: _fit_variable(problem.fields, name, matched.pop(name), method, periods, seed)
-        for name in [*matched]
-    }
+    fits: Mapping[str, tuple[Correction | PaperCorrection, Evidence]]
+    if method == "paper":
+        fits = fit_paper_corrections(problem.fields, matched, PaperSettings.parse(paper), seed)
+    else:
+        fits = {
+            name: _fit_variable(problem.fields, name, matched.pop(name), method, periods, seed)
+            for name in [*matched]
+        }
     return Corrector(
         corrections={name: model for name, (model, _) in fits.items()},
         evidence={name: evidence for name, (_, evidence) in fits.items()},
@@ -94,7 +108,9 @@ def _fit_variable(
     errors = Errors(points.times, points.place, matches.simulated, error, Sensors.of(points))
     amount, wild = not field.circular and is_amount(matches.observed), np.zeros(len(errors), bool)
     if not (amount or field.circular):  # showers and wind shifts are real spikes
-        wild = screening.gross_outliers(errors.times, errors.sensors.sensor, errors.error, errors.simulated)
+        wild = screening.gross_outliers(
+            errors.times, errors.sensors.sensor, matches.observed, matches.simulated
+        )
         errors = errors.take(~wild) if wild.any() else errors
     later, withheld = final_test(errors.sensors, np.random.default_rng(seed))
     early = points.times <= errors.times[~later].max()

@@ -141,7 +141,15 @@ def fit_inputs(
         cycles += [DAY, DAY / 2]
     cycles += [period / harmonic for period in periods for harmonic in (1, 2)]
     return Inputs(
-        variable, sources, _ranks(sources), step, times[first], span[1], np.array(cycles), year, echo
+        variable,
+        sources,
+        _ranks(sources, stop - first),
+        step,
+        times[first],
+        span[1],
+        np.array(cycles),
+        year,
+        echo,
     )
 
 
@@ -160,11 +168,13 @@ def find_echo(
     rows = np.flatnonzero(usable)[:: 1 + usable.sum() // 2000]
     points, observed = points.take(rows), observed[rows]
     later = replace(points, times=points.times + usual_step(np.asarray(target.times)))
-    limit = 0.2 * np.abs(observed - simulated[rows]).mean()
     for name, field in fields.items():
         if name != variable and field.sites is target.sites and field.times is not None:
-            misses = np.abs(sample(field, later) - observed)
-            if np.isfinite(misses).mean() > 0.5 and np.nanmean(misses) < limit:
+            misses = np.abs(
+                np.c_[sample(field, later), sample(field, points), simulated[rows]] - observed[:, None]
+            )
+            misses = misses[np.isfinite(misses).all(axis=1)]
+            if len(misses) > len(rows) / 2 and misses[:, 0].mean() < 0.5 * misses[:, 1:].mean(axis=0).min():
                 return name
     return None
 
@@ -207,9 +217,10 @@ def _constant(field: Field) -> Source:
     )
 
 
-def _ranks(sources: list[Source]) -> list[int]:
+def _ranks(sources: list[Source], frames: int) -> list[int]:
     """Share the drivers out by each mode's strength within its source, the corrected variable's first."""
     merit = [s.strengths / s.strengths[:1] * (3 if s is sources[0] else 1) for s in sources]
     ordered = np.sort(np.concatenate(merit))[::-1]
-    least = ordered[_MOST_DRIVERS - 1] if len(ordered) > _MOST_DRIVERS else 0
+    most = min(_MOST_DRIVERS, max(frames // 8, 6))
+    least = ordered[most - 1] if len(ordered) > most else 0
     return [int((values >= least).sum()) for values in merit]

@@ -1,19 +1,25 @@
 """How alike two places are, and how values at stations spread to other places."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
-from scipy import sparse
 
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.interpolation import match_names
 from dynamend.core.sites import Sites
 from dynamend.correction.inputs import ECHO, Inputs
 from dynamend.correction.stencil import Corners
-from dynamend.numerics.kriging import Kernel, fit_kernel
+from dynamend.numerics.kriging import ALL_AT_ONCE, Kernel, fit_kernel
 from dynamend.storable import storable
 
+Samples: TypeAlias = Sequence[tuple[Floats, Floats]]
+
+_OPEN, _WALLED, _STRETCHED, _OTHER = range(4)
 _SAMPLE_POINTS = 100
+_ENOUGH_TO_COMPARE = 10
+_COMPARING_FOLDS = 20
 _TRAIT_MODES = 6
 _MOST_TRAITS = 6
 
@@ -39,59 +45,129 @@ class Places:
 
 @storable
 class Landscape:
-    """Traits are position, static predictors, and how the simulation behaves there (its modes' loadings).
+    """Traits are position, then position stretched near the walls, then static predictors and behaviour.
 
-    Places that the simulation moves together tend to share their errors, even if others are nearer, as
-    along a coast. Each `group` of traits gets its own range; the first `spatial` groups are position.
+    Behaviour is the loadings of the simulation's modes: places that it moves together tend to share their
+    errors, even if others are nearer, as along a coast. Each `group` of traits gets its own range, and each
+    trait has a `kind`. `walls` holds (axis, low end, high end) of each plain axis that does not wrap.
     """
 
     rotation: Floats
+    walls: list[tuple[int, float, float]]
     centre: Floats
     scales: Floats
     group: Ints
-    spatial: int
+    kind: Ints
 
     def describe(self, inputs: Inputs, sites: Sites, corners: dict[str, Corners]) -> Places:
-        parts = [sites.embedded @ self.rotation, *_behaviour(inputs, corners)]
+        parts = [sites.embedded @ self.rotation, _stretched(sites, self.walls), *_behaviour(inputs, corners)]
         return Places(sites, (np.hstack(parts) - self.centre) * self.scales, len(self.rotation))
 
-    def fit_kernel(self, samples: Sequence[tuple[Floats, Floats]]) -> Kernel:
-        """`samples` are (traits, values as (place, draw)). Large ones are cut into a few smaller."""
-        positional = np.arange(self.group.max() + 1) < self.spatial
+    def fit_kernel(self, samples: Samples) -> Kernel:
+        """From (traits, values as (place, draw)), the fullest first.
+
+        Likelihood can be misled by traits that happen to resemble a smooth field. So with enough places a
+        kernel on position alone competes, on places that are left out.
+        """
+        traits, values = samples[0]
+        everything = self.kind != _STRETCHED
+        if len(traits) < _ENOUGH_TO_COMPARE or not len(self.rotation):
+            return self._fitted(samples, everything)
+        rich, plain = (
+            self._fitted(samples, used) for used in (everything, np.isin(self.kind, (_OPEN, _STRETCHED)))
+        )
+        return (
+            rich
+            if _misses(rich, traits, values) < (0.5 if self.walls else 1) * _misses(plain, traits, values)
+            else plain
+        )
+
+    def _fitted(self, samples: Samples, used: Bools) -> Kernel:
+        _, first, group = np.unique(self.group[used], return_index=True, return_inverse=True)
+        spatial, columns = self.kind[used][first] != _OTHER, np.flatnonzero(used)
         pieces = [
-            (traits[rows], values[rows])
+            (traits[rows][:, used], values[rows])
             for traits, values in samples
             for rows in _pieces(traits, len(samples))
         ]
-        return fit_kernel(pieces, self.group, np.where(positional, 0, -1.5), np.where(positional, 0.5, 1.5))
+        # A rig is often symmetric, and few sensors can then stand in for their mirror images.
+        mirrored = np.flatnonzero((self.kind[used] == _STRETCHED) & (len(samples[0][0]) <= ALL_AT_ONCE))
+        kernel = fit_kernel(
+            pieces, group, np.where(spatial, 0, -1.5), np.where(spatial, 0.5, 1.5), list(mirrored)
+        )
+        scales = np.zeros(len(used))
+        scales[used] = kernel.scales
+        return replace(
+            kernel, scales=scales, mirrors=tuple((int(columns[c]), value) for c, value in kernel.mirrors)
+        )
 
 
 def fit_landscape(inputs: Inputs, sites: Sites, corners: dict[str, Corners]) -> Landscape:
     """Scaled so that the observed `sites` span about 1 in space, and in each other group."""
-    embedded = sites.embedded
-    rotation = np.eye(embedded.shape[1])
+    domain, axes = inputs.target.sites, len(sites.axes)
+    walls = [] if sites.spherical else _walls(domain)
+    walled = [axis for axis, _, _ in walls]
     group = [0, 1, 0] if sites.spherical else []
-    if sites.spherical:  # east, north and up at the middle, so that ranges may differ by direction
-        x, y, z = embedded[:, :3].mean(axis=0)
-        lon, lat = np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))
-        east, up = (
-            [-np.sin(lon), np.cos(lon), 0],
-            [np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)],
-        )
-        rotation[:3, :3] = np.c_[east, np.cross(up, east), up]
-    for axis in range(2 * sites.spherical, len(sites.axes)):
+    for axis in range(2 * sites.spherical, axes):
         group += [axis] * (2 if sites.periods and sites.periods[axis] else 1)
-    behaviour = _behaviour(inputs, corners)
-    for number, part in enumerate(behaviour, start=len(sites.axes)):
-        group += [number] * part.shape[1]
-    traits, groups = np.hstack([embedded @ rotation, *behaviour]), np.array(group)
-    spreads = np.bincount(groups, traits.var(axis=0))
-    level = [axis != "z" for axis in sites.axes]
-    spreads[: len(level)][level] = spreads[: len(level)][level].sum()
-    domain = inputs.target.sites.embedded.var(axis=0).sum()
-    spreads[: len(level)] = np.where(spreads[: len(level)] > 1e-12 * domain, spreads[: len(level)], domain)
+    kind = [_WALLED if axis in walled else _OPEN for axis in group] + [_STRETCHED] * len(walls)
+    group += range(axes, axes + len(walls))
+    behaviour, rotation = _behaviour(inputs, corners), _east_north_up(sites)
+    for number, part in enumerate(behaviour, start=axes + len(walls)):
+        group, kind = group + [number] * part.shape[1], kind + [_OTHER] * part.shape[1]
+    traits = np.hstack([sites.embedded @ rotation, _stretched(sites, walls), *behaviour])
+    spreads, whole = np.bincount(group, traits.var(axis=0)), domain.embedded.var(axis=0).sum()
+    level = np.flatnonzero([axis != "z" for axis in sites.axes])
+    spreads[level] = spreads[level].sum()
+    spreads[:axes] = np.where(spreads[:axes] > 1e-12 * whole, spreads[:axes], whole or 1.0)
+    spreads[axes : axes + len(walls)] = spreads[walled]
     scales = np.divide(1, np.sqrt(2 * spreads), out=np.zeros(len(spreads)), where=spreads > 1e-20)
-    return Landscape(rotation, traits.mean(axis=0), scales[groups], groups, len(sites.axes))
+    centre = traits.mean(axis=0) * (np.array(kind) != _STRETCHED)
+    return Landscape(rotation, walls, centre, scales[group], np.array(group), np.array(kind))
+
+
+def _east_north_up(sites: Sites) -> Floats:
+    """Turns the sphere to the sites' middle, so that ranges may differ by direction."""
+    rotation = np.eye(sites.embedded.shape[1])
+    if sites.spherical:
+        x, y, z = sites.embedded[:, :3].mean(axis=0)
+        lon, lat = np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))
+        east = [-np.sin(lon), np.cos(lon), 0]
+        up = [np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
+        rotation[:3, :3] = np.c_[east, np.cross(up, east), up]
+    return rotation
+
+
+def _walls(domain: Sites) -> list[tuple[int, float, float]]:
+    """Half a cell beyond the outermost sites."""
+    walls = []
+    for axis, along in enumerate(domain.positions.T):
+        if np.ptp(along) and not (domain.periods and domain.periods[axis]):
+            cells = domain.shape[axis] if domain.shape else len(domain) ** (1 / len(domain.axes))
+            margin = np.ptp(along) / max(cells - 1, 1) / 2
+            walls.append((axis, float(along.min() - margin), float(along.max() + margin)))
+    return walls
+
+
+def _stretched(sites: Sites, walls: list[tuple[int, float, float]]) -> Floats:
+    """As Chebyshev points are, so that a boundary layer looks as smooth as the interior."""
+    columns = [
+        (high - low)
+        / 2
+        * np.arcsin(((2 * sites.positions[:, axis] - low - high) / (high - low)).clip(-1, 1))
+        / 1.2
+        for axis, low, high in walls
+    ]
+    return np.reshape(columns, (len(walls), len(sites))).T
+
+
+def _misses(kernel: Kernel, traits: Floats, values: Floats) -> float:
+    fold = np.random.default_rng(0).permutation(len(traits)) % max(_COMPARING_FOLDS, len(traits) // 20)
+    left_out = [fold == k for k in range(min(_COMPARING_FOLDS, len(traits)))]
+    return sum(
+        ((kernel.weights(traits[~out], traits[out])[0] @ values[~out] - values[out]) ** 2).sum()
+        for out in left_out
+    )
 
 
 def _behaviour(inputs: Inputs, corners: dict[str, Corners]) -> list[Floats]:
@@ -127,50 +203,3 @@ def same_place(known: Sites, sites: Sites) -> Ints:
     size = np.linalg.norm(np.ptp(known.embedded, axis=0)) + 1e-3 * np.abs(known.embedded).max()
     stayed = np.linalg.norm(known.embedded[named] - embedded, axis=1) <= 1e-2 * size
     return np.where((named >= 0) & stayed, named, np.where(distance <= 1e-6 * size, nearest, -1))
-
-
-def spreading(kernel: Kernel, known: Places, places: Places) -> tuple[sparse.csr_array, Floats]:
-    """(place, known) weights and the share of variance explained. A known place keeps its own value."""
-    own = same_place(known.sites, places.sites)
-    others, same = np.flatnonzero(own < 0), np.flatnonzero(own >= 0)
-    kriged, explained = kernel.weights(known.traits, places.traits[others])
-    copied = sparse.csr_array(
-        (np.ones(len(same)), own[same], np.arange(len(same) + 1)), (len(same), len(known))
-    )
-    order = np.argsort(np.r_[others, same])
-    return sparse.vstack([kriged, copied], format="csr")[order], np.r_[explained, np.ones(len(same))][order]
-
-
-@storable
-class Spread:
-    """Regression coefficients (station, k) that reach other places by kriging.
-
-    The first coefficient, the station's bias, has a kernel of its own: it is far more local than the rest.
-    """
-
-    stations: Places
-    coefficients: Floats
-    kernels: tuple[Kernel, Kernel]
-
-    def without(self, dropped: Bools) -> "Spread":
-        kept = np.flatnonzero(~dropped | dropped.all())
-        return Spread(self.stations.take(kept), self.coefficients[kept], self.kernels)
-
-    def at(self, places: Places) -> Floats:
-        known, parts = self.stations, np.hsplit(self.coefficients, [1])
-        return np.hstack(
-            [spreading(k, known, places)[0] @ p for k, p in zip(self.kernels, parts, strict=True)]
-        )
-
-
-def spread_kernels(
-    landscape: Landscape, stations: Places, coefficients: Floats, gram: Floats
-) -> tuple[Kernel, Kernel]:
-    """For `Spread`, given the mean products `gram` of the predictors that the coefficients multiply."""
-    values, vectors = np.linalg.eigh(gram[1:, 1:])
-    patterns, sizes, _ = np.linalg.svd(
-        coefficients[:, 1:] @ (vectors * np.sqrt(values.clip(0))), full_matrices=False
-    )
-    draws = (patterns * sizes)[:, :4] if sizes.size else coefficients
-    bias, rest = (landscape.fit_kernel([(stations.traits, part)]) for part in (coefficients[:, :1], draws))
-    return bias, rest

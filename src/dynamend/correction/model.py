@@ -1,11 +1,14 @@
 """The fitted correction of one variable, and its estimates at a set of places."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Floats, Ints
+from dynamend.core.field import Field
+from dynamend.core.observations import Observations
 from dynamend.correction.analysis import Analysis
 from dynamend.correction.inputs import Frames, Inputs
 from dynamend.correction.kriged import Added
@@ -15,6 +18,9 @@ from dynamend.correction.reach import Closeness
 from dynamend.correction.training import Member
 from dynamend.correction.uncertainty import Situation, Uncertainty, restlessness, weather
 from dynamend.storable import storable
+
+if TYPE_CHECKING:
+    from dynamend.correction.estimation import Run
 
 
 @storable
@@ -36,6 +42,17 @@ class Correction:
     uncertainty: Uncertainty
     amount: bool
     circular: bool
+
+    def run(
+        self,
+        fields: Mapping[str, Field],
+        present: Ints | None,
+        observations: Observations | None,
+        smooth: bool,
+    ) -> "Run":
+        from dynamend.correction.estimation import Run
+
+        return Run(self, fields, present, observations, smooth)
 
     def reads(self, what: str) -> bool:
         return any(what in member.reads for member in self.members)

@@ -63,7 +63,6 @@ class _Tap:
         self.used = np.flatnonzero(used)
         self.around = (np.cumsum(used, dtype=np.int32) - 1)[around]
         self.centre = index.reshape(corners.site.shape)
-        self.level = corners(source.level)
 
     def advance(self, frames: Frames, step: float) -> None:
         anomalies = frames.anomalies[self.source.name]
@@ -72,7 +71,11 @@ class _Tap:
         past = frames.memory.smooth(name, frames.times, own, step * MEMORY_STEPS, persistence)
         self.channels = np.concatenate([own[:, None], past], axis=1).transpose(0, 2, 1).copy()
         self.channels += self.source.level[self.used, None].astype(np.float32)
-        self.overall = anomalies.sum(axis=1) / self.source.wet.sum()
+        mean = anomalies.sum(axis=1, keepdims=True) / self.source.wet.sum()
+        past = frames.memory.smooth(
+            f"mean {self.source.name}", frames.times, mean, step * MEMORY_STEPS, persistence
+        )
+        self.overall = np.c_[mean, past[:, :, 0]].astype(np.float32)
 
     def stencil(self, frame: Ints, share: Floats, place: Ints) -> Floats:
         """(..., stencil point, value and then its memories)."""
@@ -133,11 +136,12 @@ class Probe:
             wide += [shared[0][..., 1:], shared[1]] if self.wide else []
         for tap in self.taps:
             stencil = tap.stencil(frame, share, place)
-            value = stencil[..., 0, :1]
-            contrast = value - between(tap.overall, frame, share)[..., None]
-            ring = stencil[..., 1 : 1 + _ring(self.inputs, tap.source), 0] - value
-            past = stencil[..., 0, 1:] - (tap.level[place][..., None] if tap.source.name == ECHO else value)
-            near += [value, contrast, past, ring]
+            own = stencil[..., 0, :]
+            ring = stencil[..., 1 : 1 + _ring(self.inputs, tap.source), 0] - own[..., :1]
+            both = (own, own - between(tap.overall, frame, share))
+            if tap.source.name != ECHO:  # as changes, memories are nearly independent of the value
+                both = tuple(np.concatenate([x[..., :1], x[..., 1:] - x[..., :1]], axis=-1) for x in both)
+            near += [*both, ring]
             wide += [stencil.reshape(*shape, -1)] if self.wide else []
         return Rows(times, frame, share, place, anomaly, beyond, _joined(near, shape), _joined(wide, shape))
 
@@ -148,8 +152,12 @@ def near_labels(inputs: Inputs) -> list[list[str]]:
     labels += [["phase"]] * (2 * len(inputs.cycles))
     for source in inputs.moving:
         own = ["echo"] if source.name == ECHO else [f"~{source.name}"]
-        labels += [["value", *own], ["contrast", *own]]
-        labels += [own if source.name == ECHO else ["memory", f"~{steps}", *own] for steps in MEMORY_STEPS]
+        for kind in ("value", "contrast"):
+            labels += [[kind, *own]]
+            labels += [
+                [kind, *own] if source.name == ECHO else ["memory", f"{kind} memory", f"~{steps}", *own]
+                for steps in MEMORY_STEPS
+            ]
         labels += [["slope", *own]] * _ring(inputs, source)
     return labels
 

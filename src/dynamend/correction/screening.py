@@ -71,30 +71,42 @@ def _other_factor(observed: Floats, simulated: Floats) -> str | None:
         return None
     spreads = np.log10(observed.std() / simulated.std())
     sizes = np.log10(np.sqrt(np.mean(observed**2) / np.mean(simulated**2)))
-    # A simulation may be ten times too weak by its own fault, but hardly while it keeps in step.
-    tenfold = abs(abs(sizes) - 1) < 0.15 and np.corrcoef(observed, simulated)[0, 1] > 0.5
-    if abs(spreads - sizes) < 0.7 and (abs(sizes) > 1.6 or tenfold):
+    # A simulation may be far too weak by its own fault, but then hardly keeps in step or has the right shape.
+    in_step = np.corrcoef(observed, simulated)[0, 1] > 0.6
+    same_shape = min(side.mean() / side.std() for side in (observed, simulated)) > 0.2
+    tenfold = abs(abs(sizes) - 1) < 0.15 and in_step
+    if abs(spreads - sizes) < 0.7 and (tenfold or (abs(sizes) > 1.7 and (in_step or same_shape))):
         return f"one is about {10 ** abs(sizes):.3g} times the other"
     return None
 
 
-def gross_outliers(times: Floats, sensor: Ints, error: Floats, simulated: Floats) -> Bools:
-    """Spikes in a sensor's error that the readings on either side, and the simulation, know nothing of."""
-    found = np.zeros(len(error), bool)
+def gross_outliers(times: Floats, sensor: Ints, observed: Floats, simulated: Floats) -> Bools:
+    """Spikes that the readings on either side and the simulation know nothing of, and runs of a stuck sensor."""
+    found = np.zeros(len(observed), bool)
     order = np.lexsort((times, sensor))
     for rows in np.split(order, np.flatnonzero(np.diff(sensor[order])) + 1):
         if len(rows) >= _FEWEST_FOR_OUTLIERS:
-            found[rows] = _spikes(error[rows]) & ~_spikes(simulated[rows])
+            error = observed[rows] - simulated[rows]
+            found[rows] = (_spikes(error) & ~_spikes(simulated[rows])) | _stuck(observed[rows], error)
     return found
 
 
 def _spikes(series: Floats) -> Bools:
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(series, 2, mode="reflect"), 5)
-    jumps = np.abs(series - np.median(windows, axis=1))
+    around = np.median(np.lib.stride_tricks.sliding_window_view(np.pad(series, 2, mode="reflect"), 5), axis=1)
     usual = np.quantile(np.abs(np.diff(series)), 0.8)
-    return jumps > max(
-        4 * usual, 0.5 * np.quantile(np.abs(series - np.median(series)), 0.9), 1e-9 * np.ptp(series)
-    )
+    spread = np.quantile(np.abs(series - np.median(series)), 0.9)
+    found = np.abs(series - around) > max(4 * usual, 0.5 * spread, 1e-9 * np.ptp(series))
+    # A run that starts from the truth has a small error at first, which is no spike.
+    found[:2] &= np.abs(series[:2]) > np.abs(around[:2])
+    return found & (usual > 1e-6 * np.ptp(series) or np.abs(series) > np.abs(around))
+
+
+def _stuck(observed: Floats, error: Floats) -> Bools:
+    """The very same value again and again, while the error is far from its usual size."""
+    run = np.r_[0, np.cumsum(np.diff(observed) != 0)]
+    lengths, away = np.bincount(run), np.abs(error - np.median(error))
+    far = np.bincount(run, away) / lengths > 4 * np.quantile(away, 0.6) + 1e-9 * np.abs(observed).max()
+    return (far & (lengths >= 3) & (lengths < len(run) / 4))[run]
 
 
 def _period(times: Floats | None, field: Field) -> str:

@@ -80,7 +80,7 @@ def _anomaly_correlation(training: Training, first: Floats, second: Floats, rows
             ]
             both = np.c_[first[own], second[own]]
             a, b = (both - usual @ np.linalg.lstsq(usual, both)[0]).T
-            lively = min(a.std() / (first[own].std() + 1e-300), b.std() / (second[own].std() + 1e-300)) > 0.05
+            lively = min(a.std() / (first[own].std() + 1e-300), b.std() / (second[own].std() + 1e-300)) > 1e-3
             found.append(a @ b / np.sqrt((a @ a) * (b @ b)) if lively else 1.0)
     return float(np.mean(np.abs(found))) if found else 1.0
 

@@ -105,9 +105,9 @@ class Training:
 
     @cached_property
     def evidence(self) -> float:
-        """About how many independent rows there are: sensors at one time mostly repeat each other."""
+        """About how many independent rows there are: sensors at one time, and times close by, repeat each other."""
         moments = len(np.unique(self.sample.sensors.moment))
-        return float(max(moments, np.sqrt(len(self.sample))))
+        return float(max(moments / 10, np.sqrt(len(self.sample))))
 
     def chunks(self, times: Floats, frames: int = 48) -> Ints:
         """Stretches of time within which errors drift together."""

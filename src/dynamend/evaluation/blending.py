@@ -1,5 +1,7 @@
 """Weighing several estimates of an error, so that together they do no harm."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dynamend.arrays import Floats, Ints
@@ -8,13 +10,19 @@ _RESAMPLES = 40
 _LEAST_WEIGHT = 0.04
 
 
-def blend(estimates: Floats, truth: Floats, cluster: Ints, rng: np.random.Generator) -> Floats:
+def blend(
+    estimates: Floats,
+    truth: Floats,
+    cluster: Ints,
+    whiten: Callable[[Floats], Floats],
+    rng: np.random.Generator,
+) -> Floats:
     """Non-negative weights, summing to 1 at most, for held-out (row, member) `estimates`.
 
-    Rows of one `cluster` are not independent. Weights are averaged over resampled clusters, since those that
-    fit one sample best are too sure of themselves.
+    Rows of one `cluster` are not independent, and `whiten` plays down noise that rows share. Weights are
+    averaged over resampled clusters, since those that fit one sample best are too sure of themselves.
     """
-    misses = np.c_[estimates, np.zeros(len(truth))] - truth[:, None]
+    misses = whiten(np.c_[estimates, np.zeros(len(truth))] - truth[:, None])
     grams = np.array([misses[cluster == c].T @ misses[cluster == c] for c in np.unique(cluster)])
     draws = rng.multinomial(len(grams), np.full(len(grams), 1 / len(grams)), _RESAMPLES)
     kept = np.ones(misses.shape[1], bool)
@@ -24,7 +32,9 @@ def blend(estimates: Floats, truth: Floats, cluster: Ints, rng: np.random.Genera
         weights[kept] = np.mean([_simplex(g[kept][:, kept]) for g in np.tensordot(draws, grams, 1)], axis=0)
         kept[:-1] = weights[:-1] >= _LEAST_WEIGHT
     weights = weights[:-1] * kept[:-1]
-    return weights * np.clip(significance(truth, estimates @ weights, cluster) - 0.5, 0, 1)
+    both = np.c_[truth, estimates @ weights]
+    plain, whitened = (significance(pair[:, 0], pair[:, 1], cluster) for pair in (both, whiten(both)))
+    return weights * np.clip(max(plain, whitened * (plain > 0)) - 0.5, 0, 1)
 
 
 def significance(truth: Floats, estimate: Floats, cluster: Ints) -> float:

@@ -8,6 +8,7 @@ from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.observations import Points
 
 FOLDS = 5
+EACH_FIT = (*range(FOLDS), None)  # the fold that each fit leaves out
 _STATION_ROWS = 5
 _FEWEST_MOMENTS = 8
 _TEST_SHARE = 0.2
@@ -73,8 +74,8 @@ class Folds:
         """The folds on which settings are chosen: blocks of time, if the record is long enough."""
         return self.block if self.by_time else self.group
 
-    def trains(self, fold: int) -> Bools:
-        return (self.block != fold) & (self.group != fold)
+    def trains(self, fold: int | None) -> Bools:
+        return np.ones(len(self.block), bool) if fold is None else (self.block != fold) & (self.group != fold)
 
 
 def final_test(sensors: Sensors, rng: np.random.Generator) -> tuple[Bools, Bools]:

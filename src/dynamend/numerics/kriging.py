@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from scipy import sparse
@@ -11,18 +12,21 @@ from scipy.spatial import KDTree
 from dynamend.arrays import Floats, Ints
 from dynamend.storable import storable
 
+ALL_AT_ONCE = 64
 _SMOOTHNESS = (0.5, 1.5, 2.5, 3.5, np.inf)
-_ALL_AT_ONCE = 64
-_NEIGHBOURS = 40
-_CHUNK = 512
+_NEIGHBOURS = 32
+_CHUNK = 64
 _LEAST_NUGGET = 1e-11
+_CAUTIOUS_NUGGET = 1e-9
+_INTERPOLATED_AT_ONCE = 800
 
 
 @storable
 class Kernel:
-    """Correlation = `common` + `local` · Matérn(distance), and the `nugget` makes it 1 at a point itself.
+    """Covariance = `common` + `local` · Matérn(distance), plus the `nugget` at a point itself.
 
-    Distance is Euclidean after each coordinate is multiplied by its entry in `scales`.
+    Distance is Euclidean after each coordinate is multiplied by its entry in `scales`. Each of `mirrors` is
+    (coordinate, correlation with the image in which that coordinate changes sign).
     """
 
     smoothness: float
@@ -30,49 +34,88 @@ class Kernel:
     common: float
     local: float
     nugget: float
+    mirrors: tuple[tuple[int, float], ...] = ()
 
     def between(self, first: Floats, second: Floats) -> Floats:
-        """Correlations of distinct points, for coordinates that are already scaled; leading axes are batches."""
-        squares = (first**2).sum(-1)[..., None] + (second**2).sum(-1)[..., None, :] - 2 * first @ second.mT
-        return self.common + self.local * _matern(self.smoothness, squares.clip(0))[0]
+        """Covariances of distinct points, whose coordinates are already scaled. Leading axes are batches."""
+        lengths = (first**2).sum(-1)[..., None] + (second**2).sum(-1)[..., None, :]
+        total: Floats | float = self.common
+        for signs, weight in _images(first.shape[-1], self.mirrors):
+            squares = (lengths - 2 * first @ (second * signs.astype(second.dtype)).mT).clip(0)
+            total = total + float(weight * self.local) * _matern(self.smoothness, squares)
+        return np.asarray(total)
 
     def weights(self, known: Floats, wanted: Floats) -> tuple[sparse.csr_array, Floats]:
         """(wanted, known) kriging weights, and the share of the variance that they explain.
 
         Among many known points only the nearest are used, so the work is linear in both counts.
         """
-        centre = known.mean(axis=0)
-        known, wanted = (known - centre) * self.scales, (wanted - centre) * self.scales
-        if len(known) <= _ALL_AT_ONCE:
-            reach = self.between(known, wanted)
-            shares = np.linalg.solve(self.between(known, known) + self.nugget * np.eye(len(known)), reach)
-            return sparse.csr_array(shares.T), (shares * reach).sum(axis=0)
+        kernel, known, wanted = self._scaled(known, wanted)
+        variance = kernel.between(wanted[:, None], wanted[:, None])[:, 0, 0] + self.nugget
+        if len(known) <= ALL_AT_ONCE:
+            reach = kernel.between(known, wanted)
+            shares = kernel._solve(known, reach)
+            return sparse.csr_array(shares.T), (shares * reach).sum(axis=0) / variance
         near = KDTree(known).query(wanted, _NEIGHBOURS)[1]
         shares, explained = np.empty(near.shape), np.empty(len(near))
         for start in range(0, len(near), _CHUNK):
             rows = slice(start, start + _CHUNK)
-            around = known[near[rows]] - wanted[rows, None]
-            reach = self.between(around, np.zeros_like(around[:, :1]))
-            solved = np.linalg.solve(self.between(around, around) + self.nugget * np.eye(_NEIGHBOURS), reach)
-            shares[rows], explained[rows] = solved[..., 0], (solved * reach).sum(axis=(1, 2))
-        rows_start = np.arange(len(near) + 1) * _NEIGHBOURS
-        return sparse.csr_array(
-            (shares.ravel(), near.ravel(), rows_start), (len(wanted), len(known))
-        ), explained
+            origin = wanted[rows, None] * (not self.mirrors)  # nearby, so that short distances stay exact
+            around = known[near[rows]] - origin
+            reach = kernel.between(around, wanted[rows, None] - origin)
+            shares[rows] = kernel._solve(around, reach)[..., 0]
+            explained[rows] = (shares[rows] * reach[..., 0]).sum(axis=1)
+        entries = (shares.ravel(), near.ravel(), np.arange(len(near) + 1) * _NEIGHBOURS)
+        return sparse.csr_array(entries, (len(wanted), len(known))), explained / variance
+
+    def interpolate(self, known: Floats, wanted: Floats, values: Floats) -> Floats:
+        """(known, k) to (wanted, k). It keeps no weights, so it can afford to use more points at once."""
+        if len(known) > _INTERPOLATED_AT_ONCE:
+            return self.weights(known, wanted)[0] @ values
+        kernel, known, wanted = self._scaled(known, wanted)
+        heights = kernel._solve(known, values)
+        return np.vstack(
+            [kernel.between(part, known) @ heights for part in np.array_split(wanted, 1 + len(wanted) // 512)]
+        )
+
+    def _scaled(self, known: Floats, wanted: Floats) -> tuple["Kernel", Floats, Floats]:
+        """Without the coordinates that do not count."""
+        used = self.scales > 0
+        kernel = replace(self, mirrors=tuple((int(used[:c].sum()), value) for c, value in self.mirrors))
+        return kernel, known[:, used] * self.scales[used], wanted[:, used] * self.scales[used]
+
+    def _solve(self, known: Floats, right: Floats) -> Floats:
+        """A kernel with next to no nugget swings beyond the outermost points, so it is averaged with a stiffer one."""
+        covariance, eye = self.between(known, known), np.eye(known.shape[-2])
+        nuggets = {self.nugget, max(self.nugget, _CAUTIOUS_NUGGET)}
+        return sum(np.linalg.solve(covariance + nugget * eye, right) for nugget in nuggets) / np.float64(
+            len(nuggets)
+        )
 
 
 def fit_kernel(
-    samples: Sequence[tuple[Floats, Floats]], group: Ints, expected: Floats, freedom: Floats
+    samples: Sequence[tuple[Floats, Floats]],
+    group: Ints,
+    expected: Floats,
+    freedom: Floats,
+    mirrored: Sequence[int] = (),
 ) -> Kernel:
     """`samples` are (coordinates, values as (point, independent draw)), of zero mean.
 
     Coordinates in one `group` share a scale. Its logarithm is a level common to all groups, plus a part of
-    its own that is `expected` within about `freedom`. Coordinates should span about 1.
+    its own that is `expected` within about `freedom`. Coordinates should span about 1. For the `mirrored`
+    ones it also learns how far the values are even or odd about zero.
     """
     from scipy.optimize import minimize
 
-    likelihood = _Likelihood(samples, group, expected, freedom)
-    bounds = [(np.log(_LEAST_NUGGET), 6), (-8, 6), (-4, 7), *[(e - 6, e + 6) for e in expected]]
+    likelihood, none = _Likelihood(samples, group, expected, freedom, mirrored), np.zeros(len(mirrored))
+    bounds = [
+        (np.log(_LEAST_NUGGET), 6),
+        (-8, 6),
+        (-4, 7),
+        *[(e - 6, e + 6) for e in expected],
+        *[(-5, 5)] * len(none),
+    ]
     options = {"maxiter": 30, "maxfun": 40, "ftol": 1e-5}
 
     def best(order: int, start: Floats) -> tuple[float, Floats]:
@@ -81,7 +124,7 @@ def fit_kernel(
         )
         return found.fun, found.x
 
-    starts = (np.r_[nugget, -1, level, expected] for nugget in (-1, -6) for level in (0, 1.5, 3))
+    starts = (np.r_[nugget, -1, level, expected, none] for nugget in (-1, -6) for level in (0, 1.5, 3))
     order, tried = 1, {1: best(1, min(starts, key=lambda logs: likelihood(logs, _SMOOTHNESS[1])[0]))}
     for direction in (1, -1):
         while 0 <= order + direction < len(_SMOOTHNESS) and order + direction not in tried:
@@ -89,59 +132,113 @@ def fit_kernel(
             if tried[order + direction][0] > tried[order][0] - 1:
                 break
             order += direction
-    logs = tried[order][1]
-    nugget, common, local = np.exp(np.r_[logs[:2], 0]) / (1 + np.exp(logs[:2]).sum())
-    kernel = Kernel(_SMOOTHNESS[order], np.exp(logs[2] + logs[3:][group]), common, local, nugget)
-    return kernel if likelihood.pairs else replace(kernel, common=0.0, local=0.5, nugget=0.5)
+    sizes, level, own, mirrors = np.split(tried[order][1], [2, 3, 3 + len(expected)])
+    if not any(len(points) > 1 for points, _ in samples):  # one station cannot tell what is local to it
+        sizes = np.array([0.0, -8.0])
+    nugget, common, local = np.exp(np.r_[sizes, 0]) / (1 + np.exp(sizes).sum())
+    pairs = tuple(zip(map(int, mirrored), map(float, np.tanh(mirrors)), strict=True))
+    return Kernel(_SMOOTHNESS[order], np.exp(level + own[group]), common, local, nugget, pairs)
 
 
 class _Likelihood:
-    """Negative log posterior of (log nugget, log common, level, groups' own parts), and its gradient."""
+    """Negative log posterior, and its gradient, of (log nugget, log common, level, groups' parts, mirrors)."""
 
     def __init__(
-        self, samples: Sequence[tuple[Floats, Floats]], group: Ints, expected: Floats, freedom: Floats
-    ):
-        member = np.eye(len(expected))[group]
+        self,
+        samples: Sequence[tuple[Floats, Floats]],
+        group: Ints,
+        expected: Floats,
+        freedom: Floats,
+        mirrored: Sequence[int],
+    ) -> None:
+        member, self.groups = np.eye(len(expected))[group], len(expected)
+        signs = np.array([signs for signs, _ in _images(len(group), [(column, 1.0) for column in mirrored])])
+        self.flipped = signs[:, list(mirrored)] < 0
         self.parts = [
-            (((points[:, None] - points) ** 2) @ member, values @ values.T, values.shape[1])
+            (
+                (points[:, None] - points * signs[:, None, None]) ** 2 @ member,
+                values / np.sqrt(values.shape[1]),
+                values.shape[1],
+            )
             for points, values in samples
         ]
+        self.parts = [
+            (squares, np.linalg.qr(values.T, mode="r").T, draws) for squares, values, draws in self.parts
+        ]
         self.size = sum(values.size for _, values in samples)
-        self.pairs = any(len(points) > 1 for points, _ in samples)
-        self.centre = np.r_[-2, -1, 0.5, expected]
-        self.width = np.r_[4, 2, 1.5, freedom]
+        self.centre = np.r_[-2, -1, 0.5, expected, np.zeros(len(mirrored))]
+        self.width = np.r_[4, 2, 1.5, freedom, np.ones(len(mirrored))]
 
     def __call__(self, logs: Floats, smoothness: float) -> tuple[float, Floats]:
-        nugget, common = np.exp(logs[:2])
-        scales = np.exp(2 * (logs[2] + logs[3:]))
+        (nugget, common), mirrors = np.exp(logs[:2]), np.tanh(logs[3 + self.groups :])
+        scales, factors = (
+            np.exp(2 * (logs[2] + logs[3 : 3 + self.groups])),
+            np.where(self.flipped, mirrors, 1),
+        )
+        weights = factors.prod(axis=1)
+        by_mirror = [
+            self.flipped[:, m] * np.delete(factors, m, axis=1).prod(axis=1) * (1 - mirrors[m] ** 2)
+            for m in range(len(mirrors))
+        ]
         volume, misfit, slopes = 0.0, 1e-300, np.zeros((2, len(logs)))
-        for squares, scatter, draws in self.parts:
-            shape, rate = _matern(smoothness, squares @ scales)
-            eye = np.eye(len(shape))
-            factor = cho_factor(shape + common + (nugget + 1e-13 * len(eye)) * eye, check_finite=False)
+        for squares, values, draws in self.parts:
+            distances, eye = squares @ scales, np.eye(len(values))
+            shapes = _matern(smoothness, distances)
+            covariance = np.tensordot(weights, shapes, 1) + common + (nugget + 1e-13 * len(eye)) * eye
+            factor = cho_factor(covariance, check_finite=False)
             inverse = cho_solve(factor, eye, check_finite=False)
-            pulled = inverse @ scatter
+            pulled = cho_solve(factor, values, check_finite=False)
             volume += draws * np.log(np.diag(factor[0])).sum()
-            misfit += abs(np.trace(pulled))
-            for row, matrix in zip(slopes, (draws * inverse, pulled @ inverse), strict=True):
-                own = 2 * scales * np.tensordot(matrix * rate, squares, 2)
-                row += np.r_[nugget * np.trace(matrix), common * matrix.sum(), own.sum(), own]
+            misfit += draws * abs((pulled * values).sum())
+            rates = _matern_slope(smoothness, distances) * weights[:, None, None]
+            for row, matrix in zip(slopes, (draws * inverse, draws * pulled @ pulled.T), strict=True):
+                own = 2 * scales * ((matrix * rates).ravel() @ squares.reshape(-1, self.groups))
+                images = shapes.reshape(len(shapes), -1) @ matrix.ravel()
+                row += [
+                    nugget * np.trace(matrix),
+                    common * matrix.sum(),
+                    own.sum(),
+                    *own,
+                    *(w @ images for w in by_mirror),
+                ]
         away = (logs - self.centre) / self.width
         value = volume + self.size / 2 * np.log(misfit) + away @ away / 2
         return value, (slopes[0] - self.size / misfit * slopes[1]) / 2 + away / self.width
 
 
-def _matern(smoothness: float, squares: Floats) -> tuple[Floats, Floats]:
-    """The correlation at squared distances, and its derivative by them."""
+def _images(columns: int, mirrors: Sequence[tuple[int, float]]) -> list[tuple[Floats, float]]:
+    """(signs of the coordinates, weight) of a point itself and of each combination of its mirror images."""
+    images = []
+    for flips in product((False, True), repeat=len(mirrors)):
+        signs, weight = np.ones(columns), 1.0
+        for (column, correlation), flip in zip(mirrors, flips, strict=True):
+            signs[column], weight = (-1, weight * correlation) if flip else (1, weight)
+        images.append((signs, weight))
+    return images
+
+
+def _matern(smoothness: float, squares: Floats) -> Floats:
+    """The correlation at squared distances."""
     if np.isinf(smoothness):
-        shape = np.exp(-squares / 2)
-        return shape, -shape / 2
+        return np.exp(-squares / 2)
     r = np.sqrt(2 * smoothness * squares)
-    decay = np.exp(-r)
+    return _polynomial(
+        {0.5: [1], 1.5: [1, 1], 2.5: [1 / 3, 1, 1], 3.5: [1 / 15, 0.4, 1, 1]}[smoothness], r
+    ) * np.exp(-r)
+
+
+def _matern_slope(smoothness: float, squares: Floats) -> Floats:
+    """Its derivative by the squared distance, which is a Matérn function one step rougher."""
+    if np.isinf(smoothness):
+        return -_matern(smoothness, squares) / 2
     if smoothness == 0.5:
-        return decay, -decay / (2 * np.maximum(r, 1e-150))
-    if smoothness == 1.5:
-        return (1 + r) * decay, -1.5 * decay
-    if smoothness == 2.5:
-        return (1 + r * (1 + r / 3)) * decay, -5 / 6 * (1 + r) * decay
-    return (1 + r * (1 + r * (0.4 + r / 15))) * decay, -0.7 * (1 + r * (1 + r / 3)) * decay
+        return -_matern(smoothness, squares) / (2 * np.sqrt(squares + 1e-300))
+    ratio = smoothness / (smoothness - 1)
+    return -ratio / 2 * _matern(smoothness - 1, ratio * squares)
+
+
+def _polynomial(coefficients: Sequence[float], x: Floats) -> Floats | float:
+    value: Floats | float = coefficients[0]
+    for coefficient in coefficients[1:]:
+        value = value * x + coefficient
+    return value

@@ -9,7 +9,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from dynamend.arrays import Floats, Ints
 
-_FLOOR = 1e-11  # of the largest sum of squares: keeps the Cholesky factor well defined
+_FLOOR = 1e-12  # of the largest sum of squares: keeps the Cholesky factor well defined
 _NARROW = 0.4
 
 
@@ -32,12 +32,33 @@ class Sums:
         )
 
     def solve(self, penalties: Floats, without: int | None = None) -> Floats:
+        """The mean of the solutions for each of `penalties`, which are diagonals or whole matrices."""
         kept = np.arange(len(self.gram)) != without
-        return cho_solve(_factor(self.gram[kept].sum(axis=0), penalties), self.cross[kept].sum(axis=0))
+        gram, cross = self.gram[kept].sum(axis=0), self.cross[kept].sum(axis=0)
+        return np.mean([cho_solve(_factor(gram, each), cross) for each in penalties], axis=0)
 
 
-def tune(problems: Sequence[Sums], labels: Sequence[Sequence[str]], evidence: float) -> tuple[Floats, float]:
-    """One penalty for each column, shared by all `problems`, and the held-out sum of squares it leaves.
+@dataclass(frozen=True)
+class Penalties:
+    """Penalties (half, column), tuned once on the even folds and once on the odd ones.
+
+    Each fold is scored with those of the other half, so `loss` does not flatter a model for having many
+    penalties to tune. `logs` (half, label) let a larger model start from here.
+    """
+
+    halves: Floats
+    loss: float
+    logs: dict[str, Floats]
+
+    def for_fold(self, fold: int | None) -> Floats:
+        """The penalties whose solutions to average: those of the other half, or both for a fit on all rows."""
+        return self.halves if fold is None else self.halves[[1 - fold % 2]]
+
+
+def tune(
+    problems: Sequence[Sums], labels: Sequence[Sequence[str]], evidence: float, start: Penalties | None = None
+) -> Penalties:
+    """One penalty for each column, shared by all `problems`, that leaves the least held-out squares.
 
     A column's log-penalty is a sum over its labels, so that related columns learn together. Labels that
     start with "~" are expected to matter less. `evidence` is about the number of independent rows, and says
@@ -45,21 +66,21 @@ def tune(problems: Sequence[Sums], labels: Sequence[Sequence[str]], evidence: fl
     """
     from scipy.optimize import minimize
 
-    names = sorted({label for column in labels for label in column})
-    design = np.array([[1.0, *(name in column for name in names)] for column in labels])
-    design[:, 1:] *= [_NARROW if name.startswith("~") else 1 for name in names]
+    names = ["", *sorted({label for column in labels for label in column})]
+    design = np.array([[name in ("", *column) for name in names] for column in labels], float)
+    design *= [_NARROW if name.startswith("~") else 1 for name in names]
     totals = [(sums.gram.sum(axis=0), sums.cross.sum(axis=0)) for sums in problems]
-    unit = max(np.mean([np.diag(gram).mean() for gram, _ in totals]), 1e-300)
+    unit = max(np.median(sum(np.diag(gram) for gram, _ in totals)) / len(totals), 1e-9)
     least = 1e-13 * sum(sums.squares.sum() for sums in problems) + 1e-300
-    stiffness = np.r_[0, np.full(len(names), 0.25 / evidence)]
+    stiffness = np.r_[0, np.full(len(names) - 1, 0.25 / evidence)]
 
     def penalties_at(logs: Floats) -> Floats:
         return unit * np.exp(np.clip(design @ logs, -30, 12))
 
-    def held_out(penalties: Floats) -> tuple[float, Floats]:
+    def held_out(penalties: Floats, half: int) -> tuple[float, Floats]:
         loss, slope = 0.0, np.zeros(len(penalties))
         for sums, (gram, cross) in zip(problems, totals, strict=True):
-            for k in np.flatnonzero(sums.squares[:-1]):
+            for k in half + 2 * np.flatnonzero(sums.squares[half:-1:2]):
                 factor = _factor(gram - sums.gram[k], penalties)
                 weights = cho_solve(factor, cross - sums.cross[k], check_finite=False)
                 pull = sums.gram[k] @ weights - sums.cross[k]
@@ -67,20 +88,33 @@ def tune(problems: Sequence[Sums], labels: Sequence[Sequence[str]], evidence: fl
                 slope -= 2 * penalties * (cho_solve(factor, pull, check_finite=False) * weights).sum(axis=1)
         return max(loss, 0.0) + least, slope
 
-    def objective(logs: Floats) -> tuple[float, Floats]:
-        loss, slope = held_out(penalties_at(logs))
+    def objective(logs: Floats, half: int) -> tuple[float, Floats]:
+        loss, slope = held_out(penalties_at(logs), half)
         return np.log(loss) + stiffness @ logs**2, design.T @ slope / loss + 2 * stiffness * logs
 
-    starts = (np.r_[level, np.zeros(len(names))] for level in (1.0, -2.0, -5.0, -9.0, -13.0, -17.0))
-    start = min(starts, key=lambda logs: objective(logs)[0])
-    options = {"maxiter": 20, "maxfun": 25, "ftol": 1e-4}
-    penalties = penalties_at(minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x)
-    return penalties, held_out(penalties)[0]
+    def best(half: int) -> Floats:
+        first = np.array([start.logs[name][half] if start and name in start.logs else 0.0 for name in names])
+        new = np.array([name not in start.logs if start else not name for name in names])
+        broad = new & (np.abs(design).sum(axis=0) == np.abs(design).sum(axis=0)[new].max(initial=0))
+        levels = (8.0, 4.0, 0.0) if start else (1.0, -2.0, -5.0, -9.0, -13.0)
+        logs = min(
+            (first + level * broad / max(broad.sum(), 1) for level in levels),
+            key=lambda logs: objective(logs, half)[0],
+        )
+        options = {"maxiter": 25, "maxfun": 30, "ftol": 1e-4}
+        return minimize(objective, logs, (half,), "L-BFGS-B", jac=True, options=options).x
+
+    logs = np.array([best(0), best(1)])
+    halves = np.array([penalties_at(each) for each in logs])
+    loss = held_out(halves[0], 1)[0] + held_out(halves[1], 0)[0]
+    return Penalties(halves, loss, dict(zip(names, logs.T, strict=True)))
 
 
 def _factor(gram: Floats, penalties: Floats) -> tuple[Floats, bool]:
-    floor = _FLOOR * gram.diagonal().max() + 1e-300
-    return cho_factor(gram + np.diag(np.maximum(penalties, floor)), lower=True, check_finite=False)
+    system = gram + penalties if penalties.ndim == 2 else gram.copy()
+    diagonal = np.einsum("ii->i", system)
+    diagonal += _FLOOR * gram.diagonal().max() + 1e-300 + (penalties if penalties.ndim == 1 else 0)
+    return cho_factor(system.T, lower=True, overwrite_a=True, check_finite=False)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from dynamend.correction.methods.bias import fit_bias
 from dynamend.correction.methods.kernel import fit_kernel_regression
 from dynamend.correction.methods.modal import fit_modal
 from dynamend.correction.methods.network import fit_network
@@ -10,6 +11,7 @@ from dynamend.correction.methods.regression import fit_regression
 from dynamend.correction.training import Fitted, Training
 
 METHODS: dict[str, Callable[[Training], Fitted | None]] = {
+    "bias": fit_bias,
     "modal": fit_modal,
     "regression": fit_regression,
     "kernel": fit_kernel_regression,
@@ -17,4 +19,4 @@ METHODS: dict[str, Callable[[Training], Fitted | None]] = {
     "quantile": fit_quantile,
 }
 # The cheap ones go first, so that the costly ones can give up when they fall far behind.
-BLENDED = ("modal", "regression", "kernel", "network")
+BLENDED = ("bias", "modal", "regression", "kernel", "network")

@@ -8,10 +8,11 @@ from scipy import sparse
 
 from dynamend.arrays import Floats, Ints
 from dynamend.correction.inputs import Frames, Inputs
-from dynamend.correction.landscape import Places, Spread, spread_kernels
+from dynamend.correction.landscape import Places
 from dynamend.correction.probe import Rows, near_labels
+from dynamend.correction.spread import Spread, spread_kernels
 from dynamend.correction.training import Fitted, Training
-from dynamend.evaluation.splits import FOLDS
+from dynamend.evaluation.splits import EACH_FIT, FOLDS
 from dynamend.numerics.ridge import Sums, Whitening, tune
 from dynamend.storable import storable
 
@@ -97,17 +98,17 @@ def _station_terms(
     gram, cross, squares = summed(design, design), summed(design, residuals), summed(*[residuals[:, -1:]] * 2)
     some = range(0, len(places), 1 + len(places) // _TUNING_STATIONS)
     problems = [Sums(gram[s], cross[s, ..., -1:], squares[s, :, 0, 0]) for s in some]
-    penalties = tune(problems, [["bias"], *labels], training.evidence)[0] + 1e-9 * gram.max()
+    penalties = tune(problems, [["bias"], *labels], training.evidence)
     group = np.zeros(len(places), int)
     group[station] = folds.group[fixed]
-    stations, spreads = training.places.take(places), []
-    for k in reversed(range(FOLDS + 1)):
-        used = (np.arange(FOLDS + 1) != k) | (k == FOLDS)
-        system = gram[:, used].sum(axis=1) + np.diag(penalties)
-        coefficients = np.linalg.solve(system, cross[..., k][:, used].sum(axis=1)[..., None])[..., 0]
-        if k == FOLDS:
-            kernels = spread_kernels(
-                training.landscape, stations, coefficients, design.T @ design / len(design)
-            )
-        spreads.append(Spread(stations, coefficients, kernels).without(group == k))
-    return spreads[::-1]
+    fits = []
+    for number, fold in enumerate(EACH_FIT):
+        used = np.arange(FOLDS + 1) != fold
+        ridges = (penalties.for_fold(fold) + 1e-9 * gram.max())[:, None, None] * np.eye(design.shape[1])
+        solved = np.linalg.solve(
+            gram[:, used].sum(axis=1) + ridges, cross[..., [number]][:, used].sum(axis=1)
+        )
+        fits.append(solved.mean(axis=0)[..., 0])
+    stations = training.places.take(places)
+    kernels = spread_kernels(training.landscape, stations, fits[-1], design.T @ design / len(design))
+    return [Spread(stations, fit, kernels).without(group == k) for k, fit in enumerate(fits)]

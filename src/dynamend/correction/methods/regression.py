@@ -6,7 +6,7 @@ from dynamend.arrays import Floats
 from dynamend.correction.methods.pooling import with_stations
 from dynamend.correction.probe import Rows, near_labels
 from dynamend.correction.training import Fitted, Training
-from dynamend.evaluation.splits import FOLDS
+from dynamend.evaluation.splits import EACH_FIT, FOLDS
 from dynamend.numerics.ridge import Sums, Whitening, tune
 from dynamend.storable import storable
 
@@ -36,7 +36,7 @@ def pooled_ridge(training: Training, features: Floats, labels: list[list[str]]) 
     centre, mean = features.mean(axis=0, dtype=float), sample.error.mean()
     table = np.c_[features - centre, sample.error - mean]
     quick = Sums.of(table[:, :-1], table[:, -1:], np.full(len(table), -1), 0)
-    residuals = table[:, -1:] - table[:, :-1] @ quick.solve(np.full(len(labels), 1e-3 * len(table)))
+    residuals = table[:, -1:] - table[:, :-1] @ quick.solve(np.full((1, len(labels)), 1e-3 * len(table)))
     for group, most in (
         (sample.times, 0.93),
         (sample.sensors.sensor, 0.93),
@@ -51,11 +51,13 @@ def pooled_ridge(training: Training, features: Floats, labels: list[list[str]]) 
         for part in (both.gram, both.cross, both.squares)
     ]
     tuning = Sums(*(part.sum(axis=1 if folds.by_time else 0) for part in parts))
-    penalties = tune([tuning], labels, training.evidence)[0]
+    penalties = tune([tuning], labels, training.evidence)
     fits = []
-    for k in range(FOLDS + 1):
-        kept = (np.arange(FOLDS + 1) != k) | (k == FOLDS)
-        weights = Sums(*(part[kept][:, kept].sum(axis=1) for part in parts)).solve(penalties)[:, 0]
+    for k in EACH_FIT:
+        kept = np.arange(FOLDS + 1) != k
+        weights = Sums(*(part[kept][:, kept].sum(axis=1) for part in parts)).solve(penalties.for_fold(k))[
+            :, 0
+        ]
         trains = folds.trains(k)
         fits.append(
             (float((sample.error - features @ weights)[trains].mean()) if trains.any() else 0.0, weights)

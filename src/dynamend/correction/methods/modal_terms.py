@@ -1,0 +1,78 @@
+"""The series on which the modal method regresses.
+
+A linear response is a sum of exponential memories of the drivers. Where the dynamics are quadratic, products
+of that first estimate with the simulation force the error in turn, and go through the same memories.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from dynamend.arrays import Bools, Floats
+from dynamend.correction.inputs import Frames, Inputs
+from dynamend.storable import storable
+
+Labelled: TypeAlias = tuple[Floats, list[list[str]]]
+
+BIAS_SCALE = 100.0  # so large that a station's bias is all but free of penalty
+_LEADING = 6  # modes of each source that get every memory; the others get the two shortest
+_SEASONAL = 24
+_FACTORS = 5
+
+
+@storable
+class ModalTerms:
+    """Memories over `spans`, and the phases of `periods` that were found in the error.
+
+    With `spin_up`, terms that die away after the start of the fitted run stand for its initial error. With
+    `feedback`, which turns the linear terms into the leading modes of the error, their products are terms too.
+    """
+
+    spans: Floats
+    periods: Floats
+    spin_up: bool = False
+    feedback: Floats | None = None
+
+    def __call__(self, inputs: Inputs, frames: Frames) -> Labelled:
+        """(time, term), and each term's labels."""
+        times, drivers, many = frames.times, frames.drivers, len(inputs.moving) > 6
+        names = [
+            ["~" * many + source.name, f"mode {int(np.log2(mode + 1))}"]
+            for source, mode in inputs.driver_modes
+        ]
+        order, phases = np.array([mode for _, mode in inputs.driver_modes], int), inputs.phases(times)
+        terms: list[Labelled] = [
+            (np.full((len(times), 1), BIAS_SCALE), [[]]),
+            (phases, [["phase"]] * phases.shape[1]),
+        ]
+        terms += self._with_memory(inputs, frames, "driver", (drivers, names), order < _LEADING)
+        seasonal = np.argsort(order, kind="stable")[:_SEASONAL]
+        for phase in phases.T[:2]:
+            terms.append((drivers[:, seasonal] * phase[:, None], [["seasonal", *names[j]] for j in seasonal]))
+        if self.spin_up:
+            age = (times - inputs.start)[:, None]
+            terms.append((np.exp(-age.clip(0) / self.spans) * (age >= 0), [["spin-up"]] * len(self.spans)))
+        if self.feedback is not None:
+            error = np.hstack([values for values, _ in terms]) @ self.feedback
+            factors = np.c_[error, drivers[:, : min(inputs.ranks[0], _FACTORS)]]
+            pairs = [(i, j) for i in range(error.shape[1]) for j in range(i, factors.shape[1])]
+            products = np.stack([factors[:, i] * factors[:, j] for i, j in pairs], axis=1)
+            labels = [["product", f"error {i}", f"factor {j}"] for i, j in pairs]
+            terms += self._with_memory(
+                inputs, frames, "product", (products, labels), np.ones(len(pairs), bool)
+            )
+        terms.append((inputs.phases(times, self.periods), [["period"]] * 2 * len(self.periods)))
+        return np.hstack([values for values, _ in terms]), [label for _, labels in terms for label in labels]
+
+    def _with_memory(
+        self, inputs: Inputs, frames: Frames, kind: str, series: Labelled, leading: Bools
+    ) -> list[Labelled]:
+        values, labels = series
+        past = frames.memory.smooth(
+            f"modal {kind}", frames.times, values, self.spans, inputs.target.persistence
+        )
+        found = [(values, [[*label, f"{kind} now"] for label in labels])]
+        for k in range(len(self.spans)):
+            kept = np.flatnonzero(leading | (k < 2))
+            found.append((past[:, k, kept], [[*labels[j], f"{kind} memory {k}"] for j in kept]))
+        return found
