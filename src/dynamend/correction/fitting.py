@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dynamend.arrays import Bools
 from dynamend.core.field import Field
 from dynamend.core.interpolation import located
 from dynamend.core.matching import Matches, match
@@ -18,7 +19,7 @@ from dynamend.correction.methods import BLENDED, METHODS
 from dynamend.correction.model import Correction, wrapped
 from dynamend.correction.paper import PaperSettings
 from dynamend.correction.paper_correction import PaperCorrection, fit_paper_corrections
-from dynamend.correction.selection import is_free_running, select
+from dynamend.correction.selection import Contest, contenders
 from dynamend.correction.skill import Candidate, Evidence
 from dynamend.correction.training import Errors, gather_training
 from dynamend.errors import InputError
@@ -96,57 +97,36 @@ def _fit_variable(
 ) -> tuple[Correction, Evidence]:
     reasons = "".join(f"; {count} {reason}" for reason, count in matches.dropped.items())
     log.info("%s: matched %d observations%s", name, len(matches.observed), reasons)
-    field, points = (
-        fields[name],
-        replace(matches.points, places=located(matches.points.places, fields[name].sites)),
-    )
-    error = (
-        wrapped(matches.observed - matches.simulated)
-        if field.circular
-        else matches.observed - matches.simulated
-    )
-    errors = Errors(points.times, points.place, matches.simulated, error, Sensors.of(points))
-    amount, wild = not field.circular and is_amount(matches.observed), np.zeros(len(errors), bool)
-    if not (amount or field.circular):  # showers and wind shifts are real spikes
-        wild = screening.gross_outliers(
-            errors.times, errors.sensors.sensor, matches.observed, matches.simulated
-        )
-        errors = errors.take(~wild) if wild.any() else errors
+    amount = not fields[name].circular and is_amount(matches.observed)
+    errors, wild = _screened(matches, fields[name].circular, amount)
     later, withheld = final_test(errors.sensors, np.random.default_rng(seed))
-    early = points.times <= errors.times[~later].max()
-    echo = find_echo(fields, name, points, matches.observed, matches.simulated, early)
+    echo = find_echo(fields, name, matches, until=errors.times[~later].max())
     inputs = fit_inputs(fields, name, (errors.times.min(), errors.times.max()), np.array(periods), echo)
-    points = replace(points, places=replace(points.places, periods=inputs.target.sites.periods))
-    training = gather_training(inputs, aligned(fields, name), points, errors, seed)
+    places = located(matches.points.places, inputs.target.sites)
+    training = gather_training(inputs, aligned(fields, name), places, errors, seed)
 
-    partial = training.only(~later & ~withheld)
-    free = method == "quantile" or (method == "auto" and is_free_running(partial))
-    methods, tests = ["quantile"] if free else BLENDED if method == "auto" else [method], []
-    if later.any() or withheld.any():
-        log.info("%s: fitting without the data that will score it", name)
-        model, candidates = select(partial, methods, amount)
-        tests = rehearsal.held_out_tests(training, model, later, withheld)
-        methods = [
-            c.method
-            for c in candidates[1:]
-            if c.weight_at_stations or c.weight_between or c.method != "network"
-        ] or methods
-    log.info("%s: fitting on all data", name)
-    model, candidates = select(training, methods, amount)
-    if len(candidates) == 1 and method != "auto":
+    log.info("%s: fitting without the data that will score it", name)
+    contest = Contest(training.only(~later & ~withheld))
+    free = method == "quantile" or (method == "auto" and contest.is_free_running())
+    methods = ["quantile"] if free else BLENDED if method == "auto" else list(dict.fromkeys(["bias", method]))
+    model, candidates = contest.select(methods, amount)
+    if method != "auto" and not contest.tried[method]:
         raise InputError(
-            f"{name}: --method {method} does not suit these data; modal and quantile need fixed stations with a "
+            f"{name}: --method {method} does not suit these data: modal and quantile need fixed stations with a "
             "record in time, and network a simulation that varies. Use --method auto."
         )
+    tests = rehearsal.held_out_tests(training, model, later, withheld)
+    if tests:
+        log.info("%s: fitting on all data", name)
+        contest = Contest(training)
+        model, candidates = contest.select(contenders(candidates) if method == "auto" else methods, amount)
     model, cautions = rehearsal.heed(model, tests)
-    if not tests:
-        cautions.append("There are too few times and sensors to hold any out, so the skill is unknown.")
     for caution in cautions:
         log.warning("%s: %s", name, caution)
     evidence = Evidence(
         observations=len(matches.observed),
         dropped=matches.dropped,
-        outliers=points.take(wild),
+        outliers=replace(matches.points, places=places).take(wild),
         outlier_values=matches.observed[wild],
         free_running=free,
         candidates=candidates,
@@ -155,6 +135,22 @@ def _fit_variable(
         cautions=cautions,
     )
     return model, evidence
+
+
+def _screened(matches: Matches, circular: bool, amount: bool) -> tuple[Errors, Bools]:
+    """The errors without gross outliers, and which rows those were."""
+    points, error = matches.points, matches.observed - matches.simulated
+    errors = Errors(
+        points.times,
+        points.place,
+        matches.simulated,
+        wrapped(error) if circular else error,
+        Sensors.of(points),
+    )
+    if amount or circular:  # showers and wind shifts are real spikes
+        return errors, np.zeros(len(errors), bool)
+    wild = screening.gross_outliers(points.times, errors.sensors.sensor, matches.observed, matches.simulated)
+    return errors.take(~wild) if wild.any() else errors, wild
 
 
 def _reason(candidates: list[Candidate], free_running: bool) -> str:

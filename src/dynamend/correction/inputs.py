@@ -6,11 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from dynamend.arrays import Bools, Floats, Ints
+from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.frames import components, on_times, rows_by_block, usual_step
-from dynamend.core.matching import sample
-from dynamend.core.observations import Points
+from dynamend.core.matching import Matches, sample
 from dynamend.correction.source import Source, fit_source
 from dynamend.numerics.memory import Memory
 from dynamend.storable import storable
@@ -153,25 +152,19 @@ def fit_inputs(
     )
 
 
-def find_echo(
-    fields: Mapping[str, Field],
-    variable: str,
-    points: Points,
-    observed: Floats,
-    simulated: Floats,
-    usable: Bools,
-) -> str | None:
+def find_echo(fields: Mapping[str, Field], variable: str, matches: Matches, until: float) -> str | None:
     """The predictor of a station table whose next value is what was observed, if there is one."""
     target = fields[variable]
     if target.sites.shape or target.circular:
         return None
-    rows = np.flatnonzero(usable)[:: 1 + usable.sum() // 2000]
-    points, observed = points.take(rows), observed[rows]
+    rows = np.flatnonzero(matches.points.times <= until)[:: 1 + len(matches.observed) // 2000]
+    points, observed = matches.points.take(rows), matches.observed[rows]
     later = replace(points, times=points.times + usual_step(np.asarray(target.times)))
     for name, field in fields.items():
         if name != variable and field.sites is target.sites and field.times is not None:
             misses = np.abs(
-                np.c_[sample(field, later), sample(field, points), simulated[rows]] - observed[:, None]
+                np.c_[sample(field, later), sample(field, points), matches.simulated[rows]]
+                - observed[:, None]
             )
             misses = misses[np.isfinite(misses).all(axis=1)]
             if len(misses) > len(rows) / 2 and misses[:, 0].mean() < 0.5 * misses[:, 1:].mean(axis=0).min():

@@ -19,7 +19,8 @@ Samples: TypeAlias = Sequence[tuple[Floats, Floats]]
 _OPEN, _WALLED, _STRETCHED, _OTHER = range(4)
 _SAMPLE_POINTS = 100
 _ENOUGH_TO_COMPARE = 10
-_COMPARING_FOLDS = 20
+_COMPARING_FOLDS = 10
+_SMOOTH_ENOUGH = 0.01
 _TRAIT_MODES = 6
 _MOST_TRAITS = 6
 
@@ -73,14 +74,12 @@ class Landscape:
         everything = self.kind != _STRETCHED
         if len(traits) < _ENOUGH_TO_COMPARE or not len(self.rotation):
             return self._fitted(samples, everything)
-        rich, plain = (
-            self._fitted(samples, used) for used in (everything, np.isin(self.kind, (_OPEN, _STRETCHED)))
-        )
-        return (
-            rich
-            if _misses(rich, traits, values) < (0.5 if self.walls else 1) * _misses(plain, traits, values)
-            else plain
-        )
+        plain = self._fitted(samples, np.isin(self.kind, (_OPEN, _STRETCHED)))
+        misses = _misses(plain, traits, values)
+        if misses < _SMOOTH_ENOUGH * (values**2).sum():
+            return plain
+        rich = self._fitted(samples, everything)
+        return rich if _misses(rich, traits, values) < (0.5 if self.walls else 1) * misses else plain
 
     def _fitted(self, samples: Samples, used: Bools) -> Kernel:
         _, first, group = np.unique(self.group[used], return_index=True, return_inverse=True)

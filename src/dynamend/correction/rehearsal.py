@@ -83,6 +83,8 @@ class _Whole(Placed):
 def heed(model: Correction, tests: list[HeldOut]) -> tuple[Correction, list[str]]:
     """Shrink a correction that did clear harm at later times, and widen intervals that were clearly too narrow."""
     later, cautions = next((test for test in tests if test.test == skill.LATER), None), []
+    if not tests:
+        cautions.append("There are too few times and sensors to hold any out, so the skill is unknown.")
     if later is None or len(later.observed) < 20:
         return model, cautions
     times, error, correction = later.points.times, later.observed - later.raw, later.estimate - later.raw

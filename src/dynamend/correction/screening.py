@@ -87,12 +87,17 @@ def gross_outliers(times: Floats, sensor: Ints, observed: Floats, simulated: Flo
     for rows in np.split(order, np.flatnonzero(np.diff(sensor[order])) + 1):
         if len(rows) >= _FEWEST_FOR_OUTLIERS:
             error = observed[rows] - simulated[rows]
-            found[rows] = (_spikes(error) & ~_spikes(simulated[rows])) | _stuck(observed[rows], error)
+            spikes = _spikes(error)
+            found[rows] = _stuck(observed[rows], error) | (
+                spikes & ~_spikes(simulated[rows]) if spikes.any() else False
+            )
     return found
 
 
 def _spikes(series: Floats) -> Bools:
-    around = np.median(np.lib.stride_tricks.sliding_window_view(np.pad(series, 2, mode="reflect"), 5), axis=1)
+    from scipy.ndimage import median_filter
+
+    around = median_filter(series, 5, mode="mirror")
     usual = np.quantile(np.abs(np.diff(series)), 0.8)
     spread = np.quantile(np.abs(series - np.median(series)), 0.9)
     found = np.abs(series - around) > max(4 * usual, 0.5 * spread, 1e-9 * np.ptp(series))

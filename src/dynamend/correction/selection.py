@@ -8,63 +8,96 @@ import numpy as np
 from dynamend.arrays import Bools, Floats
 from dynamend.correction.calibration import Tried, calibrate, held_out_rows
 from dynamend.correction.inputs import DAY
-from dynamend.correction.methods import METHODS
+from dynamend.correction.methods import METHODS, NON_LINEAR
 from dynamend.correction.model import Correction
 from dynamend.correction.skill import Candidate
-from dynamend.correction.training import Training
+from dynamend.correction.training import PILOT_FOLD, Training
 from dynamend.progress import log
 
 _UNCORRELATED = 0.15
 _UNPREDICTABLE = 0.3
 _FEWEST_TIMES = 300
-_HOPELESS = 30.0  # times the best mean square: a family that far behind is not tried further
+_HOPELESS = 6.0  # times the best RMSE: if local regression is that far behind, no local method will catch up
+_NEAR = 1.5
 
 
-def select(training: Training, methods: Sequence[str], amount: bool) -> tuple[Correction, list[Candidate]]:
-    seen, unseen = held_out_rows(training)
-    tried: dict[str, Tried] = {}
-    squares: dict[str, Floats] = {}
-    for name in methods:
-        if (
-            name == "kernel"
-            and "regression" in squares
-            and (squares["regression"] > _HOPELESS * np.min([*squares.values()], axis=0)).all()
-        ):
-            continue
-        log.info("  %s", name)
-        if fitted := METHODS[name](training):
-            tried[name] = Tried.of(training, fitted)
-            misses = (tried[name].held_out(training) - training.sample.error) ** 2
-            squares[name] = np.array([_mean(misses, rows) for rows in (seen, unseen)])
-            training = replace(
-                training, rivals=min(training.rivals, _mean(misses, training.folds.tuning == 2))
+class Contest:
+    """Methods on one training set. Each is fitted once, when it is first asked for."""
+
+    def __init__(self, training: Training) -> None:
+        self.training = training
+        self.seen, self.unseen = held_out_rows(training)
+        self.tried: dict[str, Tried | None] = {}
+        self.misses: dict[str, Floats] = {}
+
+    def enter(self, name: str) -> Tried | None:
+        if name not in self.tried:
+            log.info("  %s", name)
+            training = self.training
+            pilot = training.folds.tuning == PILOT_FOLD
+            rivals = min(
+                (_mean(misses, pilot) for misses in self.misses.values() if len(self.misses) > 1),
+                default=np.inf,
             )
-    model, weights = calibrate(training, list(tried.values()), list(methods) == ["quantile"], amount)
-    raw = [np.sqrt(_mean(training.sample.error**2, rows)) for rows in (seen, unseen)]
-    candidates = [Candidate("raw", *raw, *(1 - weights.sum(axis=0)), "the simulation as it is")]
-    candidates += [
-        Candidate(name, *np.sqrt(squares[name]), *share, each.fitted.note)
-        for (name, each), share in zip(tried.items(), weights, strict=True)
-    ]
-    return model, candidates
+            fitted = METHODS[name](replace(training, rivals=rivals))
+            self.tried[name] = tried = Tried.of(training, fitted) if fitted else None
+            if tried:
+                self.misses[name] = (tried.held_out(training) - training.sample.error) ** 2
+        return self.tried[name]
+
+    def select(self, methods: Sequence[str], amount: bool) -> tuple[Correction, list[Candidate]]:
+        chosen = {}
+        for name in methods:
+            if not (name in NON_LINEAR and self._local_is_hopeless()) and (tried := self.enter(name)):
+                chosen[name] = tried
+        model, weights = calibrate(self.training, list(chosen.values()), "quantile" in methods, amount)
+        raw = self._rmse(self.training.sample.error**2)
+        candidates = [Candidate("raw", *raw, *(1 - weights.sum(axis=0)), "the simulation as it is")]
+        for (name, tried), share in zip(chosen.items(), weights, strict=True):
+            candidates.append(Candidate(name, *self._rmse(self.misses[name]), *share, tried.fitted.note))
+        return model, candidates
+
+    def is_free_running(self) -> bool:
+        """Whether the observed anomalies follow neither the simulation's nor anything else that was given."""
+        training = self.training
+        sample, inputs, fixed = training.sample, training.inputs, training.sample.sensors.fixed
+        observed = sample.simulated + sample.error
+        if (
+            len(np.unique(sample.times[fixed])) < _FEWEST_TIMES
+            or inputs.target.static
+            or training.fields[inputs.variable].circular
+        ):
+            return False
+        if _anomaly_correlation(training, sample.simulated, observed, fixed) > _UNCORRELATED or not (
+            modal := self.enter("modal")
+        ):
+            return False
+        return (
+            _anomaly_correlation(training, sample.simulated + modal.held_out(training), observed, self.seen)
+            < _UNPREDICTABLE
+        )
+
+    def _rmse(self, squares: Floats) -> tuple[float, float]:
+        return _mean(squares, self.seen) ** 0.5, _mean(squares, self.unseen) ** 0.5
+
+    def _local_is_hopeless(self) -> bool:
+        scores = {name: np.array(self._rmse(misses)) for name, misses in self.misses.items()}
+        return "regression" in scores and bool(
+            (scores["regression"] > _HOPELESS * np.min([*scores.values()], axis=0)).all()
+        )
 
 
-def is_free_running(training: Training) -> bool:
-    """Whether the observed anomalies follow neither the simulation's nor anything else that was given."""
-    sample, inputs = training.sample, training.inputs
-    observed, rows = sample.simulated + sample.error, sample.sensors.fixed
-    if len(np.unique(sample.times[rows])) < _FEWEST_TIMES or inputs.target.static:
-        return False
-    if (
-        training.fields[inputs.variable].circular
-        or abs(_anomaly_correlation(training, sample.simulated, observed, rows)) > _UNCORRELATED
-    ):
-        return False
-    fitted = METHODS["modal"](training)
-    if fitted is None:
-        return False
-    estimate = sample.simulated + Tried.of(training, fitted).held_out(training)
-    return _anomaly_correlation(training, estimate, observed, held_out_rows(training)[0]) < _UNPREDICTABLE
+def contenders(candidates: list[Candidate]) -> list[str]:
+    """The methods worth fitting again on all data: those that won a share, or came near to it."""
+    methods = candidates[1:]
+    best = np.fmin.reduce([(c.rmse_at_stations, c.rmse_between) for c in candidates])
+    return [
+        c.method
+        for c in methods
+        if c.weight_at_stations
+        or c.weight_between
+        or ((c.rmse_at_stations, c.rmse_between) < _NEAR * best).any()
+    ] or [c.method for c in methods]
 
 
 def _anomaly_correlation(training: Training, first: Floats, second: Floats, rows: Bools) -> float:

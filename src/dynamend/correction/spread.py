@@ -7,6 +7,8 @@ from dynamend.correction.landscape import Landscape, Places, same_place
 from dynamend.numerics.kriging import Kernel
 from dynamend.storable import storable
 
+_DRAWS = 8
+
 
 @storable
 class Spread:
@@ -38,11 +40,15 @@ class Spread:
 
 
 def spread_kernels(
-    landscape: Landscape, stations: Places, coefficients: Floats, gram: Floats
+    landscape: Landscape, stations: Places, coefficients: Floats, gram: Floats, most: int | None = None
 ) -> list[Kernel]:
-    """For `Spread`, given the mean products `gram` of the predictors that the coefficients multiply."""
+    """For `Spread`, given the mean products `gram` of the predictors that the coefficients multiply.
+
+    They are learned from the `most` stations nearest the middle, or from all.
+    """
     values, vectors = np.linalg.eigh(gram[1:, 1:])
     responses = coefficients[:, 1:] @ (vectors * np.sqrt(values.clip(0)))
     patterns, sizes, _ = np.linalg.svd(responses, full_matrices=False)
-    parts = [coefficients[:, :1], (patterns * sizes)[:, :8]]
-    return [landscape.fit_kernel([(stations.traits, part)]) for part in parts if part.size]
+    parts = [coefficients[:, :1], (patterns * sizes)[:, :_DRAWS]]
+    used = np.sort((stations.positions**2).sum(axis=1).argsort()[:most])
+    return [landscape.fit_kernel([(stations.traits[used], part[used])]) for part in parts if part.size]

@@ -10,7 +10,7 @@ import numpy as np
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.frames import bracket
-from dynamend.core.observations import Points
+from dynamend.core.sites import Sites
 from dynamend.correction.inputs import Frames, Inputs
 from dynamend.correction.landscape import Landscape, Places, fit_landscape
 from dynamend.correction.probe import Probe, Rows
@@ -18,6 +18,7 @@ from dynamend.evaluation.splits import Folds, Sensors
 from dynamend.numerics.memory import Memory
 
 SAMPLE_ROWS = 60_000
+PILOT_FOLD = 2
 
 
 class Member(Protocol):
@@ -74,7 +75,7 @@ class Training:
     """`every` error, and local inputs (`rows`) for the `sampled` ones, which are all unless there are many.
 
     The sample holds every sensor at some times (where `whole`), so that it shows errors in space too.
-    `frames` has the drivers from the first frame on. `rivals` is the least held-out mean square so far.
+    `frames` has the drivers from the first frame on. `rivals` is the least mean square so far on the pilot fold.
     """
 
     inputs: Inputs
@@ -146,13 +147,13 @@ class Training:
 
 
 def gather_training(
-    inputs: Inputs, aligned: Mapping[str, Field], points: Points, errors: Errors, seed: int
+    inputs: Inputs, aligned: Mapping[str, Field], places: Sites, errors: Errors, seed: int
 ) -> Training:
-    """One pass over the fields. `points` hold the places of `errors`."""
+    """One pass over the fields. `errors` lie at `places`."""
     rng, times = np.random.default_rng(seed), np.asarray(aligned[inputs.variable].times)
     sampled, whole = _sample(errors, rng)
     frame, share, _ = bracket(times, errors.times[sampled])
-    probe = Probe(inputs, points.places, near=True, wide=True)
+    probe = Probe(inputs, places, near=True, wide=True)
     drivers, parts, order = [], [], []
     last = bracket(times, errors.times.max(keepdims=True))[0]
     for start, frames, rows in inputs.stream(aligned, np.r_[frame, last]):
@@ -168,12 +169,12 @@ def gather_training(
     )
     arrival = np.concatenate(order)
     series = np.vstack(drivers)
-    landscape = fit_landscape(inputs, points.places, probe.corners)
+    landscape = fit_landscape(inputs, places, probe.corners)
     return Training(
         inputs=inputs,
         fields=aligned,
         landscape=landscape,
-        places=landscape.describe(inputs, points.places, probe.corners),
+        places=landscape.describe(inputs, places, probe.corners),
         frames=Frames(times[: len(series)], series, Memory(), {}, {}),
         every=errors,
         every_fold=Folds.of(errors.sensors, np.random.default_rng(seed)),

@@ -13,7 +13,7 @@ from dynamend.arrays import Floats, Ints
 from dynamend.storable import storable
 
 ALL_AT_ONCE = 64
-_SMOOTHNESS = (0.5, 1.5, 2.5, 3.5, np.inf)
+_SMOOTHNESS = (0.5, 1.5, 2.5, np.inf)
 _NEIGHBOURS = 32
 _CHUNK = 64
 _LEAST_NUGGET = 1e-11
@@ -116,7 +116,7 @@ def fit_kernel(
         *[(e - 6, e + 6) for e in expected],
         *[(-5, 5)] * len(none),
     ]
-    options = {"maxiter": 30, "maxfun": 40, "ftol": 1e-5}
+    options = {"maxiter": 25, "maxfun": 30, "ftol": 1e-4}
 
     def best(order: int, start: Floats) -> tuple[float, Floats]:
         found = minimize(
@@ -222,9 +222,7 @@ def _matern(smoothness: float, squares: Floats) -> Floats:
     if np.isinf(smoothness):
         return np.exp(-squares / 2)
     r = np.sqrt(2 * smoothness * squares)
-    return _polynomial(
-        {0.5: [1], 1.5: [1, 1], 2.5: [1 / 3, 1, 1], 3.5: [1 / 15, 0.4, 1, 1]}[smoothness], r
-    ) * np.exp(-r)
+    return _polynomial({0.5: [1], 1.5: [1, 1], 2.5: [1 / 3, 1, 1]}[smoothness], r) * np.exp(-r)
 
 
 def _matern_slope(smoothness: float, squares: Floats) -> Floats:

@@ -20,3 +20,4 @@ METHODS: dict[str, Callable[[Training], Fitted | None]] = {
 }
 # The cheap ones go first, so that the costly ones can give up when they fall far behind.
 BLENDED = ("bias", "modal", "regression", "kernel", "network")
+NON_LINEAR = ("kernel", "network")

@@ -11,7 +11,7 @@ import numpy as np
 from dynamend.arrays import Floats
 from dynamend.correction.methods.pooling import PooledMember, with_stations
 from dynamend.correction.probe import Rows
-from dynamend.correction.training import Fitted, Training
+from dynamend.correction.training import PILOT_FOLD, Fitted, Training
 from dynamend.evaluation.splits import FOLDS
 from dynamend.numerics.network import Layers, forward, initial_layers
 from dynamend.storable import storable
@@ -48,20 +48,19 @@ def fit_network(training: Training) -> Fitted | None:
         return None
     steps = _STRIDE * int(np.clip(_EPOCHS * len(error) // (_BATCH * _STRIDE), 2, _MOST_STEPS // _STRIDE))
     trainer = _Trainer(wide, error, steps, training.seed)
-    pilot = FOLDS // 2
 
     def train(fold: int, decay: float) -> NetworkError:
         return trainer.train(np.flatnonzero(folds.trains(fold)), decay, fold)
 
     with ThreadPoolExecutor(2) as pool:  # the products are too small for the compiler to share out
-        pilots = list(pool.map(train, [pilot] * len(_DECAYS), _DECAYS))
-        held_out = folds.tuning == pilot
+        pilots = list(pool.map(train, [PILOT_FOLD] * len(_DECAYS), _DECAYS))
+        held_out = folds.tuning == PILOT_FOLD
         misses = [np.mean((model(training.rows, error) - error)[held_out] ** 2) for model in pilots]
         if min(misses) > _HOPELESS * training.rivals:
             return None
         best = int(np.argmin(misses))
         models = list(
-            pool.map(lambda k: pilots[best] if k == pilot else train(k, _DECAYS[best]), range(FOLDS + 1))
+            pool.map(lambda k: pilots[best] if k == PILOT_FOLD else train(k, _DECAYS[best]), range(FOLDS + 1))
         )
     return with_stations(training, models, f"{steps} steps of {_BATCH} rows", NetworkMember)
 

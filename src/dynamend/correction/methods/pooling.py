@@ -17,7 +17,8 @@ from dynamend.numerics.ridge import Sums, Whitening, tune
 from dynamend.storable import storable
 
 _STATION_SLOPES = 8
-_TUNING_STATIONS = 24
+_TUNING_STATIONS = 16
+_KERNEL_STATIONS = 70
 
 
 class Shared(Protocol):
@@ -110,5 +111,7 @@ def _station_terms(
         )
         fits.append(solved.mean(axis=0)[..., 0])
     stations = training.places.take(places)
-    kernels = spread_kernels(training.landscape, stations, fits[-1], design.T @ design / len(design))
+    kernels = spread_kernels(
+        training.landscape, stations, fits[-1], design.T @ design / len(design), _KERNEL_STATIONS
+    )
     return [Spread(stations, fit, kernels).without(group == k) for k, fit in enumerate(fits)]
