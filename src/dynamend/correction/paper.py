@@ -30,13 +30,14 @@ _TILE_CUBES, _TILE_FRAMES = 1024, 64
 @dataclass(frozen=True)
 class PaperSettings:
     """The cube's size and the layers' widths. By default `dense` follows the paper's tables: (32,) along
-    one axis, and (32, 64) otherwise."""
+    one axis, and (32, 64) otherwise. `time` says whether the time is among the coordinates."""
 
     k: int = 3
     dense: tuple[int, ...] | None = None
     lstm: tuple[int, ...] = (64, 32, 32)
     head: tuple[int, ...] = (10,)
     epochs: int = 50
+    time: bool = True
 
     @classmethod
     def parse(cls, words: Sequence[str]) -> "PaperSettings":
@@ -44,11 +45,11 @@ class PaperSettings:
         chosen: dict[str, Any] = {}
         for word in words:
             found = re.fullmatch(
-                r"(k|epochs)=(\d{1,6})|(dense|lstm|head)=(\d{1,4}(?:,\d{1,4})*)", word.replace(" ", "")
+                r"(k|epochs|time)=(\d{1,6})|(dense|lstm|head)=(\d{1,4}(?:,\d{1,4})*)", word.replace(" ", "")
             )
             if not found:
                 raise InputError(
-                    f"--paper {word}: expected k=3, epochs=50, dense=32,64, lstm=64,32,32 or head=10."
+                    f"--paper {word}: expected k=3, epochs=50, time=0, dense=32,64, lstm=64,32,32 or head=10."
                 )
             chosen |= (
                 {found[1]: int(found[2])} if found[1] else {found[3]: tuple(map(int, found[4].split(",")))}
@@ -194,7 +195,7 @@ def prepare(
     targets = errors + values[history[:, -1], np.searchsorted(sites, site), : len(matches)]
     centre, scale = _moments(values.reshape(-1, channels.count))
     # Time is scaled by the whole simulation, or the network would meet wild values after its training period.
-    centre[-1], scale[-1] = channels.times.mean(), np.ptp(channels.times) or 1
+    centre[-1], scale[-1] = channels.times.mean(), (np.ptp(channels.times) or 1) if settings.time else np.inf
     level, spread = _moments(targets)
     dense = settings.dense or ((32,) if len(channels.sites.axes) < 2 else (32, 64))
     head, rng = (*settings.head, len(matches)), np.random.default_rng(seed)
