@@ -121,12 +121,12 @@ def _label_without_mathtext(axis: Any) -> None:
 
 
 def shown(value: object) -> str:
-    """A number to three digits, or more before the point; a dash for a missing one."""
+    """A number to three digits, or more before the point or just under 1; a dash for a missing one."""
     if isinstance(value, Integral):
         return f"{int(value):,}"
     if isinstance(value, Real):
         number = float(value)
-        return (
-            "–" if math.isnan(number) else f"{number:,.0f}" if 1e2 <= abs(number) < 1e7 else f"{number:.3g}"
-        )
+        if 1e2 <= abs(number) < 1e7:
+            return f"{number:,.0f}"
+        return "–" if math.isnan(number) else f"{number:.{5 if 0.99 < number < 1 else 3}g}"
     return "–" if value is None else str(value)
