@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from dynamend.correction.fitting import fit_corrector as fit_corrector
     from dynamend.errors import InputError as InputError
     from dynamend.evaluation.scoring import score as score
+    from dynamend.flowmap.export import export_onnx as export_onnx
+    from dynamend.flowmap.export import hidden_state as hidden_state
     from dynamend.flowmap.fitting import fit_flow_map as fit_flow_map
     from dynamend.flowmap.flow_map import FlowMap as FlowMap
     from dynamend.io.files import open_data as open_data
@@ -24,6 +26,8 @@ _HOMES = {
     "Corrector": "correction.corrector",
     "fit_flow_map": "flowmap.fitting",
     "FlowMap": "flowmap.flow_map",
+    "export_onnx": "flowmap.export",
+    "hidden_state": "flowmap.export",
     "score": "evaluation.scoring",
     "Reading": "io.reading",
     "open_data": "io.files",

@@ -7,6 +7,7 @@ import typer
 
 from dynamend.cli.correct import apply, correct
 from dynamend.cli.demo import demo
+from dynamend.cli.export import export
 from dynamend.cli.generate import generate
 from dynamend.cli.info import info
 from dynamend.cli.learn import forecast, learn
@@ -30,6 +31,7 @@ app.command()(generate)
 app.command()(reproduce)
 app.command()(learn)
 app.command()(forecast)
+app.command()(export)
 app.command()(info)
 
 

@@ -8,6 +8,8 @@ from dynamend.errors import InputError
 _EXTRAS = {
     "cfgrib": "grib",
     "mikeio": "mike",
+    "onnx": "onnx",
+    "onnxruntime": "onnx",
     "openpyxl": "excel",
     "pyarrow": "parquet",
     "python_calamine": "excel",

@@ -9,7 +9,6 @@ import numpy as np
 from dynamend.core.gridded import Layer, columns
 from dynamend.core.trajectories import Forecast, Run, Schema
 from dynamend.errors import InputError
-from dynamend.io import calendars
 from dynamend.io.files import open_data
 from dynamend.io.gridded_runs import (
     MOST_VALUES,
@@ -137,7 +136,7 @@ def _appended(data: Any, first: GriddedRun, schema: Schema, steps: int) -> Any:
     """`steps` more frames, empty but for the constant inputs."""
     layout: Any = first.fields.layout
     time, dim = data[layout.time], layout.time_dim
-    later = _like(time.values, first.times(None)[-1] + schema.dt * np.arange(1, steps + 1), first.calendar)
+    later = _later(time.values, schema, steps)
     kept = [find(name, map(str, data.variables)) for name in schema.constants]
     edges = {**time.encoding, **time.attrs}.get("bounds")
     rest = data.drop_vars([layout.time, edges], errors="ignore")
@@ -151,10 +150,21 @@ def _appended(data: Any, first: GriddedRun, schema: Schema, steps: int) -> Any:
     return longer
 
 
-def _like(stamps: np.ndarray, times: np.ndarray, calendar: str | None) -> np.ndarray:
-    """Times in the coordinate's own type."""
-    if calendar:
-        return calendars.to_dates(times, calendar)
-    if stamps.dtype.kind == "m":
-        return np.round(times * 1e9).astype("m8[ns]")
-    return times.astype(stamps.dtype) if stamps.dtype.kind in "iu" and not (times % 1).any() else times
+def _later(stamps: np.ndarray, schema: Schema, steps: int) -> np.ndarray:
+    """The next times, in the coordinate's own type. Months go on as months."""
+    import xarray as xr
+
+    last, elapsed = stamps.max(), schema.dt * np.arange(1, steps + 1)
+    if stamps.dtype.kind in "iuf":
+        return (last + elapsed).astype(
+            stamps.dtype if stamps.dtype.kind != "f" and not schema.dt % 1 else float
+        )
+    if schema.epoch is not None and schema.jitter and len(stamps) > 2:
+        index = xr.IndexVariable("time", np.sort(stamps)).to_index()
+        if frequency := xr.infer_freq(index):
+            calendar, own = getattr(last, "calendar", "standard"), stamps.dtype.kind == "O"
+            return xr.date_range(
+                index[-1], periods=steps + 1, freq=frequency, calendar=calendar, use_cftime=own
+            ).values[1:]
+    spans = np.round(elapsed * 1e6).astype("m8[us]")
+    return last + (spans.astype(object) if stamps.dtype.kind == "O" else spans)

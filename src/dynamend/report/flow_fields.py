@@ -30,11 +30,13 @@ def add_field(page: Page, layer: Layer, leads: Floats, truth: Floats, states: Fl
         return
     frames = np.unique(np.geomspace(1, len(leads), _FRAMES).round().astype(int) - 1)
     caption = f"One test forecast of {layer.name}, at {len(frames)} leads."
-    with page.figure(caption, len(frames), 3, maps.row_height(sites, 3), sharex=True, sharey=True) as axes:
+    with page.figure(
+        caption, len(frames), 3, 0.85 * maps.row_height(sites, 3), sharex=True, sharey=True
+    ) as axes:
         for row, frame in zip(axes, frames, strict=True):
             for cell, panel, colour, title in zip(row, panels, colours, _TITLES, strict=True):
                 maps.draw_map(cell, sites, panel[frame], colour).set_title(
-                    f"{title}, {lead_name} {leads[frame]:.4g}"
+                    f"{title}, {lead_name} = {leads[frame]:.4g}"
                 )
-        maps.colour_bar(axes[:, 1], values, label)
-        maps.colour_bar(axes[:, 2], differences)
+            maps.colour_bar(row[:2], values, label)
+            maps.colour_bar(row[2], differences)

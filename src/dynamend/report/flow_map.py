@@ -1,4 +1,4 @@
-"""The report on a flow map: how far its forecasts of the test data held, and how it behaves in the long run."""
+"""The report on a flow map: how far its test forecasts held, and how it behaves in the long run."""
 
 from dataclasses import dataclass
 from os import PathLike
@@ -16,7 +16,7 @@ from dynamend.report.flow_fields import add_field
 from dynamend.report.page import Page, shown, writing
 
 _MOST_STATES, _MOST_LEADS = 6, 600
-_LONG_STEPS, _LONG_FLOPS, _LONG_OPERATIONS = 5000, 2e10, 1.5e6
+_LONG_STEPS, _LONG_FLOPS, _LONG_OPERATIONS = 5000, 8e9, 4e5
 _FEWEST_LEADS = 8  # for a spectrum or an attractor
 _UNITS = {"days": 86400.0, "hours": 3600.0, "minutes": 60.0, "seconds": 1.0}
 
@@ -63,7 +63,7 @@ class _Subject:
         operations, flops = self.flow.stepper.effort
         return int(
             np.clip(
-                min(_LONG_OPERATIONS / max(operations, 1), _LONG_FLOPS / 4 / max(flops, 1)), 50, _LONG_STEPS
+                min(_LONG_OPERATIONS / (operations or 600), _LONG_FLOPS / 4 / max(flops, 1)), 50, _LONG_STEPS
             )
         )
 
@@ -91,7 +91,7 @@ def write_report(flow: FlowMap, path: str | PathLike[str]) -> None:
 
 def _summary(page: Page, subject: _Subject) -> None:
     flow, skill, unit = subject.flow, subject.flow.skill, subject.unit
-    steps = subject.long_steps
+    steps, held = subject.long_steps, " with the inputs held" * subject.driven
     pairs = int(np.clip(_LONG_FLOPS / (2 * steps * max(flow.stepper.effort[1], 1)), 1, 64))
     exponent = flow.lyapunov_exponent(steps, pairs)
     horizon = "≥ " * skill.unbeaten + f"{shown(skill.horizon / subject.unit_size)} {unit}".strip()
@@ -106,11 +106,11 @@ def _summary(page: Page, subject: _Subject) -> None:
     if not skill.horizon:
         page.caution(skill.verdict())
     if np.isnan(exponent):
-        page.caution(f"Runs of {steps:,} steps{' with the inputs held' * subject.driven} diverged.")
+        page.caution(f"Runs of {steps:,} steps{held} diverged.")
     page.text(
-        f"The scores and the forecasts shown come from {skill.forecasts} free-running forecasts of test data, which"
-        " neither trained nor chose the model. It was then refitted on all the data. The exponent is the rate at"
-        f" which a small error grows in that model, over {steps:,} steps{' with the inputs held' * subject.driven}."
+        f"The scores come from {skill.forecasts} free-running forecasts of test data, which neither trained"
+        " nor chose the model. It was then refitted on all the data. The exponent is the rate at which a"
+        f" small error grows in that final model, over {steps:,} steps{held}."
     )
 
 
@@ -173,7 +173,7 @@ def _planes(subject: _Subject, *paths: Floats) -> tuple[list[Floats], tuple[str,
     if isinstance(flow, FieldMap) and len(names) > 1:
         scaled = [np.nan_to_num((path - flow.extent.mean) / flow.extent.spread) for path in paths]
         modes = np.linalg.svd(scaled[0], full_matrices=False)[2][:2]
-        return [path @ modes.T for path in scaled], ("the truth's first POD mode", "its second")
+        return [path @ modes.T for path in scaled], ("first POD mode", "second POD mode")
     if len(names) > 1:
         last = min(len(names), 3) - 1
         return [_cut_at_seams(flow, path)[:, [0, last]] for path in paths], (names[0], names[last])

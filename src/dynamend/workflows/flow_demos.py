@@ -48,7 +48,7 @@ def lorenz(folder: Path) -> list[str]:
         str(flow),
         "RMSE on new runs, forecast from their first row: "
         + ", ".join(f"{error:.2g} at t = {lead}" for lead, error in errors),
-        f"Leading Lyapunov exponent: {flow.lyapunov_exponent():.3f} (the equations' is {odes.LORENZ_LYAPUNOV}).",
+        f"Leading Lyapunov exponent: {flow.lyapunov_exponent():.3f} (truly {odes.LORENZ_LYAPUNOV}).",
     ]
 
 
@@ -72,7 +72,7 @@ def oscillator(folder: Path) -> list[str]:
         str(flow),
         f"RMSE over the next {_AHEAD} steps, which the fit never saw:",
         *(f"  {label}: {rmse(values, truth[_SEEN:]):.3g}" for label, values in estimates.items()),
-        "The same by hand, in that folder: dynamend learn trajectories.csv --prior prior.py:spring -o model.dyn",
+        "In that folder, try: dynamend learn trajectories.csv --prior prior.py:spring -o model.dyn",
     ]
 
 

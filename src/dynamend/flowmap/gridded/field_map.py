@@ -28,7 +28,7 @@ class FieldMap(FlowMap):
     @classmethod
     def of(cls, flow: FlowMap, data: GriddedTrajectories) -> "FieldMap":
         """From a flow map of the cells, keeping no more frames than a report needs."""
-        parts = {field.name: getattr(flow, field.name) for field in fields(flow)} | {
+        parts: dict[str, Any] = {field.name: getattr(flow, field.name) for field in fields(flow)} | {
             "extent": _pooled(flow.extent, data),
             "skill": _thinned(flow.skill),
             "starts": tuple(part[:2, -flow.stepper.history_rows :].copy() for part in flow.starts),
@@ -60,8 +60,8 @@ class FieldMap(FlowMap):
 def _pooled(extent: Extent, data: GriddedTrajectories) -> Extent:
     """A value is out of range if no cell of its field has seen it."""
     layers = data.layers + data.input_layers
-    low = by_layer(layers, [np.nanmin(extent.low[part]) for _, part in columns(layers)])
-    high = by_layer(layers, [np.nanmax(extent.high[part]) for _, part in columns(layers)])
+    low = by_layer(layers, [float(np.nanmin(extent.low[part])) for _, part in columns(layers)])
+    high = by_layer(layers, [float(np.nanmax(extent.high[part])) for _, part in columns(layers)])
     return replace(extent, low=low, high=high)
 
 

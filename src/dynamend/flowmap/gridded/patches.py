@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.gridded import Layer, columns
 from dynamend.core.sites import Sites
 from dynamend.storable import storable
@@ -52,8 +52,8 @@ class Patches:
         return np.where(inside, cell_at[tuple(np.moveaxis(np.clip(places, 0, shape - 1), 2, 0))], -1)
 
     @cached_property
-    def _is_special(self) -> Ints:
-        return (self._neighbours < 0).any(axis=0) | (not self.uniform)
+    def _is_special(self) -> Bools:
+        return np.logical_or((self._neighbours < 0).any(axis=0), not self.uniform)
 
     @cached_property
     def order(self) -> Ints:
@@ -73,7 +73,7 @@ class Patches:
         return self._reads(self.layers + 2 * self.input_layers + self.layers)
 
     def _reads(self, layers: tuple[Layer, ...]) -> tuple[Ints, Floats]:
-        """(read, cell in `order`) places in a row of these layers and then a zero; and each read's distance."""
+        """(read, cell in `order`) places in a row of these layers and then a zero; and their distances."""
         neighbours, zero = self._neighbours[:, self.order], sum(len(layer.cells) for layer in layers)
         reads, distances = [], []
         for layer, part in columns(layers):
@@ -93,6 +93,6 @@ def _ring_sizes(sites: Sites) -> Ints:
     sizes = np.zeros(len(sites.shape), int)
     periods = (360.0,) if sites.spherical else sites.periods
     for axis, (line, period) in enumerate(zip(sites.lines, periods, strict=False)):
-        count = period * (len(line) - 1) / max(np.ptp(line), 1e-300)
+        count = period * (len(line) - 1) / (float(np.ptp(line)) or 1)
         sizes[axis] = round(count) * (len(line) - 1.01 < count < len(line) + 0.01)
     return sizes

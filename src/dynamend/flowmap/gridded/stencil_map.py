@@ -16,8 +16,8 @@ class Stage:
     """Features are 1, the patch, and products of its leading components: `ranks[0]` of them in pairs,
     `ranks[1]` in threes, and so on.
 
-    `shared` (feature, variable) serves the ordinary cells. The others have their `own` (cell, feature, variable)
-    weights, for as many of the first features as their data could settle.
+    `shared` (feature, variable) serves the ordinary cells. The others have their `own` (cell, feature,
+    variable) weights, for as many of the first features as their data could settle.
     """
 
     components: Floats
@@ -34,7 +34,7 @@ class Stage:
         return xp.concatenate(blocks)
 
     def __call__(self, sources: Any, reads: Ints, order: Ints) -> Any:
-        """The increments (variable × cell, batch), from the values (source, batch) that `reads` point into."""
+        """The increments (variable × cell, batch), from the (source, batch) values that `reads` index."""
         xp, batch, ordinary = sources.__array_namespace__(), sources.shape[1], len(order) - len(self.own)
         parts = []
         if ordinary:
@@ -53,8 +53,8 @@ class Stage:
 class StencilMap(Stepper):
     """The first stage sees the states and inputs, and each later one also the increment found so far.
 
-    Like a Runge-Kutta method, that reaches a high order with few terms. `centre` and `scale` standardise a row
-    of states and then inputs. It has no ensemble: its intervals are the held-out errors at each lead and cell.
+    Like a Runge-Kutta method, that reaches a high order with few terms. `centre` and `scale` standardise
+    a row of states and inputs. There is no ensemble: intervals are the held-out errors by lead and cell.
     """
 
     patches: Patches

@@ -4,36 +4,51 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from dynamend.arrays import Floats
 from dynamend.core.trajectories import Trajectories
 from dynamend.flowmap.latent.dynamics import stacked
-from dynamend.flowmap.latent.folds import Fold, spread_rows
+from dynamend.flowmap.latent.folds import SHORT, Fold, spread_rows
 from dynamend.flowmap.latent.guesses import moved, polished
 from dynamend.flowmap.latent.record import Record
 from dynamend.flowmap.latent.shooting import LANE, Fit, iteration_work
 from dynamend.flowmap.latent.stepper import StateSpaceStepper
 
 _SPLITS = 4
-_DRIFTS = (1e-2, 1e-6, 1e-4, 1e-3, 1e-1, 1.0)  # a step's variance over a reading's
+_DRIFTS = (1e-2, 1e-6, 1e-4, 1e-1, 1.0)  # a step's variance over a reading's
 _ITERATIONS = 23  # at most, in `moved` and one round of `polished`
 
 
-def assembled(fits: list[Fit], data: Trajectories, budget: float) -> tuple[StateSpaceStepper, list[Fit]]:
-    """The stepper and its members, from fits of one shape refined on as much of `data` as `budget` allows."""
-    whole = Record.of(data, fits[0].record.scaling.with_rails(data))
-    lane = iteration_work(LANE, fits[0].states.shape[1], whole.outputs.shape[1], len(fits[0].stiffness))
-    most = max(LANE * int(budget / (_ITERATIONS * len(fits) * lane)), len(fits[0].record), 2 * LANE)
+def assembled(
+    groups: list[list[Fit]], data: Trajectories, budget: float
+) -> tuple[StateSpaceStepper, list[list[Fit]]]:
+    """The stepper and its members, refined on as much of `data` as `budget` allows.
+
+    Each group holds fits of one shape, and the best shape comes first.
+    """
+    first, fits = groups[0][0], [fit for group in groups for fit in group]
+    whole = Record.of(data, first.record.scaling.with_rails(data))
+    lane = iteration_work(LANE, first.states.shape[1], whole.outputs.shape[1], len(first.stiffness))
+    most = max(LANE * int(budget / (_ITERATIONS * len(fits) * lane)), len(first.record), 2 * LANE)
     rows = spread_rows(whole, np.ones(len(whole), bool), most)
     fold = Fold(data, whole, rows, rows)
-    fits = best_first(in_parallel(partial(_refitted, fit, fold.record) for fit in fits), fold)
-    judge, members = fold.seen.typical_error, fits[: len(fits) // 2 + 1]
+    refits = iter(in_parallel(partial(_refitted, fit, fold.record) for fit in fits))
+    groups = [best_first(list(islice(refits, len(group))), fold)[: len(group) // 2 + 1] for group in groups]
+    best = groups[0][0]
     # An average is the safer guess, but of chaotic forecasts it is no trajectory at all.
-    if fits[0].chaotic or judge(stepper_of(members)) > 1.2 * judge(stepper_of(fits[:1])):
-        members = fits[:1]
-    return min((stepper_of(members, drift) for drift in _DRIFTS), key=judge), members
+    groups = [[best]] if best.chaotic else [[fit for fit in group if _near(fit, best)] for group in groups]
+    members = [fit for group in groups for fit in group]
+    stepper = min((stepper_of(members, drift) for drift in _DRIFTS), key=fold.seen.typical_error)
+    return stepper, [group for group in groups if group]
+
+
+def _near(fit: Fit, best: Fit) -> bool:
+    """Whether the gap between their errors is one that overfitting could explain."""
+    slack = 2.5 if len(fit.record) < SHORT else 1.03
+    return not fit.chaotic and bool(fit.errors.std() <= slack * best.errors.std())
 
 
 def _refitted(fit: Fit, record: Record) -> Fit:
@@ -52,12 +67,17 @@ def stepper_of(fits: list[Fit], drift: float = _DRIFTS[0]) -> StateSpaceStepper:
     record = fits[0].record
     readings = np.maximum(np.isfinite(record.outputs).sum(axis=0), 1)
     misfit = np.array([(fit.errors**2).sum(axis=0) / readings + 1e-14 for fit in fits])
-    drifts = np.outer(drift * misfit.mean(axis=1), np.ones(fits[0].states.shape[1]))
-    tiles = list(zip(*(_tiles(fit.states, _SPLITS) for fit in fits), strict=True))
+    order, units = np.max([(fit.states.shape[1], fit.dynamics.inner.shape[1]) for fit in fits], axis=0)
+    added = [order - fit.states.shape[1] for fit in fits]
+    members = stacked(
+        [fit.dynamics.padded(order - more, more, units) for fit, more in zip(fits, added, strict=True)]
+    )
+    drifts = np.outer(drift * misfit.mean(axis=1), np.ones(order))
+    states = (np.pad(fit.states, ((0, 0), (0, more))) for fit, more in zip(fits, added, strict=True))
+    tiles = list(zip(*(_tiles(own, _SPLITS) for own in states), strict=True))
     anchors = np.array([[tile.mean(axis=0) for tile in across] for across in tiles])
     scatters = np.array([[2 * _covariance(tile) for tile in across] for across in tiles])
     scatters += 1e-3 * np.eye(anchors.shape[-1])
-    members = stacked([fit.dynamics for fit in fits])
     return StateSpaceStepper(members, record.scaling, anchors, scatters, misfit, drifts)
 
 

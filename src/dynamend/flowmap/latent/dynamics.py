@@ -59,6 +59,16 @@ class Dynamics:
         inner, outer = weights[: self.inner.size], weights[self.inner.size :]
         return replace(self, inner=inner.reshape(self.inner.shape), outer=outer.reshape(self.outer.shape))
 
+    def padded(self, order: int, added: int, units: int) -> "Dynamics":
+        """The same model, with `added` states after its `order`, which die at once, and `units` in all."""
+        more = units - self.inner.shape[1]
+        inner = np.insert(np.pad(self.inner, ((0, 0), (0, more))), [order] * added, 0, axis=0)
+        outer = np.insert(np.pad(self.outer, ((0, more), (0, 0))), [order] * added, 0, axis=0)
+        outer = np.insert(outer, [order] * added, 0, axis=1)
+        new = np.arange(order, order + added)
+        outer[new, new] = -1 / self.rate.item()
+        return replace(self, inner=inner, outer=outer, kinds=np.pad(self.kinds, ((0, 0), (0, more))))
+
     def in_basis(self, origin: Floats, axes: Floats) -> "Dynamics":
         """The same model for new states, where old = origin + new @ axes. The limit is not carried along."""
         order, width = len(axes), len(self.inner)

@@ -75,7 +75,7 @@ def spread_rows(whole: Record, allowed: Bools, most: int) -> Ints:
 
 
 def _blocks(whole: Record) -> Ints:
-    """Each row's block: eight or more, with equal shares of the readings, and whole runs if they are short."""
+    """Each row's block: eight or more, with equal shares of the readings. Short runs stay whole."""
     readings = np.cumsum(np.isfinite(whole.outputs).any(axis=1)) - 1
     block = np.maximum(readings, 0) * max(8, len(whole) // LANE) // (readings[-1] + 1)
     short = whole.age + whole.rows_left < len(whole) / 16

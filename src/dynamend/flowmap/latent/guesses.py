@@ -76,20 +76,16 @@ def from_windows(record: Record, shape: Shape, rng: np.random.Generator) -> Fit:
 
 
 def widened(narrow: Fit, shape: Shape, rng: np.random.Generator) -> Fit:
-    """A fit of the same family, with silent states or units added."""
-    old, (width, units), order = narrow.dynamics, narrow.dynamics.inner.shape, narrow.states.shape[1]
-    dynamics, stiffness = _blank(narrow.record, shape, float(old.rate[0, 0]), rng)
-    added = shape.order - order
-    rows = np.r_[:order, shape.order : width + added + units]
-    dynamics.inner[:, :units] = 0
-    dynamics.inner[rows[:width], :units] = old.inner
-    dynamics.outer[np.ix_(rows, np.r_[:order, shape.order : dynamics.outer.shape[1]])] = old.outer
+    """A fit of the same family, with states or units added that nothing listens to yet."""
+    order, units, rate = narrow.states.shape[1], narrow.dynamics.inner.shape[1], narrow.dynamics.rate.item()
+    blank, stiffness = _blank(narrow.record, shape, rate, rng)
+    added, width = shape.order - order, len(blank.inner)
+    dynamics = replace(narrow.dynamics.padded(order, added, shape.units), kinds=blank.kinds)
+    dynamics.inner[:, units:] = blank.inner[:, units:]
     # Each new state follows a random mix of the others and the inputs, at its own pace.
-    pace = np.minimum(rng.uniform(0.5, 2, added), 0.9 / old.rate[0, 0])
-    dynamics.outer[rows[: width - 1], order : shape.order] = (
-        rng.normal(size=(width - 1, added)) * pace / width**0.5
-    )
-    dynamics.outer[order : shape.order, order : shape.order] = -np.diag(pace)
+    new, pace = slice(order, shape.order), np.minimum(rng.uniform(0.5, 2, added), 0.9 / rate)
+    dynamics.outer[: width - 1, new] = rng.normal(size=(width - 1, added)) * pace / width**0.5
+    dynamics.outer[new, new] = -np.diag(pace)
     states = np.pad(narrow.states, ((0, 0), (0, added)))
     fit = replace(narrow, dynamics=dynamics, stiffness=stiffness, states=states, work=0.0)
     return lengthened(fit, narrow.length, 12, growth=2)

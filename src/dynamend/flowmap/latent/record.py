@@ -14,7 +14,7 @@ _FEWEST_AT_RAIL = 5
 
 @storable
 class Scaling:
-    """Centres and spreads. `rails` (2, output) are the levels, in standard units, at which a reading sticks."""
+    """Centres and spreads. `rails` (2, output) are where a reading sticks, in standard units."""
 
     output_centre: Floats
     output_spread: Floats

@@ -19,7 +19,7 @@ from dynamend.progress import log
 _SEARCH_ROWS = 6 * LANE
 # What a model must achieve to displace a plainer one. A long record shows a small gain more surely.
 _CLEAR_GAIN, _CLEAR_GAIN_IF_LONG = 0.96, 0.985
-_CLEAR_LINEAR_GAIN = 0.8
+_CLEAR_LINEAR_GAIN, _CLOSE = 0.8, 1.25
 _MOST_WEIGHTS = 900
 _COMPILING_WORK = 1.2
 
@@ -31,14 +31,10 @@ class Trial(NamedTuple):
     error: float
     fits: list[list[Fit]]
 
-    @property
-    def leaders(self) -> list[Fit]:
-        return [fit for ranked in self.fits for fit in ranked[:2]]
-
 
 @dataclass
 class Search:
-    """Best-first: it tries the neighbours of the best shape so far until none is better or `budget` is spent."""
+    """Tries the neighbours of the best shape so far, until none is better or `budget` is spent."""
 
     data: Trajectories
     seed: int
@@ -63,6 +59,13 @@ class Search:
             if best is before:
                 return best
 
+    def leaders(self, best: Trial) -> list[list[Fit]]:
+        """The fits to average. A short record cannot tell close shapes apart, so it keeps a few."""
+        if len(self.folds) == 1:
+            return best.fits
+        close = (t for t in self.trials.values() if t is not best and t.error < _CLOSE * best.error)
+        return [[ranked[0] for ranked in t.fits] for t in (best, *sorted(close, key=lambda t: t.error)[:2])]
+
     def _handicapped(self, best: Trial, trial: Trial) -> float:
         """Of two models that are about as good, the smaller or plainer one extrapolates better."""
         ranks = [(t.shape.order, t.shape.units, list(FAMILIES).index(t.shape.family)) for t in (trial, best)]
@@ -70,11 +73,11 @@ class Search:
         return trial.error / ((_CLEAR_GAIN_IF_LONG if sure else _CLEAR_GAIN) if ranks[0] > ranks[1] else 1)
 
     def _first_shape(self) -> Shape:
-        """With inputs, linear models are a cheap guide to the order."""
+        """With inputs and a long record, linear models are a cheap guide to the order."""
         if not self.driven:
             return Shape("tanh", self.outputs + 2, 12)
         shape = Shape("linear", self.outputs + 1, 4)
-        while self._affordable(higher := shape._replace(order=shape.order + 2)):
+        while len(self.folds) == 1 and self._affordable(higher := shape._replace(order=shape.order + 2)):
             if self._trial(higher).error > _CLEAR_LINEAR_GAIN * self._trial(shape).error:
                 break
             shape = higher
@@ -103,9 +106,7 @@ class Search:
             fold.unseen.typical_error(stepper_of(r[:1])) for r, fold in zip(ranked, self.folds, strict=True)
         ]
         self.trials[shape] = Trial(shape, float(np.mean(errors)), ranked)
-        log.debug(
-            f"    {shape}: held-out error {np.mean(errors):.3g}; {self.budget:.0f} left {[[(f.length, round(float(f.errors.std()), 5)) for f in r] for r in ranked[:1]]}"
-        )
+        log.debug(f"    {shape}: held-out error {np.mean(errors):.3g}")
         return self.trials[shape]
 
     def _jobs(self, shape: Shape, k: int, parent: Trial | None) -> list[Callable[[], Fit]]:

@@ -25,7 +25,8 @@ _STRONGEST_DECAY = 0.3
 class Fit:
     """A model with its states (row, order) and errors (row, output) along a record.
 
-    Segments begin at `starts`, normally every `length` rows. `stiffness` scales each weight's decay. `work` is the effort so far, in nominal seconds.
+    Segments begin at `starts`, normally every `length` rows. `stiffness` scales each weight's decay.
+    `work` is the effort so far, in nominal seconds.
     """
 
     record: Record
@@ -93,7 +94,7 @@ def every(record: Record, length: int) -> Bools:
 
 
 def _safe_starts(fit: Fit, length: int) -> Bools:
-    """Where a longer segment would go astray, the present ones stay for now: it would swamp all the others."""
+    """Where a longer segment would go astray, and swamp all the others, the present ones stay."""
     starts = every(fit.record, length)
     if not (fit.starts & ~starts).any():
         return starts
@@ -105,7 +106,8 @@ def _safe_starts(fit: Fit, length: int) -> Bools:
 def _path(fit: Fit, starts: Bools, nudge: Floats | float = 0.0) -> "_Path":
     with jax.enable_x64():
         point = np.concatenate([fit.dynamics.weights, (fit.states[starts] + nudge).ravel()])
-        return _Path(*(part[: len(starts)] for part in _Shooting(fit, starts).path(point)))
+        path, rows = _Shooting(fit, starts).path(point), slice(len(starts))
+    return _Path(path.states[rows], path.errors[rows], path.counted[rows])
 
 
 def _segment_peaks(values: Floats, starts: Bools) -> Floats:
@@ -179,8 +181,8 @@ def _without_starts(
 ) -> Callable[[float], Floats]:
     """Damped steps, with each segment's start eliminated (a Schur complement).
 
-    `couplings` (segment, order, weight + order) and `pulls` (segment, order) are the starts' rows of the normal
-    matrix and of the gradient.
+    `couplings` (segment, order, weight + order) and `pulls` (segment, order) are the starts' rows of the
+    normal matrix and of the gradient.
     """
     size, (segments, order) = len(gradient), pulls.shape
     shared, own = couplings[..., :size], couplings[..., size:]

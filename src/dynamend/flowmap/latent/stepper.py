@@ -19,8 +19,8 @@ _SETTLING_ROWS = 10
 class StateSpaceStepper(Stepper):
     """`anchors` (anchor, member, order) and their covariances `scatters` tile the training data's states.
 
-    `misfit` (member, output) is the variance of a reading about the model and `drift` (member, order) that of a
-    step, both in standard units.
+    `misfit` (member, output) is the variance of a reading about the model and `drift` (member, order) that of
+    a step, both in standard units.
     """
 
     members: Dynamics
@@ -38,6 +38,10 @@ class StateSpaceStepper(Stepper):
     @property
     def wobble(self) -> Floats:  # type: ignore[override]
         return np.sqrt(self.drift).ravel()
+
+    @property
+    def history_needed(self) -> int:
+        return -(-self.drift.shape[1] // self.misfit.shape[1])
 
     @property
     def effort(self) -> tuple[float, float]:

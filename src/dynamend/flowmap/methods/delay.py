@@ -18,8 +18,10 @@ from dynamend.flowmap.task import Candidate, Task
 from dynamend.storable import storable
 
 _LAGS = (2, 3, 4, 6, 12, 24)
-_MOST_ROWS, _MOST_TERMS = 10_000, 300
-_ROUND_OFF = 1e-12  # of the states' spread
+_MOST_ROWS, _MOST_TERMS = 8000, 300
+_ROUND_OFF, _SHAKINGS = 1e-12, (0, 1e-6, 1e-4, 1e-3)  # of the states' spread
+_CLEAR_GAIN = 0.93
+_DIVERGED = 1  # the judge's error is at least this if a forecast diverges
 
 
 @storable
@@ -58,6 +60,10 @@ class DelayMap(Stepper):
         return hidden[:, : len(self.mean)]
 
     @property
+    def history_needed(self) -> int:
+        return self.lags
+
+    @property
     def effort(self) -> tuple[float, float]:
         return self.law.effort
 
@@ -68,40 +74,65 @@ def worth_trying(task: Task) -> bool:
 
 def propose(task: Task) -> Iterator[Candidate]:
     task.require_regular_steps("delay")
-    found = []
+    best: Candidate | None = None
     for lags in _LAGS:
-        if not (fits := _fits(task.train, lags, _MOST_ROWS)):
+        for candidate in _candidates(task, lags):
+            # More lags ask for a longer history, so they must be clearly better.
+            margin = _CLEAR_GAIN if best and lags > best.stepper.history_needed else 1
+            if best is None or task.judge(candidate.stepper) < margin * task.judge(best.stepper):
+                best = candidate
+        if best and best.final:
             break
-        polynomials, top = fits
-        misfits = np.array([polynomials.misfit(degree) for degree in range(1, top + 1)]) / task.train.spread
-        scores = np.log(np.maximum(misfits, _ROUND_OFF)).mean(axis=1)
-        enough = 1 + int(np.argmax(scores < scores.min() + 0.02))
-        exact = bool((misfits[enough - 1] < _ROUND_OFF).all())
-        for degree in {enough} if exact else {enough, -(-enough // 2)}:
-            stepper = _stepper(polynomials, lags, degree, task.train)
-            name = f"delay map of degree {degree} with {lags} lags"
-            found.append(Candidate(name, stepper, partial(_refit, stepper), final=exact))
-        if exact:
-            break
-    if not found:
+    if best:
+        yield best
+    elif task.alone:
         raise InputError(
             "too few complete rows follow one another for --method delay. Use --method state-space."
         )
-    yield min(found, key=lambda candidate: task.judge(candidate.stepper))
 
 
-def _fits(data: Trajectories, lags: int, most_rows: int, degree: int = 0) -> tuple[Polynomials, int] | None:
+def _candidates(task: Task, lags: int) -> Iterator[Candidate]:
+    """Lags of smooth, clean data are nearly alike, so that their fit is unstable. Noise on them steadies it."""
+    data, misfit = task.train, 0.0
+    for shaking in _SHAKINGS:
+        if shaking < misfit:
+            continue
+        if not (fits := _fits(data, lags, shaking, _MOST_ROWS)):
+            return
+        polynomials, top = fits
+        misfits = np.array([polynomials.misfit(degree) for degree in range(1, top + 1)]) / data.spread
+        scores = np.log(np.maximum(misfits, _ROUND_OFF)).mean(axis=1)
+        enough = 1 + int(np.argmax(scores < scores.min() + 0.02))
+        misfit, errors = misfits[enough - 1].max(), []
+        if not shaking and _ROUND_OFF <= misfit < _SHAKINGS[1]:
+            continue
+        for degree in dict.fromkeys([enough, -(-enough // 2)]):
+            stepper = _stepper(polynomials, lags, degree, data)
+            errors.append(task.judge(stepper))
+            exact = bool(misfit < _ROUND_OFF and degree == enough and errors[0] < _DIVERGED)
+            name = f"delay map of degree {degree} with {lags} lags"
+            yield Candidate(name, stepper, partial(_refit, stepper, shaking), final=exact)
+        if min(errors) < _DIVERGED and (shaking or errors[0] < _DIVERGED):
+            return
+
+
+def _fits(
+    data: Trajectories, lags: int, shaking: float, most_rows: int, degree: int = 0
+) -> tuple[Polynomials, int] | None:
     """The fits up to `degree`, or else the highest that the rows support; None if they are too few."""
-    latest = Pairs.of(data, most_rows, span=lags).rows + lags - 1
-    columns = np.hstack([data.states, data.inputs])
+    latest = Pairs.of(data, most_rows // (2 if shaking else 1), span=lags).rows + lags - 1
+    columns, (count, inputs) = np.hstack([data.states, data.inputs]), (len(data.spread), data.inputs.shape[1])
     terms = min(_MOST_TERMS, len(latest) / 4)
     if lags * columns.shape[1] > terms:
         return None
     variables = np.hstack([*(columns[latest - lag] for lag in range(lags)), data.inputs[latest + 1]])
-    periods = np.tile(np.r_[data.schema.periods, np.zeros(data.inputs.shape[1])], lags)
-    coordinates = Coordinates.spanning(variables, periods)
+    coordinates = Coordinates.spanning(variables, np.tile(np.pad(data.schema.periods, (0, inputs)), lags))
+    after = data.states[latest + 1]
+    if shaking:  # on two copies, in opposite directions
+        noise = shaking * variables.std(axis=0) * np.random.default_rng(0).normal(size=variables.shape)
+        variables, after = np.vstack([variables + noise, variables - noise]), np.vstack([after, after])
     degree = degree or highest_degree(len(coordinates), terms)
-    return Polynomials(coordinates, variables, data.states[latest + 1] - data.states[latest], degree), degree
+    return Polynomials(coordinates, variables, after - variables[:, :count], degree), degree
 
 
 def _stepper(fits: Polynomials, lags: int, degree: int, data: Trajectories) -> DelayMap:
@@ -111,6 +142,6 @@ def _stepper(fits: Polynomials, lags: int, degree: int, data: Trajectories) -> D
     return DelayMap(fits.fit(degree), lags, mean, data.schema.bounds, 0 * misfit, wobble)
 
 
-def _refit(stepper: DelayMap, data: Trajectories) -> DelayMap:
-    fits = _fits(data, stepper.lags, 8 * _MOST_ROWS, stepper.law.degree)
+def _refit(stepper: DelayMap, shaking: float, data: Trajectories) -> DelayMap:
+    fits = _fits(data, stepper.lags, shaking, 8 * _MOST_ROWS, stepper.law.degree)
     return replace(stepper, law=fits[0].fit(stepper.law.degree)) if fits else stepper

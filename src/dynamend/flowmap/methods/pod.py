@@ -18,14 +18,14 @@ from dynamend.storable import storable
 
 _LOSSES = (1e-1, 1e-2, 1e-3, 1e-5, 1e-8, 1e-16)  # the shares of variance that each rank leaves out
 _MOST_MODES, _MOST_INPUT_MODES = 64, 8
-_FEW_MODES = 6  # up to which a vector field is cheap to fit
+_FIELD_MODES = 12  # up to which a vector field is affordable
 _PATIENCE = 2
 _GOOD_ENOUGH = 2e-3
 
 
 @storable
 class Modes:
-    """A row is about `mean + spread * (coefficients @ shapes.T)`; the (cell, mode) `shapes` are orthonormal."""
+    """A row is about `mean + spread * (coefficients @ shapes.T)`, with orthonormal `shapes`."""
 
     mean: Floats
     spread: Floats
@@ -81,6 +81,10 @@ class ModalStepper(Stepper):
         return self.inner.any_step
 
     @property
+    def history_needed(self) -> int:
+        return self.inner.history_needed
+
+    @property
     def effort(self) -> tuple[float, float]:
         operations, flops = self.inner.effort
         return operations + 12, flops + self.modes.shapes.size + 2 * self.input_modes.shapes.size
@@ -115,7 +119,7 @@ def propose(task: Task) -> Iterator[Candidate]:
         if lost > 2 * min(task.errors.values(), default=np.inf):
             continue
         if found := list(_candidates(task, modes, input_modes)):
-            yield (best := min(found, key=lambda candidate: task.judge(candidate.stepper)))
+            yield (best := min(found, key=lambda candidate: task.handicapped(candidate.stepper)))
             errors.append(task.judge(best.stepper))
         if len(errors) > _PATIENCE and min(errors[-_PATIENCE:]) > min(errors[:-_PATIENCE]) < 0.5:
             return
@@ -129,7 +133,7 @@ def _candidates(task: Task, modes: Modes, input_modes: Modes) -> Iterator[Candid
 
     reduce, rank = partial(_reduced, modes, input_modes), len(modes.variances)
     inner = Task(reduce(task.train), task.settings, lambda stepper: task.judge(wrapped(stepper)))
-    methods = (basis, delay) if task.train.schema.regular else (field,) * (rank <= 2 * _FEW_MODES)
+    methods = (basis, delay) if task.train.schema.regular else (field,) * (rank <= _FIELD_MODES)
     for method in (method for method in methods if method.worth_trying(inner)):
         for found in method.propose(inner):
             refit = found.refit and (lambda data, again=found.refit: wrapped(again(reduce(data))))

@@ -8,17 +8,21 @@ from dynamend.flowmap.latent import stepper as _stepper  # noqa: F401  (a model 
 from dynamend.flowmap.stepper import Stepper
 from dynamend.flowmap.task import Candidate, Task
 
-_FEWEST_ROWS = 60
+_FEWEST_ROWS, _MOST_STATES = 60, 12
+_POOR = 0.1  # a validation error
 # Nominal seconds of work.
-_SEARCH, _SHORT_SEARCH, _FINISH = 35.0, 14.0, 8.0
+_SEARCH, _SHORT_SEARCH, _FINISH = 32.0, 11.0, 8.0
 
 
 def worth_trying(task: Task) -> bool:
-    """When the past clearly helps, or when one state is all there is, something is likely to be hidden."""
+    """When the past clearly helps, or a rig is still forecast poorly, something is likely to be hidden."""
     if not task.train.schema.regular or len(task.train) < _FEWEST_ROWS:
         return False
-    others = min((error for name, error in task.errors.items() if name != "delay"), default=0)
-    return len(task.train.schema.states) == 1 or task.errors.get("delay", others) < 0.9 * others
+    others = min(task.errors.values(), default=0)
+    schema = task.train.schema
+    is_rig = len(schema.states) == 1 or len(schema.inputs) > len(schema.constants)
+    poor = is_rig and (others > _POOR or not task.errors)
+    return len(schema.states) <= _MOST_STATES and (poor or task.points_to_hidden_states(0.8))
 
 
 def propose(task: Task) -> Iterator[Candidate]:
@@ -31,14 +35,18 @@ def propose(task: Task) -> Iterator[Candidate]:
         raise InputError(
             f"--method state-space needs about {_FEWEST_ROWS / 0.7:.0f} rows or more. Use --method delay."
         )
-    seed = task.settings.seed
-    best = Search(task.train, seed, _SHORT_SEARCH if len(task.train) < SHORT else _SEARCH).best()
-    stepper, members = assembled(best.leaders, task.train, _FINISH)
+    if len(task.train.schema.states) > _MOST_STATES:
+        raise InputError(f"--method state-space takes up to {_MOST_STATES} states. Choose some with --state.")
+    short = len(task.train) < SHORT
+    search = Search(task.train, task.settings.seed, _SHORT_SEARCH if short else _SEARCH)
+    best = search.best()
+    stepper, members = assembled(search.leaders(best), task.train, _FINISH)
 
     def refit(data: Trajectories) -> Stepper:
-        # On a short record the rows that were held out may well change which shape is best.
-        short = len(data) < SHORT
-        fits = Search(data, seed, _SHORT_SEARCH).best(best.shape).leaders if short else members
-        return assembled(fits, data, 2 * _FINISH)[0]
+        if not short:
+            return assembled(members, data, 2 * _FINISH)[0]
+        # The rows that were held out may well change which shapes are best.
+        again = Search(data, task.settings.seed, _SHORT_SEARCH)
+        return assembled(again.leaders(again.best(best.shape)), data, _FINISH)[0]
 
-    yield Candidate(f"state-space model of {best.shape}", stepper, refit)
+    yield Candidate("state-space model" + f" of {best.shape}" * (not short), stepper, refit)

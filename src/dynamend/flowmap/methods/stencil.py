@@ -26,12 +26,16 @@ _FAINT = 1e-7  # of a state's spread
 
 
 class Design(NamedTuple):
-    """`shaking` is the noise put on the training frames, in units of the states' spread."""
+    """`focus` scales the part of the patch that enters products, normally a quarter of its radius.
+
+    `shaking` is the noise put on the training frames, in units of the states' spread.
+    """
 
     radius: int
     ranks: tuple[int, ...]
     stages: int
     uniform: bool = True
+    focus: float = 1.0
     shaking: float = _FAINT
 
     def __str__(self) -> str:
@@ -60,7 +64,7 @@ def propose(task: Task) -> Iterator[Candidate]:
         )
     small = len(data.layers[0].cells) <= 1000
     families = [
-        Design(0, (20, 10, 5), 3) if small else Design(0, (12, 6), 2),
+        Design(0, (20, 10, 5), 3) if small else Design(0, (12, 8), 2),
         Design(0, (), 1),
         Design(0, (), 1, uniform=False),
     ]
@@ -79,16 +83,21 @@ def _refit(design: Design, data: Trajectories) -> StencilMap:
 
 def _widest_useful(design: Design, data: GriddedTrajectories) -> tuple[Design, float]:
     best = design, np.inf
-    for radius in _RADII[len(data.layers[0].sites.shape)]:
-        misfit = fit(wider := design._replace(radius=radius), data, effort=0.5)[1]
-        if best[0].radius and not misfit < 0.8 * best[1]:
+    for number, radius in enumerate(_RADII[len(data.layers[0].sites.shape)]):
+        options = [best[0]._replace(radius=radius)]
+        if number == 1 and design.ranks:
+            options.append(options[0]._replace(focus=0.5))
+        wider = min(
+            ((option, fit(option, data, effort=0.4)[1]) for option in options), key=lambda pair: pair[1]
+        )
+        if number and not wider[1] < 0.8 * best[1]:
             break
-        best = wider, misfit
+        best = wider
     return best
 
 
 def _steadied(design: Design, misfit: float, task: Task) -> tuple[Design, StencilMap]:
-    """Clean data never show the ripples that an unstable stencil grows. Noise does, and is raised until it hurts."""
+    """Clean data lack the ripples that an unstable stencil grows. Noise adds them, until it hurts."""
     assert isinstance(task.train, GriddedTrajectories)
     tried: list[tuple[float, Design, StencilMap]] = []
     for shaking in np.clip(misfit, _FAINT, 0.01) * 10.0 ** np.arange(8):
@@ -119,7 +128,8 @@ def fit(design: Design, data: GriddedTrajectories, effort: float = 1) -> tuple[S
     for number in range(design.stages):
         sources, reads = stepper.sources(known, increments)
         distances = (patches.later if number else patches.first)[1]
-        stages.append(_stage(sources, reads, distances, targets, patches, design.ranks))
+        taper = np.exp(-0.5 * (distances / design.focus / max(design.radius / 4, 1)) ** 2)
+        stages.append(_stage(sources, reads, taper, targets, patches, design.ranks))
         if number + 1 < design.stages:
             increments = np.hstack(
                 [stages[-1](part, reads, patches.order) for part in _blocks(sources, cells)]
@@ -152,7 +162,7 @@ def _blocks(sources: Floats, cells: int) -> list[Floats]:
 
 
 def _stage(
-    sources: Floats, reads: Ints, distances: Floats, targets: Floats, patches: Patches, ranks: tuple[int, ...]
+    sources: Floats, reads: Ints, taper: Floats, targets: Floats, patches: Patches, ranks: tuple[int, ...]
 ) -> Stage:
     """`sources` and `targets` have a column for each frame."""
     cells, frames, ordinary = len(patches.order), sources.shape[1], patches.ordinary
@@ -161,9 +171,7 @@ def _stage(
     cell, frame = np.divmod(np.random.default_rng(0).permutation(count)[:_SHARED_SAMPLES], frames // 2)
     cell, frame = np.r_[cell, cell], np.r_[frame, frame + frames // 2]
     patch = sources[reads[:, cell], frame]
-    components = _components(
-        patch, np.exp(-0.5 * (distances / max(patches.radius / 4, 1)) ** 2), max(ranks, default=0)
-    )
+    components = _components(patch, taper, max(ranks, default=0))
     ranks = tuple(min(rank, len(components)) for rank in ranks)
     shared = np.zeros((1 + len(reads) + _product_count(ranks), len(targets)))
     stage = Stage(components, ranks, shared, np.empty((0, 0, 0)))
@@ -199,7 +207,7 @@ def _own_weights(stage: Stage, sources: Floats, reads: Ints, targets: Floats) ->
 
 
 def _least_squares(blocks: Iterator[tuple[Floats, Floats]]) -> Floats:
-    """(..., feature, variable) from blocks of (..., feature, sample) and (..., variable, sample) with gaps."""
+    """(..., feature, variable) from blocks of (..., feature, sample) and (..., variable, sample)."""
     gram = moments = np.zeros(1)
     for features, targets in blocks:
         seen = np.isfinite(targets).all(axis=-2, keepdims=True)

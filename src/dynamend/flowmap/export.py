@@ -1,0 +1,84 @@
+"""One step of a flow map as an ONNX file."""
+
+import json
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from dynamend.arrays import Floats
+from dynamend.errors import InputError
+from dynamend.flowmap.flow_map import FlowMap
+from dynamend.flowmap.stepper import Drive, History
+from dynamend.io.atomic import atomic
+from dynamend.io.extras import needed
+
+_OUTPUTS = ("next_hidden", "states")
+_TOLERANCE = 1e-7  # of the states' spread
+_MOST_BATCH = 100_000
+
+
+def export_onnx(flow: FlowMap, path: str | PathLike[str], batch: int = 1) -> float:
+    """Write a step for `batch` systems at once, in the data's own units, and check it in ONNX Runtime.
+
+    Returns the largest difference that the check found, in standard deviations of the states.
+    """
+    if not isinstance(flow, FlowMap):
+        raise InputError(
+            "only a flow map exports to ONNX, and this is a corrector. Run it with `dynamend apply`."
+        )
+    if flow.method == "prior":
+        raise InputError(
+            "a model with a prior calls your Python function, so it cannot export. Learn without one."
+        )
+    if not 1 <= batch <= _MOST_BATCH:
+        raise InputError(f"--batch {batch}: give a number from 1 to {_MOST_BATCH:,}.")
+    _, runtime = needed("onnx", path), needed("onnxruntime", path)
+    from dynamend.io.onnx_graph import translated
+
+    def step(hidden: Any, *drive: Any) -> tuple[Any, Any]:
+        hidden = flow.stepper.step(hidden, Drive(*drive))
+        return hidden, flow.stepper.observe(hidden, Drive(*drive).after)
+
+    example = _example(flow, batch)
+    model = translated(step, {name: values.shape for name, values in example.items()}, _OUTPUTS)
+    summary = flow.summary()
+    for key in ("states", "inputs", "dt", "model"):
+        model.metadata_props.add(key=key, value=json.dumps(summary[key]))
+    session = runtime.InferenceSession(
+        content := model.SerializeToString(), providers=["CPUExecutionProvider"]
+    )
+    states = session.run(["states"], {each.name: example[each.name] for each in session.get_inputs()})[0]
+    gap = float(np.abs((states - step(*example.values())[1]) / flow.extent.spread).max())
+    if not gap < _TOLERANCE:
+        raise RuntimeError(f"ONNX Runtime differs from the model by {gap:.3g} standard deviations")
+    with atomic(path) as scratch:
+        scratch.write_bytes(content)
+    return gap
+
+
+def hidden_state(flow: FlowMap, states: Any, inputs: Any = None) -> Floats:
+    """The exported step's first `hidden`, shaped (1, hidden), from (row, column) arrays one step apart."""
+    states, schema = np.array(states, float, ndmin=2), flow.schema
+    inputs = np.empty((len(states), 0)) if inputs is None else np.array(inputs, float, ndmin=2)
+    if (states.shape, inputs.shape) != ((len(states), len(schema.states)), (len(states), len(schema.inputs))):
+        raise InputError(
+            f"give rows of {len(schema.states)} states, and as many of {len(schema.inputs)} inputs."
+        )
+    if not (np.isfinite(states[-1]).any() and np.isfinite(inputs).all()):
+        raise InputError("the last row needs a state, and every row its inputs. Fill them in.")
+    history = History(schema.dt * np.arange(len(states))[None], states[None], inputs[None])
+    return flow.stepper.start(history.last(flow.stepper.history_rows))
+
+
+def _example(flow: FlowMap, batch: int) -> dict[str, Floats]:
+    """The step's arguments at the starts of some test forecasts."""
+    history = History(*flow.starts).last(flow.stepper.history_rows)
+    arguments = {
+        "hidden": flow.stepper.start(history),
+        "inputs": history.inputs[:, -1],
+        "next_inputs": history.inputs[:, max(history.times.shape[1] - 2, 0)],
+        "time": history.times[:, -1:],
+        "dt": np.full((len(history.times), 1), flow.schema.dt),
+    }
+    return {name: values[np.arange(batch) % len(values)] for name, values in arguments.items()}
