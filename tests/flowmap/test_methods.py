@@ -68,6 +68,22 @@ def test_sines_are_found_without_being_named():
     assert error(flow, runs[8:]) < 1e-8
 
 
+def test_friction_and_a_saturating_input_are_found_where_they_were_planted():
+    times = 0.1 * np.arange(700)
+    force = np.sin(0.9 * times) + np.sin(2.3 * times + np.sin(0.31 * times))
+
+    def rate(time, state):
+        pushed = 3 * np.clip(np.interp(time, times, force), -0.8, 1.1)
+        return np.array([state[1], pushed - 4 * state[0] - 0.6 * np.tanh(state[1] / 0.1)])
+
+    record = np.column_stack([noisy(integrate(rate, [0, 0], times, 0.1), 0.01), force])
+    limit, step = sorted(
+        dm.fit_flow_map(record, dt=0.1, inputs=[2]).stepper.law.terms, key=lambda term: term.kind
+    )
+    assert (limit.kind, limit.column, step.kind, step.column) == ("limit", 2, "step", 1)
+    np.testing.assert_allclose(limit.middle + limit.scale * limit.shape[1:], [-0.8, 1.1], atol=0.03)
+
+
 def saturating(runs, seed):
     def rate(time, state):
         return np.stack([state[:, 1], -np.tanh(3 * state[:, 0]) - 0.2 * state[:, 1]], axis=1)

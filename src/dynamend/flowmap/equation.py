@@ -61,7 +61,7 @@ class Equation:
     @property
     def effort(self) -> tuple[float, float]:
         (operations, flops), terms = self.regression.effort, len(self.terms)
-        return (0, flops + 2000) if self.prior else (operations + 8 * terms, flops + 40 * terms)
+        return (0, flops + 2000) if self.prior else (operations + 12 * terms, flops + 100 * terms)
 
     @cached_property
     def parameters(self) -> Floats:

@@ -22,6 +22,7 @@ MOST_PARAMETERS = 420
 _MOST_DEGREE = 5
 _SEARCH_ROWS, _SEARCH_PAIRS, _ROWS, _PAIRS = 6000, 500, 100_000, 4000
 _TANGENTS = 1.5e7  # rows × states × parameters, in one iteration
+_BEYOND_NETWORKS = 1e-4  # the error, in standard deviations, while the states move one
 _RIDGE = 1e-2
 _MOST_BESIDE_TERMS = 150
 
@@ -34,7 +35,7 @@ class EquationSearch(fitting.FieldData):
 
     def candidates(self) -> Iterator[Candidate]:
         shot = self._best_form()
-        if fitting.is_exact(shot):
+        if self.by_pairs and fitting.misfit(shot) * max(self.pace.steps, 1) < _BEYOND_NETWORKS:
             yield self._candidate(_polished(shot, self.data), final=True)
             return
         fits = self._lengthened(shot)
@@ -60,8 +61,14 @@ class EquationSearch(fitting.FieldData):
         ranked = [shot for _, shot in sorted(found, key=lambda scored: scored[0])]
         small = [shot for shot in ranked if len(shot.stepper.law.parameters) <= _MOST_BESIDE_TERMS]
         # A high degree imitates a corner or a force, and so hides it.
-        bases = dict.fromkeys([*small[:1], found[0][1]])
-        return min([ranked[0], *(with_terms(base, self) for base in bases)], key=score)
+        best = ranked[0]
+        for base in dict.fromkeys([found[0][1], *small[:1]]):
+            best = min(best, with_terms(base, self), key=score)
+            if best.stepper.law.terms and (
+                fitting.is_noise(best) or fitting.misfit(best) < 0.1 * fitting.misfit(ranked[0])
+            ):
+                break
+        return best
 
     def _degrees(self, fits: Polynomials, top: int, ramp: float) -> Iterator[tuple[float, Fit]]:
         """Raise the degree until two in a row gain nothing."""

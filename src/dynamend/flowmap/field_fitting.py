@@ -19,7 +19,7 @@ from dynamend.flowmap.terms import Bend
 
 # (order, substeps), by rising cost.
 INTEGRATORS = ((4, 1), (4, 2), (8, 1), (8, 2), (8, 3), (8, 4), (8, 6), (8, 9), (8, 14), (8, 20))
-ROUGH = 3  # so many of them serve an equation that is far from exact, or has corners
+ROUGH = 3  # so many of them serve an equation that is far from exact
 _EXACT = 1e-11  # of the states' spread
 _LONGEST_SEGMENT = 600
 _USUAL_PACE = 25
@@ -150,16 +150,21 @@ def differences(data: Trajectories, pace: Pace, most: int, ramp: float = 1) -> t
 
 def with_integrator(shot: Shot[VectorField], most: int | None = None) -> Shot[VectorField]:
     """The cheapest of the first `most` integrators whose error is well below the residuals."""
+    integrators = INTEGRATORS[:most]
     if any(isinstance(term, Bend) for term in shot.stepper.law.terms):
-        most = min(most or ROUGH, ROUGH)
+        # A high order gains nothing across a corner.
+        integrators = ((4, 1), (4, 2), (4, 4), (4, 8))[
+            : 4 if shot.stepper.order * shot.stepper.substeps > 8 else 2
+        ]
     segments, rng = shot.segments, np.random.default_rng(0)
     picked = np.unique(rng.integers(len(shot.starts), size=200))
     starts, drive = shot.starts[picked], Drive(*(part[picked] for part in segments.drives[0]))
     allowed = (
-        np.maximum(0.05 * shot.scatter / len(segments.drives), 2e-15 * np.abs(starts).max(axis=0)) + 1e-300
+        np.maximum(0.1 * shot.scatter / len(segments.drives) ** 0.75, 2e-15 * np.abs(starts).max(axis=0))
+        + 1e-300
     )
     with np.errstate(all="ignore"):
-        for order, substeps in INTEGRATORS[:most]:
+        for order, substeps in integrators:
             stepper = replace(shot.stepper, order=order, substeps=substeps)
             gap = stepper.step(starts, drive) - replace(stepper, substeps=2 * substeps).step(starts, drive)
             if (np.abs(gap) < allowed).all(axis=1).mean() > 0.95:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
 from dynamend.flowmap.ensemble import MEMBERS, Calibration, cloud_on, matched_gain
@@ -73,7 +75,9 @@ def fit_trajectories(data: Trajectories, method: str = "auto", settings: Setting
     if not skill.horizon:
         log.warning(skill.verdict())
     stepper = _refitted(winner, data, judged)
-    calibration, starts = Calibration.fit(gain, trials), tuple(parts[1].history)
+    # The calibration holds for an ensemble that drifts as fast as the tested one.
+    gain *= (np.linalg.norm(winner.stepper.wobble) + 1e-300) / (np.linalg.norm(stepper.wobble) + 1e-300)
+    calibration, starts = Calibration.fit(float(gain), trials), tuple(parts[1].history)
     return FlowMap(stepper, method, winner.name, errors, Extent.of(data), calibration, skill, starts)
 
 

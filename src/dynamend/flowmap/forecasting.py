@@ -53,6 +53,11 @@ def forecast_runs(
     forecasts, cautions = [], defaultdict(list)
     for plan, cloud, label in zip(plans, found, labels, strict=True):
         cloud, notes = _checked(plan.ahead, cloud, extent)
+        if len(plan.asked) and len(plan.history) < stepper.history_needed:
+            notes["history"] = (
+                f"the model needs {stepper.history_needed} rows of history to find its hidden states, and has"
+                f" {len(plan.history)}. It guesses them, which the intervals do not allow for."
+            )
         for kind, note in notes.items():
             cautions[kind].append(f"{label}: {note}")
         leads = (plan.ahead.times[1:][plan.asked] - plan.ahead.times[0]) / schema.dt

@@ -14,6 +14,7 @@ from dynamend.numerics.gauss_newton import damped_steps, levenberg_marquardt
 from dynamend.numerics.network import initial_layers
 
 MOST_PARAMETERS = 1500  # each iteration costs their square
+BEST_ERROR = 1e-5  # of forecasts, in standard deviations: no such network does better
 RIDGE = 1.0
 _WIDTHS = (18, 16, 12, 8, 5, 3)
 _BLOCK_VALUES = 400_000

@@ -36,7 +36,9 @@ def select(
             task.best[current] = min(
                 task.best.get(current, candidate.stepper), candidate.stepper, key=task.judge
             )
-            if best is None or error < _CLEAR_GAIN * task.judge(best[1].stepper):
+            if best is None or task.handicapped(candidate.stepper) < _CLEAR_GAIN * task.handicapped(
+                best[1].stepper
+            ):
                 best = current, candidate
             settled |= candidate.final and task.judge(best[1].stepper) > error / 2
         if settled:

@@ -1,6 +1,7 @@
 """Dropping the terms of an equation that the data do not ask for, and ranking equations by what is left."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -24,6 +25,7 @@ def sparse(shot: Shot[VectorField]) -> Shot[VectorField]:
     return pruned.improved(4) if len(law.parameters) else pruned
 
 
+@lru_cache(maxsize=4)
 def _pruned(shot: Shot[VectorField]) -> tuple[Equation, float]:
     """The law without the idle terms, and the price of that."""
     law, count = shot.stepper.law, shot.stepper.law.coefficient_count

@@ -71,6 +71,11 @@ class Stepper:
         return self
 
     @property
+    def history_needed(self) -> int:
+        """The rows without which `start` has to guess."""
+        return 1
+
+    @property
     def effort(self) -> tuple[float, float]:
         """Roughly, a step's array operations and flops a row; no operations if it cannot be compiled."""
         return 30, 500

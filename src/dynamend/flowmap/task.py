@@ -55,6 +55,11 @@ class Task:
     def errors(self) -> dict[str, float]:
         return {method: self.judge(stepper) for method, stepper in self.best.items()}
 
+    def handicapped(self, stepper: Stepper) -> float:
+        """The judge's error, raised if the stepper needs a history where the states might have sufficed."""
+        demanding = stepper.history_needed > 1 and len(self.train.schema.states) > 1
+        return self.judge(stepper) * (1.25 if demanding else 1)
+
     def points_to_hidden_states(self, margin: float) -> bool:
         """Whether the past cuts the error to `margin` of the others', or helps at all a lone state."""
         errors = self.errors

@@ -14,24 +14,27 @@ from dynamend.flowmap.terms import Term, possible_bends, possible_forces
 from dynamend.numerics.basis import monomials
 
 _MOST_TERMS = 4
-_ROWS = 12_000
-_FEWEST_GAIN = 0.99  # of the misfit
+_ROWS = 8000
 
 
 def with_terms(shot: Shot[VectorField], view: fitting.FieldData) -> Shot[VectorField]:
     """Rates from differences suggest each term, and shooting decides whether it stays."""
-    best = score(shot)
+    # With little noise to hide it, a true term removes much of the misfit.
+    share = 0.7 if view.by_pairs else 0.99
     for _ in range(_MOST_TERMS):
-        suggested = _suggested(shot.stepper.law, *_rates(shot, view), view)
-        trials = [_fitted(shot, term, view) for term in suggested]
-        scores = [score(trial) for trial in trials]
-        if not min(scores, default=best) < best - 3 * PRICE:
+        trials = (
+            _fitted(shot, term, view) for term in _suggested(shot.stepper.law, *_rates(shot, view), view)
+        )
+        for trial in trials:
+            if (
+                fitting.misfit(trial) < share * fitting.misfit(shot)
+                and score(trial) < score(shot) - 3 * PRICE
+            ):
+                break
+        else:
             break
-        trial = trials[int(np.argmin(scores))]
-        if fitting.misfit(trial) > _FEWEST_GAIN * fitting.misfit(shot):
-            break
-        shot, best = trial, min(scores)
-        if fitting.is_exact(shot):
+        shot = trial
+        if fitting.is_exact(shot) or fitting.is_noise(shot):
             break
     return shot
 
@@ -74,11 +77,12 @@ def _suggested(law: Equation, variables: Floats, missed: Floats, view: fitting.F
             ((missed.T @ columns) ** 2 / new).reshape(missed.shape[1], len(terms), -1).sum(axis=2).max(axis=0)
         )
 
-    def likeliest(groups: list[list]) -> list[Term]:
+    def likeliest(groups: list[list]) -> tuple[float, Term | None]:
         found = [pair for terms in groups if terms for pair in zip(gains(terms), terms, strict=True)]
-        gain, term = max(found, key=lambda pair: pair[0], default=(0, None))
-        return [term] if term and gain > 1.3 * PRICE else []
+        return max(found, key=lambda pair: pair[0], default=(0, None))
 
     angles = np.flatnonzero(view.data.schema.periods)
     bends = [possible_bends(values, k) for k, values in enumerate(variables.T[:-1]) if k not in angles]
-    return likeliest([possible_forces(variables[:, -1], missed, view.train.schema.dt)]) + likeliest(bends)
+    forces = [possible_forces(variables[:, -1], missed, view.train.schema.dt)]
+    ranked = sorted([likeliest(forces), likeliest(bends)], key=lambda pair: -pair[0])
+    return [term for gain, term in ranked if term and gain > max(1.3 * PRICE, ranked[0][0] / 2)]

@@ -1,9 +1,11 @@
-"""Terms that no polynomial gives: a periodic force, and the corner or step of saturation and friction.
+"""Terms that no polynomial gives: a periodic force, and the bends of saturation and friction.
 
 Each is a function of one `column` of the variables. Its `shape` is fitted along with the coefficients.
 """
 
 from dataclasses import replace
+from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,9 @@ from scipy.fft import next_fast_len, rfft
 from dynamend.arrays import Floats
 from dynamend.storable import storable
 
-_NARROWEST = {"corner": 1e-6, "step": 1e-3}  # of the column's half-range
-_WIDTHS = {"corner": (0.02,), "step": (0.01, 0.04, 0.15)}
-_CENTRES = 41
+_NARROWEST = {"corner": 1e-6, "limit": 1e-6, "step": 1e-3}  # of the column's half-range
+_CORNER_WIDTH, _STEP_WIDTHS = 0.02, (0.01, 0.05)
+_CENTRES = 31
 _FEWEST_CYCLES, _OVERSAMPLING, _MOST_SLOTS = 2, 8, 2**18
 
 
@@ -43,7 +45,10 @@ class Force:
 
 @storable
 class Bend:
-    """A rounded |x| or sign(x), in units of `scale` from `middle`. `shape` is its place and log width."""
+    """A rounded corner |x|, step sign(x) or limit clip(x), in units of `scale` from `middle`.
+
+    `shape` is the logarithm of the rounding's width, and then its place or, for a limit, its two places.
+    """
 
     kind: str
     column: int
@@ -53,12 +58,21 @@ class Bend:
     count = 1
 
     def __call__(self, values: Any) -> Any:
-        xp, width = values.__array_namespace__(), float(np.exp(min(self.shape[1], 1)) + _NARROWEST[self.kind])
-        offset = (values[:, None] - self.middle) / self.scale - float(self.shape[0])
-        return xp.tanh(offset / width) if self.kind == "step" else xp.sqrt(offset * offset + width**2)
+        xp, (places, width) = values.__array_namespace__(), self._places_and_width
+        offsets = (values - places) * (1 / self.scale)
+        if self.kind == "step":
+            return xp.tanh(offsets * (1 / width)).T
+        corners = xp.sqrt(offsets * offsets + width**2)
+        return (corners if self.kind == "corner" else corners[:1] - corners[1:]).T
+
+    @cached_property
+    def _places_and_width(self) -> tuple[Floats, float]:
+        width = float(np.exp(min(self.shape[0], 1)) + _NARROWEST[self.kind])
+        return self.middle + self.scale * self.shape[1:, None], width
 
     def described(self, names: tuple[str, ...]) -> str:
-        return f"a {self.kind} at {names[self.column]} = {self.middle + self.scale * self.shape[0]:.3g}"
+        places = " and ".join(f"{place:.3g}" for place in self._places_and_width[0].flat)
+        return f"a {self.kind} at {names[self.column]} = {places}"
 
 
 Term = Force | Bend
@@ -83,7 +97,7 @@ def possible_bends(values: Floats, column: int) -> list[Bend]:
     bend = Bend("", column, (low + high) / 2, (high - low) / 2, np.zeros(2))
     centres = np.r_[np.quantile(values, np.linspace(0.02, 0.98, _CENTRES)), [0] * bool(low < 0 < high)]
     places = (np.unique(centres) - bend.middle) / bend.scale
-    shapes = (
-        (kind, place, width) for kind, widths in _WIDTHS.items() for place in places for width in widths
-    )
-    return [replace(bend, kind=kind, shape=np.array([place, np.log(width)])) for kind, place, width in shapes]
+    shapes: list[tuple[str, float, tuple[float, ...]]] = [("corner", _CORNER_WIDTH, (p,)) for p in places]
+    shapes += [("step", width, (place,)) for place in places for width in _STEP_WIDTHS]
+    shapes += [("limit", _CORNER_WIDTH, pair) for pair in combinations(places[::2], 2)]
+    return [replace(bend, kind=kind, shape=np.r_[np.log(width), at]) for kind, width, at in shapes]

@@ -34,6 +34,8 @@ def worth_trying(task: Task) -> bool:
         or task.points_to_hidden_states(0.3)
     ):
         return False
+    if min(task.errors.values(), default=1) < networks.BEST_ERROR:
+        return False
     if len(task.train.schema.states) > MOST_STATES:
         return True
     return (

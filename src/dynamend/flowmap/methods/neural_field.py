@@ -26,6 +26,8 @@ _INTEGRATORS = 4
 
 
 def worth_trying(task: Task) -> bool:
+    if min(task.errors.values(), default=1) < networks.BEST_ERROR:
+        return False
     return len(task.train.schema.states) <= MOST_STATES and not task.points_to_hidden_states(margin=0.03)
 
 
