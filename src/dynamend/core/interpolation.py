@@ -50,7 +50,8 @@ def interpolation(sites: Sites, places: Sites, clamp: bool = False) -> Interpola
         return _from_corners(np.zeros((len(places), 1), int), np.ones((len(places), 1)), len(sites))
     named = match_names(sites, places)
     placed = (named < 0) & np.isfinite(places.positions).all(axis=1) & bool(sites.axes and places.axes)
-    corners, weights = np.zeros((0, 1), int), np.zeros((0, 1))
+    corners: Ints = np.zeros((0, 1), int)
+    weights: Floats = np.zeros((0, 1))
     if placed.any():
         positions = places.positions[placed][:, [places.axes.index(axis) for axis in sites.axes]]
         corners, weights = (_multilinear if sites.lines else _simplices)(sites, positions, clamp)

@@ -64,7 +64,7 @@ class Sites:
     @cached_property
     def embedded(self) -> Floats:
         """Coordinates in which distance is Euclidean: chords in km on the sphere, circles where axes wrap."""
-        parts = [np.empty((len(self), 0))]
+        parts: list[Floats] = [np.empty((len(self), 0))]
         if self.spherical:
             lon, lat = np.radians(self.positions[:, :2].T)
             parts.append(

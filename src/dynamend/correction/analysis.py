@@ -162,11 +162,9 @@ class Smoother:
             self.forward.states(times),
             [part[np.searchsorted(self.times, times - slack)] for part in self.later],
         )
-        precisions = [1 / (1 - known + 1e-12) for _, known in sides]
-        total = sum(precisions) - 1
-        return sum(
-            mean * (p / total)[..., None] for (mean, _), p in zip(sides, precisions, strict=True)
-        ), 1 - 1 / total
+        (earlier, first), (later, second) = ((mean, 1 / (1 - known + 1e-12)) for mean, known in sides)
+        total = first + second - 1
+        return (earlier * first[..., None] + later * second[..., None]) / total[..., None], 1 - 1 / total
 
 
 def fit_analysis(inputs: Inputs, landscape: Landscape, in_space: Readings, in_time: Readings) -> Analysis:

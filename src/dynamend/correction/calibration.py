@@ -7,6 +7,7 @@ import numpy as np
 
 from dynamend.arrays import Bools, Floats
 from dynamend.correction.analysis import Analysis, Readings, fit_analysis
+from dynamend.correction.jury import fit_jury
 from dynamend.correction.kriged import Kriged
 from dynamend.correction.model import Correction, remoteness
 from dynamend.correction.reach import Closeness
@@ -83,17 +84,18 @@ def calibrate(
             training, analysis, uncertainty, situation, sample.error - by_fold
         )
     loose = np.unique(training.every.place[~training.every.sensors.fixed])
-    used = weights.any(axis=1)
+    used, leader = weights.any(axis=1), np.r_[weights[:, 0], 0].argmax()
     model = Correction(
         inputs=training.inputs,
         landscape=training.landscape,
-        members=[each.fitted.final for each, keep in zip(tried, used, strict=True) if keep],
+        members=[tried[number].fitted.final for number in np.flatnonzero(used)],
         weights=weights[used],
         observed=training.places.take(np.r_[stations, loose[:: 1 + len(loose) // _LOOSE_PLACES]]),
         stations=len(stations),
         offsets=offsets,
         analysis=analysis,
         uncertainty=uncertainty,
+        jury=fit_jury(training, tried[leader].fitted.folds, weights[leader, 0]) if used.any() else None,
         amount=amount,
         circular=training.fields[training.inputs.variable].circular,
     )
@@ -185,7 +187,7 @@ def _covering(family: Callable[[float], Uncertainty], situation: Situation, erro
     def coverage(log: float) -> float:
         uncertainty = family(np.exp(log))
         standard = errors / np.sqrt(uncertainty.variance(situation))
-        return np.mean((standard >= uncertainty.interval[0]) & (standard <= uncertainty.interval[1]))
+        return float(np.mean((standard >= uncertainty.interval[0]) & (standard <= uncertainty.interval[1])))
 
     low, high = -8.0, 16.0
     goal = min(LEVEL, coverage(high))
@@ -231,8 +233,10 @@ def _try_analysis(
     index, error, shift, known, between = np.hstack(found)
     rows = index.astype(int)
     trust = float(np.clip(1.1 * (error @ shift) / (shift @ shift + 1e-300), 0, 1))
-    columns = (np.asarray(part)[rows] for part in (situation.features, situation.level, situation.remoteness))
-    there = Situation(*columns, known=known * trust * (2 - trust), between=between)
+    features, level, remote = (
+        np.asarray(part)[rows] for part in (situation.features, situation.level, situation.remoteness)
+    )
+    there = Situation(features, level, remote, known=known * trust * (2 - trust), between=between)
     return replace(analysis, trust=trust), _covering(
         lambda x: replace(uncertainty, kriged=x), there, error - trust * shift
     )

@@ -62,7 +62,8 @@ class Corrector:
         runs = self.runs(data, forcing=forcing, observations=observations, smooth=smooth, reading=reading)
         if at is None:
             return output.corrected_like(data, {name: run.blocks() for name, run in runs.items()}, reading)
-        table, columns = problem.open_points(at, reading), {}
+        table = problem.open_points(at, reading)
+        columns: dict[str, Floats] = {}
         for run in runs.values():
             columns |= run.at(problem.to_points(table, run.field, reading))
         if all(np.isnan(values).all() for values in columns.values()):

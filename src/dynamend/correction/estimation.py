@@ -18,6 +18,7 @@ from dynamend.correction.kriged import Kriged
 from dynamend.correction.model import Correction, Placed
 from dynamend.correction.probe import Probe, Rows
 from dynamend.correction.screening import require_usual_errors
+from dynamend.correction.switching import placed_at
 from dynamend.io.calendars import to_dates
 from dynamend.numerics.memory import Memory
 from dynamend.progress import log
@@ -125,7 +126,7 @@ class Run:
     def _at(self, sites: Sites) -> tuple[Probe, Placed]:
         model = self.model
         probe = Probe(model.inputs, sites, model.reads("near"), model.reads("wide"))
-        return probe, Placed(model, model.landscape.describe(model.inputs, sites, probe.corners))
+        return probe, placed_at(model, model.landscape.describe(model.inputs, sites, probe.corners))
 
     def _rows(self, points: Points, probe: Probe, placed: Placed) -> Iterator[tuple[Ints, Rows]]:
         frame, share, _ = bracket(self.times, points.times)

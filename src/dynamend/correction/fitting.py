@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from dynamend.arrays import Bools
 from dynamend.core.field import Field
@@ -14,8 +15,9 @@ from dynamend.correction import rehearsal, screening
 from dynamend.correction.amounts import is_amount
 from dynamend.correction.compatibility import Expected
 from dynamend.correction.corrector import Corrector
+from dynamend.correction.elsewhere import Elsewhere
 from dynamend.correction.inputs import aligned, find_echo, fit_inputs
-from dynamend.correction.methods import BLENDED, METHODS
+from dynamend.correction.methods import BLENDED, FOR_ONE_RUN, METHODS
 from dynamend.correction.model import Correction, wrapped
 from dynamend.correction.paper import PaperSettings
 from dynamend.correction.paper_correction import PaperCorrection, fit_paper_corrections
@@ -78,10 +80,13 @@ def fit_problem(
     if method == "paper":
         fits = fit_paper_corrections(problem.fields, matched, PaperSettings.parse(paper), seed)
     else:
-        fits = {
-            name: _fit_variable(problem.fields, name, matched.pop(name), method, periods, seed)
-            for name in [*matched]
-        }
+        with threadpool_limits(
+            1
+        ):  # the matrices are small, and sums then come out the same on any machine size
+            fits = {
+                name: _fit_variable(problem.fields, name, matched.pop(name), method, periods, seed)
+                for name in [*matched]
+            }
     return Corrector(
         corrections={name: model for name, (model, _) in fits.items()},
         evidence={name: evidence for name, (_, evidence) in fits.items()},
@@ -113,13 +118,19 @@ def _fit_variable(
     if method != "auto" and not contest.tried[method]:
         raise InputError(
             f"{name}: --method {method} does not suit these data: modal and quantile need fixed stations with a "
-            "record in time, and network a simulation that varies. Use --method auto."
+            "record in time, dynamics a record that is a sum of decays and oscillations, and network a "
+            "simulation that varies. Use --method auto."
         )
+    spare = contenders([c for c in candidates if c.method not in FOR_ONE_RUN])
     tests = rehearsal.held_out_tests(training, model, later, withheld)
     if tests:
         log.info("%s: fitting on all data", name)
         contest = Contest(training)
         model, candidates = contest.select(contenders(candidates) if method == "auto" else methods, amount)
+    if any(c.method in FOR_ONE_RUN and c.weight_at_stations + c.weight_between for c in candidates):
+        log.info("%s: fitting for other runs", name)
+        elsewhere = Elsewhere.of(contest.select(spare, amount)[0], inputs, training.frames)
+        model = replace(model, elsewhere=elsewhere)
     model, cautions = rehearsal.heed(model, tests)
     for caution in cautions:
         log.warning("%s: %s", name, caution)

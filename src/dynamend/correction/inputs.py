@@ -35,6 +35,9 @@ class Frames:
     beyond: dict[str, Floats]
     unheld: Floats | None = None
 
+    def part(self, name: str) -> "Frames":
+        return replace(self, memory=self.memory.part(name))
+
 
 @storable
 class Inputs:

@@ -11,7 +11,7 @@ from dynamend.core.interpolation import match_names
 from dynamend.core.sites import Sites
 from dynamend.correction.inputs import ECHO, Inputs
 from dynamend.correction.stencil import Corners
-from dynamend.numerics.kriging import ALL_AT_ONCE, Kernel, fit_kernel
+from dynamend.numerics.kriging import ALL_AT_ONCE, Kernel, fit_kernels
 from dynamend.storable import storable
 
 Samples: TypeAlias = Sequence[tuple[Floats, Floats]]
@@ -20,14 +20,14 @@ _OPEN, _WALLED, _STRETCHED, _OTHER = range(4)
 _SAMPLE_POINTS = 100
 _ENOUGH_TO_COMPARE = 10
 _COMPARING_FOLDS = 10
-_SMOOTH_ENOUGH = 0.01
+_SMOOTH_ENOUGH = 0.005
 _TRAIT_MODES = 6
 _MOST_TRAITS = 6
 
 
 @storable
 class Places:
-    """Places with their `traits`, the coordinates in which kernels measure distance; the first `spatial` are position."""
+    """Places with the `traits` in which kernels measure distance. The first `spatial` traits are position."""
 
     sites: Sites
     traits: Floats
@@ -67,21 +67,26 @@ class Landscape:
     def fit_kernel(self, samples: Samples) -> Kernel:
         """From (traits, values as (place, draw)), the fullest first.
 
-        Likelihood can be misled by traits that happen to resemble a smooth field. So with enough places a
-        kernel on position alone competes, on places that are left out.
+        Likelihood can be misled, by traits that happen to resemble a smooth field or by one sharp corner. So
+        with enough places, kernels compete on places that are left out. The favourite must be clearly beaten.
         """
         traits, values = samples[0]
         everything = self.kind != _STRETCHED
         if len(traits) < _ENOUGH_TO_COMPARE or not len(self.rotation):
-            return self._fitted(samples, everything)
-        plain = self._fitted(samples, np.isin(self.kind, (_OPEN, _STRETCHED)))
-        misses = _misses(plain, traits, values)
-        if misses < _SMOOTH_ENOUGH * (values**2).sum():
-            return plain
-        rich = self._fitted(samples, everything)
-        return rich if _misses(rich, traits, values) < (0.5 if self.walls else 1) * misses else plain
+            return self._fitted(samples, everything)[0]
+        kernels = self._fitted(samples, np.isin(self.kind, (_OPEN, _STRETCHED)))
+        if _misses(kernels[0], traits, values) < _SMOOTH_ENOUGH * (values**2).sum():
+            return kernels[0]
+        rich, few = self._fitted(samples, everything), len(traits) <= ALL_AT_ONCE
+        if self.walls and few:
+            kernels += [*rich, *self._fitted(samples, np.isin(self.kind, (_OPEN, _WALLED)))]
+        else:
+            kernels = [kernels[0], rich[0]] if self.walls else [rich[0], kernels[0]]
+        misses = np.array([_misses(kernel, traits, values) for kernel in kernels])
+        misses[0] *= 0.4 if self.walls else 0.9
+        return kernels[misses.argmin()]
 
-    def _fitted(self, samples: Samples, used: Bools) -> Kernel:
+    def _fitted(self, samples: Samples, used: Bools) -> list[Kernel]:
         _, first, group = np.unique(self.group[used], return_index=True, return_inverse=True)
         spatial, columns = self.kind[used][first] != _OTHER, np.flatnonzero(used)
         pieces = [
@@ -91,14 +96,17 @@ class Landscape:
         ]
         # A rig is often symmetric, and few sensors can then stand in for their mirror images.
         mirrored = np.flatnonzero((self.kind[used] == _STRETCHED) & (len(samples[0][0]) <= ALL_AT_ONCE))
-        kernel = fit_kernel(
+        found = fit_kernels(
             pieces, group, np.where(spatial, 0, -1.5), np.where(spatial, 0.5, 1.5), list(mirrored)
         )
-        scales = np.zeros(len(used))
-        scales[used] = kernel.scales
-        return replace(
-            kernel, scales=scales, mirrors=tuple((int(columns[c]), value) for c, value in kernel.mirrors)
-        )
+        return [
+            replace(
+                kernel,
+                scales=kernel.scales @ np.eye(len(used))[used],
+                mirrors=tuple((int(columns[c]), value) for c, value in kernel.mirrors),
+            )
+            for kernel in found
+        ]
 
 
 def fit_landscape(inputs: Inputs, sites: Sites, corners: dict[str, Corners]) -> Landscape:

@@ -10,7 +10,9 @@ from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.observations import Observations
 from dynamend.correction.analysis import Analysis
+from dynamend.correction.elsewhere import Elsewhere
 from dynamend.correction.inputs import Frames, Inputs
+from dynamend.correction.jury import Jury
 from dynamend.correction.kriged import Added
 from dynamend.correction.landscape import Landscape, Places, same_place
 from dynamend.correction.probe import Rows
@@ -40,8 +42,10 @@ class Correction:
     offsets: Floats
     analysis: Analysis | None
     uncertainty: Uncertainty
+    jury: Jury | None
     amount: bool
     circular: bool
+    elsewhere: Elsewhere | None = None
 
     def run(
         self,
@@ -55,7 +59,8 @@ class Correction:
         return Run(self, fields, present, observations, smooth)
 
     def reads(self, what: str) -> bool:
-        return any(what in member.reads for member in self.members)
+        spare = self.elsewhere.correction.members if self.elsewhere else []
+        return any(what in member.reads for member in (*self.members, *spare))
 
 
 class Estimate(NamedTuple):
@@ -72,7 +77,8 @@ class Placed:
         self.model, self.places = model, places
         self.patterns = [member.patterns(model.inputs, places) for member in model.members]
         self.fade = Closeness.of(model.observed, places).fade
-        self.nearness, self.level, self.remoteness, self.offset = np.zeros((4, len(places)))
+        none: Floats = np.zeros(len(places))
+        self.nearness = self.level = self.remoteness = self.offset = none
         if model.stations:
             stations = model.observed.take(np.arange(model.stations))
             close, same = Closeness.of(stations, places), same_place(stations.sites, places.sites)
@@ -85,8 +91,11 @@ class Placed:
 
     def advance(self, frames: Frames) -> None:
         inputs = self.model.inputs
-        self.series: list[Any] = [member.series(inputs, frames) for member in self.model.members]
+        self.series: list[Any] = [
+            member.series(inputs, frames.part(f"member {k}")) for k, member in enumerate(self.model.members)
+        ]
         self.restless = restlessness(inputs, frames)
+        self.doubt = self.model.jury.doubt(inputs, frames) if self.model.jury else 0 * frames.times
 
     def corrections(self, rows: Rows) -> tuple[Floats, Floats]:
         """The correction, and what it would be if the place were no station."""
@@ -112,6 +121,7 @@ class Placed:
             remoteness=self.remoteness[place],
             fade=self.fade[place],
             lead=rows.times - model.inputs.end,
+            doubt=rows.of_frames(self.doubt) * np.exp(self.level[place]),
             beyond=rows.beyond,
             correction=correction,
         )

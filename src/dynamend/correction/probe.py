@@ -1,6 +1,7 @@
 """Reading the inputs at given places: their values, neighbourhoods and memory."""
 
 from dataclasses import dataclass, fields
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -94,7 +95,9 @@ class Probe:
             self.corners[source.name] = self.corners.get(twin.name) or Corners.of(
                 source.sites, source.wet, places
             )
-        statics = [self.corners[s.name](s.level) for s in inputs.sources if s.static or s is inputs.target]
+        statics: list[Floats] = [
+            self.corners[s.name](s.level) for s in inputs.sources if s.static or s is inputs.target
+        ]
         self.statics = np.stack(statics, axis=-1).astype(np.float32)
         self.taps = [
             _Tap(
@@ -129,7 +132,8 @@ class Probe:
         beyond = np.zeros(shape)
         for name, excess in self.frames.beyond.items():
             beyond = np.maximum(beyond, at_rows(name, excess) * (1 if name == target.name else 0.5))
-        near, wide = [np.empty((*shape, 0))], [np.empty((*shape, 0))]
+        near: list[Floats] = [np.empty((*shape, 0))]
+        wide = near.copy()
         if self.near:
             shared = [self.statics[place], self.inputs.phases(times)]
             near += shared
@@ -138,9 +142,9 @@ class Probe:
             stencil = tap.stencil(frame, share, place)
             own = stencil[..., 0, :]
             ring = stencil[..., 1 : 1 + _ring(self.inputs, tap.source), 0] - own[..., :1]
-            both = (own, own - between(tap.overall, frame, share))
+            both: list[Floats] = [own, own - between(tap.overall, frame, share)]
             if tap.source.name != ECHO:  # as changes, memories are nearly independent of the value
-                both = tuple(np.concatenate([x[..., :1], x[..., 1:] - x[..., :1]], axis=-1) for x in both)
+                both = [np.concatenate([x[..., :1], x[..., 1:] - x[..., :1]], axis=-1) for x in both]
             near += [*both, ring]
             wide += [stencil.reshape(*shape, -1)] if self.wide else []
         return Rows(times, frame, share, place, anomaly, beyond, _joined(near, shape), _joined(wide, shape))
@@ -185,7 +189,9 @@ def gather(values: Floats, frame: Ints, share: Floats, sites: Ints, weights: Flo
     def at(frames: Ints) -> Floats:
         first = (frames * values.shape[1]).reshape(frames.shape + (1,) * (sites.ndim - axis - 1))
         parts = [flat.take(first + site, axis=0) for site in np.moveaxis(sites, axis, 0)]
-        return parts[0] if len(parts) == 1 else sum(map(weigh, np.moveaxis(weights, axis, 0), parts[:]), 0.0)
+        return (
+            parts[0] if len(parts) == 1 else reduce(np.add, map(weigh, np.moveaxis(weights, axis, 0), parts))
+        )
 
     now = at(frame)
     return now + weigh(share, at(frame + (share > 0)) - now) if share.any() else now

@@ -97,11 +97,12 @@ def heed(model: Correction, tests: list[HeldOut]) -> tuple[Correction, list[str]
             "simulation's error has changed: fit on the recent part alone."
         )
     if later.scores["coverage"] < _CLEARLY_NARROW:
-        drift = widening(later.observed - later.estimate, (later.upper - later.lower) / 2)
-        lead = max(np.ptp(times) / 2, model.inputs.step)
+        miss = later.observed - later.estimate
+        drift = widening(miss, np.where(miss > 0, later.upper, later.lower) - later.estimate)
+        lead = max(float(np.ptp(times)) / 2, model.inputs.step)
         model = replace(model, uncertainty=replace(model.uncertainty, drift=max(drift, 1.0), drift_lead=lead))
         cautions.append(
             f"Intervals covered only {later.scores['coverage']:.0%} at later times, so after the last observation "
-            f"they widen, {drift:.1f} times or more."
+            f"they widen, {drift:.1f} times."
         )
     return model, cautions

@@ -52,9 +52,15 @@ class Contest:
                 chosen[name] = tried
         model, weights = calibrate(self.training, list(chosen.values()), "quantile" in methods, amount)
         raw = self._rmse(self.training.sample.error**2)
-        candidates = [Candidate("raw", *raw, *(1 - weights.sum(axis=0)), "the simulation as it is")]
+        candidates = [
+            Candidate(
+                "raw", *raw, 1 - weights[:, 0].sum(), 1 - weights[:, 1].sum(), "the simulation as it is"
+            )
+        ]
         for (name, tried), share in zip(chosen.items(), weights, strict=True):
-            candidates.append(Candidate(name, *self._rmse(self.misses[name]), *share, tried.fitted.note))
+            candidates.append(
+                Candidate(name, *self._rmse(self.misses[name]), share[0], share[1], tried.fitted.note)
+            )
         return model, candidates
 
     def is_free_running(self) -> bool:
@@ -103,7 +109,9 @@ def contenders(candidates: list[Candidate]) -> list[str]:
 def _anomaly_correlation(training: Training, first: Floats, second: Floats, rows: Bools) -> float:
     """The mean over stations, after each one's mean, trend and yearly and daily cycles are taken out."""
     inputs, sample, found = training.inputs, training.sample, []
-    cycles = [cycle / k for cycle in (inputs.year, DAY) if cycle in inputs.cycles for k in (1, 2, 3, 4)]
+    cycles = [
+        cycle / k for cycle in (inputs.year, DAY) if cycle and cycle in inputs.cycles for k in (1, 2, 3, 4)
+    ]
     for place in training.stations[:: 1 + len(training.stations) // 40]:
         own = rows & (sample.place == place)
         if own.sum() > 4 * len(cycles) + 10:

@@ -87,7 +87,8 @@ def fit_source(field: Field, first: int, stop: int) -> Source | None:
         np.full(width, np.nan),
         np.full(width, np.nan),
     )
-    sample, changes, last = np.empty((chosen.sum(), width)), np.zeros(2), np.empty((0, width))
+    sample, changes = np.empty((chosen.sum(), width)), np.zeros(2)
+    last: Floats = np.empty((0, width))
     for start, end in spans(len(times), width):
         block = field.read(first + start, first + end)
         known = np.isfinite(block)
@@ -97,7 +98,7 @@ def fit_source(field: Field, first: int, stop: int) -> Source | None:
         sample[chosen[:start].sum() : chosen[:end].sum()] = block[chosen[start:end]]
         some = slice(None, None, 1 + width // 2000)
         squares = np.diff(np.vstack([last[:, some], block[:, some]]), axis=0) ** 2
-        changes, last = changes + (np.nansum(squares), np.isfinite(squares).sum()), block[-1:]
+        changes, last = changes + np.r_[np.nansum(squares), np.isfinite(squares).sum()], block[-1:]
     wet = count > 0
     if not wet.any() or np.nanmin(lowest) == np.nanmax(highest):
         return None

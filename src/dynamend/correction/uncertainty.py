@@ -16,7 +16,8 @@ class Situation:
 
     `features` describe the weather, and `level` the log-variance of the stations around. `remoteness` is 0 at
     a station and about 1 one spacing away. `known` is the share of the variance that recent readings explain,
-    and `between` is 0 at a reading's own place and 1 away from it.
+    and `doubt` comes from the jury.
+    `between` is 0 at a reading's own place and 1 away from it.
     """
 
     features: Floats
@@ -24,6 +25,7 @@ class Situation:
     remoteness: Floats | float = 0.0
     fade: Floats | float = 1.0
     lead: Floats | float = 0.0
+    doubt: Floats | float = 0.0
     beyond: Floats | float = 0.0
     correction: Floats | float = 0.0
     known: Floats | float = 0.0
@@ -50,15 +52,11 @@ class Uncertainty:
 
     def variance(self, at: Situation) -> Floats:
         near = np.exp(self.weights[0] + at.features @ self.weights[1:] + at.level)
-        growth: Floats | float = 1.0
-        if self.drift > 1:
-            lead = np.clip(np.asarray(at.lead) / self.drift_lead, 0, None)
-            # A large factor means errors that grow with time, not a noisy estimate of steady ones.
-            growth = self.drift ** np.minimum(lead, 1) * (np.maximum(lead, 1) if self.drift > 2 else 1)
         usual = near * (1 + self.remote * np.minimum(at.remoteness, 1))
-        variance = np.minimum(
-            near * (1 + self.remote * at.remoteness) * growth**2, np.maximum(2 * usual, self.raw)
-        )
+        variance = near * (1 + self.remote * at.remoteness) + at.doubt
+        if self.drift > 1:
+            variance *= self.drift ** (2 * np.clip(at.lead / self.drift_lead, 0, 1))
+        variance = np.minimum(variance, np.maximum(2 * usual, self.raw) * self.drift**2)
         variance += (1 - np.square(at.fade)) * (self.raw - variance).clip(0)
         if np.any(at.beyond):
             variance += np.square(at.beyond) * (variance + np.maximum(np.square(at.correction), self.raw))

@@ -24,12 +24,16 @@ def variance_regression(features: Floats, squares: Floats, evidence: float) -> F
 
 
 def central_range(standardised: Floats) -> tuple[float, float]:
-    """The range that holds the central 90% of such errors, allowing for a small sample. It includes zero."""
+    """The range that holds the central 90% of such errors, allowing for a small sample.
+
+    It may be lopsided, as rain's is, but a chance bias in the sample does not close either side.
+    """
     tail = max((1 - LEVEL) / 2 - 0.5 / len(standardised), 0)
     low, high = np.quantile(standardised, [tail, 1 - tail])
-    return float(min(low, 0)), float(max(high, 0))
+    least = max((high - low) / 4, 1e-3)
+    return float(min(low, -least)), float(max(high, least))
 
 
-def widening(errors: Floats, half_widths: Floats) -> float:
-    """The factor by which `half_widths` must grow to cover 90% of `errors`."""
-    return float(np.quantile(np.abs(errors) / np.maximum(half_widths, 1e-300), LEVEL))
+def widening(errors: Floats, room: Floats) -> float:
+    """The factor by which the `room` on each error's side must grow to cover 90% of them."""
+    return float(np.quantile(np.abs(errors) / np.maximum(np.abs(room), 1e-300), LEVEL))

@@ -4,7 +4,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from os import PathLike
 from typing import Any
 
@@ -67,7 +67,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"tuple": _encode(list(value), arrays)}
     if isinstance(value, dict):
         return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
-    if CLASSES.get(type(value).__name__) is not type(value):
+    if not is_dataclass(value) or CLASSES.get(type(value).__name__) is not type(value):
         raise TypeError(f"{type(value).__name__} is not storable")
     stored = [field.name for field in fields(value) if field.metadata.get("stored", True)]
     return {"class": type(value).__name__, "fields": {n: _encode(getattr(value, n), arrays) for n in stored}}

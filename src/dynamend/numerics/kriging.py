@@ -10,11 +10,13 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.spatial import KDTree
 
 from dynamend.arrays import Floats, Ints
+from dynamend.numerics.pod import triangle
 from dynamend.storable import storable
 
 ALL_AT_ONCE = 64
 _SMOOTHNESS = (0.5, 1.5, 2.5, np.inf)
 _NEIGHBOURS = 32
+_POLYNOMIALS: dict[float, list[float]] = {0.5: [1], 1.5: [1, 1], 2.5: [1 / 3, 1, 1]}
 _CHUNK = 64
 _LEAST_NUGGET = 1e-11
 _CAUTIOUS_NUGGET = 1e-9
@@ -88,20 +90,21 @@ class Kernel:
         """A kernel with next to no nugget swings beyond the outermost points, so it is averaged with a stiffer one."""
         covariance, eye = self.between(known, known), np.eye(known.shape[-2])
         nuggets = {self.nugget, max(self.nugget, _CAUTIOUS_NUGGET)}
-        return sum(np.linalg.solve(covariance + nugget * eye, right) for nugget in nuggets) / np.float64(
-            len(nuggets)
+        return np.mean(
+            [np.linalg.solve(covariance + nugget * eye, right) for nugget in sorted(nuggets)], axis=0
         )
 
 
-def fit_kernel(
+def fit_kernels(
     samples: Sequence[tuple[Floats, Floats]],
     group: Ints,
     expected: Floats,
     freedom: Floats,
     mirrored: Sequence[int] = (),
-) -> Kernel:
-    """`samples` are (coordinates, values as (point, independent draw)), of zero mean.
+) -> list[Kernel]:
+    """The likeliest kernel, then those of the other smoothnesses that were tried.
 
+    `samples` are (coordinates, values as (point, independent draw)), of zero mean.
     Coordinates in one `group` share a scale. Its logarithm is a level common to all groups, plus a part of
     its own that is `expected` within about `freedom`. Coordinates should span about 1. For the `mirrored`
     ones it also learns how far the values are even or odd about zero.
@@ -116,14 +119,21 @@ def fit_kernel(
         *[(e - 6, e + 6) for e in expected],
         *[(-5, 5)] * len(none),
     ]
-    options = {"maxiter": 25, "maxfun": 30, "ftol": 1e-4}
+    options = {"maxiter": 25, "maxfun": 30, "ftol": 1e-3}
 
     def best(order: int, start: Floats) -> tuple[float, Floats]:
-        found = minimize(
-            likelihood, start, (_SMOOTHNESS[order],), "L-BFGS-B", True, bounds=bounds, options=options
-        )
-        return found.fun, found.x
+        origin = likelihood(start, _SMOOTHNESS[order])[0]
 
+        def gain(
+            logs: Floats,
+        ) -> tuple[float, Floats]:  # measured from the start, so that units do not matter
+            value, slope = likelihood(logs, _SMOOTHNESS[order])
+            return (value - origin) / steep, slope / steep
+
+        found = minimize(gain, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options)
+        return origin + found.fun * steep, found.x
+
+    steep = max(likelihood.size / 10, 20)
     starts = (np.r_[nugget, -1, level, expected, none] for nugget in (-1, -6) for level in (0, 1.5, 3))
     order, tried = 1, {1: best(1, min(starts, key=lambda logs: likelihood(logs, _SMOOTHNESS[1])[0]))}
     for direction in (1, -1):
@@ -132,12 +142,15 @@ def fit_kernel(
             if tried[order + direction][0] > tried[order][0] - 1:
                 break
             order += direction
-    sizes, level, own, mirrors = np.split(tried[order][1], [2, 3, 3 + len(expected)])
-    if not any(len(points) > 1 for points, _ in samples):  # one station cannot tell what is local to it
-        sizes = np.array([0.0, -8.0])
-    nugget, common, local = np.exp(np.r_[sizes, 0]) / (1 + np.exp(sizes).sum())
-    pairs = tuple(zip(map(int, mirrored), map(float, np.tanh(mirrors)), strict=True))
-    return Kernel(_SMOOTHNESS[order], np.exp(level + own[group]), common, local, nugget, pairs)
+    lone = not any(len(points) > 1 for points, _ in samples)  # one station cannot tell what is local to it
+    kernels = []
+    for each in sorted(tried, key=lambda each: each != order):
+        sizes, level, own, mirrors = np.split(tried[each][1], [2, 3, 3 + len(expected)])
+        shares = np.exp([0, -8, 0] if lone else np.r_[sizes, 0])
+        nugget, common, local = shares / shares.sum()
+        pairs = tuple(zip(map(int, mirrored), map(float, np.tanh(mirrors)), strict=True))
+        kernels.append(Kernel(_SMOOTHNESS[each], np.exp(level + own[group]), common, local, nugget, pairs))
+    return kernels
 
 
 class _Likelihood:
@@ -157,13 +170,10 @@ class _Likelihood:
         self.parts = [
             (
                 (points[:, None] - points * signs[:, None, None]) ** 2 @ member,
-                values / np.sqrt(values.shape[1]),
+                triangle(values.T).T / np.sqrt(values.shape[1]),
                 values.shape[1],
             )
             for points, values in samples
-        ]
-        self.parts = [
-            (squares, np.linalg.qr(values.T, mode="r").T, draws) for squares, values, draws in self.parts
         ]
         self.size = sum(values.size for _, values in samples)
         self.centre = np.r_[-2, -1, 0.5, expected, np.zeros(len(mirrored))]
@@ -208,7 +218,7 @@ class _Likelihood:
 
 def _images(columns: int, mirrors: Sequence[tuple[int, float]]) -> list[tuple[Floats, float]]:
     """(signs of the coordinates, weight) of a point itself and of each combination of its mirror images."""
-    images = []
+    images: list[tuple[Floats, float]] = []
     for flips in product((False, True), repeat=len(mirrors)):
         signs, weight = np.ones(columns), 1.0
         for (column, correlation), flip in zip(mirrors, flips, strict=True):
@@ -222,7 +232,7 @@ def _matern(smoothness: float, squares: Floats) -> Floats:
     if np.isinf(smoothness):
         return np.exp(-squares / 2)
     r = np.sqrt(2 * smoothness * squares)
-    return _polynomial({0.5: [1], 1.5: [1, 1], 2.5: [1 / 3, 1, 1]}[smoothness], r) * np.exp(-r)
+    return _polynomial(_POLYNOMIALS[smoothness], r) * np.exp(-r)
 
 
 def _matern_slope(smoothness: float, squares: Floats) -> Floats:

@@ -23,10 +23,15 @@ def pod(
         basis = np.random.default_rng(0).normal(size=(width, rank + _SPARE_COLUMNS))
         for _ in range(passes):
             basis = np.linalg.qr(sum(block.T @ (block @ basis) for block in blocks()))[0]
-    triangle = np.empty((0, basis.shape[1]))
+    upper: Floats = np.empty((0, basis.shape[1]))
     for block in blocks():
-        triangle = np.linalg.qr(np.vstack([triangle, block @ basis]), mode="r")
-    _, singular, rotation = np.linalg.svd(triangle, full_matrices=False)
+        upper = triangle(np.vstack([upper, block @ basis]))
+    _, singular, rotation = np.linalg.svd(upper, full_matrices=False)
     modes = basis @ rotation[:rank].T
     largest = modes[np.abs(modes).argmax(axis=0), np.arange(modes.shape[1])]
     return modes * np.sign(largest), singular[:rank]
+
+
+def triangle(rows: Floats) -> Floats:
+    """At most as many rows as columns, with the same sums of products: the R of a QR factorisation."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))

@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dynamend.arrays import Floats
-from dynamend.correction.methods.pooling import PooledMember, with_stations
+from dynamend.arrays import Floats, Ints
+from dynamend.correction.methods.pooling import PooledMember, positions_of, with_stations
+from dynamend.correction.methods.regression import LinearError, linear_errors
 from dynamend.correction.probe import Rows
 from dynamend.correction.training import PILOT_FOLD, Fitted, Training
 from dynamend.evaluation.splits import FOLDS
@@ -19,21 +20,26 @@ from dynamend.storable import storable
 _INPUTS = 48
 _HIDDEN = (48, 48, 48)
 _BATCH = 128
-_EPOCHS = 24
+_EPOCHS = 60
 _STRIDE = 250  # steps in one compiled call
 _MOST_STEPS = 4000
-_FEWEST_ROWS = 3000
+_FEWEST_ROWS = 1500  # on a grid; a table has no stencil, which is the network's advantage
 _DECAYS = (0.2, 2.0)
-_HOPELESS = 1.25  # times the rivals' held-out mean square
+_HOPELESS = 1.0  # times the rivals' held-out mean square
 
 
 @storable
 class NetworkError:
+    """The network learns what the `straight` regression leaves, which it would learn less well itself."""
+
+    straight: LinearError
     layers: Layers
 
     def __call__(self, rows: Rows, positions: Floats) -> Floats:
         flat = rows.wide.reshape(-1, rows.wide.shape[-1])
-        return forward(self.layers, flat, "silu").reshape(rows.wide.shape[:-1])
+        return self.straight(rows, positions) + forward(self.layers, flat, "silu").reshape(
+            rows.wide.shape[:-1]
+        )
 
 
 @storable
@@ -43,19 +49,25 @@ class NetworkMember(PooledMember):
 
 def fit_network(training: Training) -> Fitted | None:
     wide, error, folds = training.rows.wide, training.sample.error, training.folds
+    positions = positions_of(training)
     rivalled = np.isfinite(training.rivals)
-    if not wide.shape[1] or (rivalled and len(error) < _FEWEST_ROWS):
+    if not wide.shape[1] or (
+        rivalled and len(error) < _FEWEST_ROWS * (1 if training.inputs.target.sites.shape else 3)
+    ):
         return None
-    steps = _STRIDE * int(np.clip(_EPOCHS * len(error) // (_BATCH * _STRIDE), 2, _MOST_STEPS // _STRIDE))
-    trainer = _Trainer(wide, error, steps, training.seed)
+    steps = _STRIDE * int(np.clip(_EPOCHS * len(error) // (_BATCH * _STRIDE), 4, _MOST_STEPS // _STRIDE))
+    trainer, straight = _Trainer(wide, steps, training.seed), linear_errors(training)
 
     def train(fold: int, decay: float) -> NetworkError:
-        return trainer.train(np.flatnonzero(folds.trains(fold)), decay, fold)
+        left = error - straight[fold](training.rows, positions)
+        return NetworkError(
+            straight[fold], trainer.train(left, np.flatnonzero(folds.trains(fold)), decay, fold)
+        )
 
     with ThreadPoolExecutor(2) as pool:  # the products are too small for the compiler to share out
         pilots = list(pool.map(train, [PILOT_FOLD] * len(_DECAYS), _DECAYS))
         held_out = folds.tuning == PILOT_FOLD
-        misses = [np.mean((model(training.rows, error) - error)[held_out] ** 2) for model in pilots]
+        misses = [np.mean((model(training.rows, positions) - error)[held_out] ** 2) for model in pilots]
         if min(misses) > _HOPELESS * training.rivals:
             return None
         best = int(np.argmin(misses))
@@ -66,20 +78,20 @@ def fit_network(training: Training) -> Fitted | None:
 
 
 class _Trainer:
-    def __init__(self, wide: Floats, error: Floats, steps: int, seed: int) -> None:
+    def __init__(self, wide: Floats, steps: int, seed: int) -> None:
         """Inputs are nearly whitened: neighbours are so alike that only their small differences tell."""
         self.steps, self.seed = steps, seed
-        self.centre, self.mean, self.scale = wide.mean(axis=0), error.mean(), error.std() or 1.0
+        self.centre = wide.mean(axis=0)
         centred = wide - self.centre
         values, vectors = np.linalg.eigh((centred.T @ centred).astype(float) / len(wide))
         values, vectors = values[::-1][:_INPUTS].clip(0), vectors[:, ::-1][:, :_INPUTS]
         self.whitener = np.zeros((wide.shape[1], _INPUTS), np.float32)
         self.whitener[:, : len(values)] = vectors / np.sqrt(values + 3e-4 * values[0] + 1e-30)
         # Padded to few shapes, so that one compilation serves every fit.
-        self.table = np.zeros((max(2**16, 2 ** int(np.ceil(np.log2(len(wide))))), _INPUTS + 1), np.float32)
-        self.table[: len(wide)] = np.c_[centred @ self.whitener, (error - self.mean) / self.scale]
+        self.table = np.zeros((max(2**16, 2 ** int(np.ceil(np.log2(len(wide))))), _INPUTS), np.float32)
+        self.table[: len(wide)] = centred @ self.whitener
 
-    def train(self, rows: np.ndarray, decay: float, stream: int) -> NetworkError:
+    def train(self, error: Floats, rows: Ints, decay: float, stream: int) -> Layers:
         import jax
 
         from dynamend.numerics.adam import adam, cosine_rates, shuffled_batches
@@ -87,16 +99,17 @@ class _Trainer:
         rng = np.random.default_rng([self.seed, stream])
         layers = jax.tree.map(np.float32, initial_layers([_INPUTS, *_HIDDEN, 1], rng, last_scale=0.1))
         batches, rates = shuffled_batches(rows, _BATCH, self.steps, rng), cosine_rates(8e-3, self.steps)
-        table, state = jax.device_put(self.table), None
+        scale, targets = np.float32(error[rows].std() or 1), np.zeros(len(self.table), np.float32)
+        targets[: len(error)] = error / scale
+        table, state = jax.device_put((self.table, targets)), None
         for start in range(0, self.steps, _STRIDE):
             some = slice(start, start + _STRIDE)
             layers, state, _ = adam(_loss, layers, table, batches[some], rates[some], decay, state=state)
         (first, first_bias), *middle, (last, last_bias) = layers
         first = self.whitener @ first
-        output = (np.float32(self.scale) * last, self.scale * last_bias.astype(float) + self.mean)
-        return NetworkError([(first, first_bias - self.centre @ first), *middle, output])
+        return [(first, first_bias - self.centre @ first), *middle, (scale * last, scale * last_bias)]
 
 
 def _loss(layers: Layers, table: Any, rows: Any) -> Any:
-    batch = table[rows]
-    return ((forward(layers, batch[:, :-1], "silu")[:, 0] - batch[:, -1]) ** 2).mean()
+    inputs, targets = table
+    return ((forward(layers, inputs[rows], "silu")[:, 0] - targets[rows]) ** 2).mean()

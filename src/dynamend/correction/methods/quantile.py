@@ -125,13 +125,14 @@ def fit_quantile(training: Training) -> Fitted | None:
 
 
 def _fit_detrending(training: Training, amount: bool) -> Detrending:
-    inputs, gram, cross = training.inputs, 0.0, 0.0
+    inputs = training.inputs
+    gram, cross = np.eye(2 * len(inputs.cycles)), np.zeros((2 * len(inputs.cycles), len(inputs.target.sites)))
     for start, frames, _ in training.stream():
         fresh = (frames.times >= inputs.start) & (np.arange(len(frames.times)) >= (start > 0))
         phases = inputs.phases(frames.times[fresh])
         gram, cross = gram + phases.T @ phases, cross + phases.T @ np.asarray(frames.unheld)[fresh]
     span = min(_TREND_YEARS * (inputs.year or np.inf), (inputs.end - inputs.start) / 3) or 1.0
-    return Detrending(np.linalg.solve(gram + np.eye(2 * len(inputs.cycles)), cross), span, amount)
+    return Detrending(np.linalg.solve(gram, cross), span, amount)
 
 
 def _at_rows(training: Training, detrending: Detrending, rows: Ints) -> Floats:
