@@ -1,8 +1,8 @@
-"""Checks on matched observations before anything is fitted: overlap, units and gross outliers."""
+"""Checks on matched observations before anything is fitted: overlap and units."""
 
 import numpy as np
 
-from dynamend.arrays import Bools, Floats, Ints
+from dynamend.arrays import Floats
 from dynamend.core import matching
 from dynamend.core.field import Field
 from dynamend.core.matching import Matches
@@ -11,7 +11,6 @@ from dynamend.errors import InputError
 from dynamend.io.calendars import to_dates
 
 FEWEST_OBSERVATIONS = 10
-_FEWEST_FOR_OUTLIERS = 20
 # (observed = factor · simulated + offset, the observations' unit, the simulation's)
 _TEMPERATURES = [(1, -273.15, "degC", "K"), (1.8, 32, "degF", "degC"), (1.8, -459.67, "degF", "K")]
 
@@ -78,40 +77,6 @@ def _other_factor(observed: Floats, simulated: Floats) -> str | None:
     if abs(spreads - sizes) < 0.7 and (tenfold or (abs(sizes) > 1.7 and (in_step or same_shape))):
         return f"one is about {10 ** abs(sizes):.3g} times the other"
     return None
-
-
-def gross_outliers(times: Floats, sensor: Ints, observed: Floats, simulated: Floats) -> Bools:
-    """Spikes that the readings on either side and the simulation know nothing of, and runs of a stuck sensor."""
-    found = np.zeros(len(observed), bool)
-    order = np.lexsort((times, sensor))
-    for rows in np.split(order, np.flatnonzero(np.diff(sensor[order])) + 1):
-        if len(rows) >= _FEWEST_FOR_OUTLIERS:
-            error = observed[rows] - simulated[rows]
-            spikes = _spikes(error)
-            found[rows] = _stuck(observed[rows], error) | (
-                spikes & ~_spikes(simulated[rows]) if spikes.any() else False
-            )
-    return found
-
-
-def _spikes(series: Floats) -> Bools:
-    from scipy.ndimage import median_filter
-
-    around = median_filter(series, 5, mode="mirror")
-    usual = np.quantile(np.abs(np.diff(series)), 0.8)
-    spread = np.quantile(np.abs(series - np.median(series)), 0.9)
-    found = np.abs(series - around) > max(4 * usual, 0.5 * spread, 1e-9 * np.ptp(series))
-    # A run that starts from the truth has a small error at first, which is no spike.
-    found[:2] &= np.abs(series[:2]) > np.abs(around[:2])
-    return found & (usual > 1e-6 * np.ptp(series) or np.abs(series) > np.abs(around))
-
-
-def _stuck(observed: Floats, error: Floats) -> Bools:
-    """The very same value again and again, while the error is far from its usual size."""
-    run = np.r_[0, np.cumsum(np.diff(observed) != 0)]
-    lengths, away = np.bincount(run), np.abs(error - np.median(error))
-    far = np.bincount(run, away) / lengths > 4 * np.quantile(away, 0.6) + 1e-9 * np.abs(observed).max()
-    return (far & (lengths >= 3) & (lengths < len(run) / 4))[run]
 
 
 def _period(times: Floats | None, field: Field) -> str:

@@ -1,0 +1,239 @@
+"""The dynamics method: the observed field carries on by its own decays and oscillations.
+
+The simulation only gives way to that estimate, so it does not matter how wrong it is. The estimate is one for
+the run that was observed: see `elsewhere`.
+"""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from dynamend.arrays import Bools, Floats, Ints
+from dynamend.core.frames import usual_step
+from dynamend.correction.inputs import Frames, Inputs
+from dynamend.correction.landscape import Places, same_place
+from dynamend.correction.probe import Rows, gather
+from dynamend.correction.spread import Spread, spread_kernels
+from dynamend.correction.stencil import Corners
+from dynamend.correction.training import Fitted, Training
+from dynamend.correction.waves import Waves, fit_waves
+from dynamend.evaluation.splits import EACH_FIT
+from dynamend.numerics.exponentials import Pencil, exponentials, least_squares
+from dynamend.storable import storable
+
+Patterns = tuple[Floats, Floats, Ints, Floats]
+
+_FEWEST_TIMES = 32
+_SEARCH_TIMES, _SEARCH_STATIONS = 1000, 200
+_PATTERNS = 12
+_ORDERS = (1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 30, 40)
+_FORETOLD = 0.25  # of the record, on which the order is chosen
+_MOST_LEFT = 0.25  # of the error's variance, which a forecast of that part may leave
+_NEAR_RIVALS = 4.0  # their squares come from interpolating, which is easier
+_LIKE_THE_SIMULATION = 0.25  # of the variance among stations, left when its mean is taken away
+_FEWEST_FOR_WAVES = 50
+_CLEARLY = 0.8
+_HEADROOM = 2.0  # observed ranges by which an estimate may leave that range
+
+
+@storable
+class DynamicsMember:
+    """Exponentials of the `step`s since `start`, less their `centre`, times coefficients spread from stations.
+
+    They stand for the truth less `kept` times the simulation's mean, and are held inside `limits`.
+    """
+
+    reads: ClassVar[tuple[str, ...]] = ()
+    start: float
+    step: float
+    rates: Floats
+    centre: Floats
+    spread: Spread
+    waves: Waves | None
+    kept: float
+    limits: tuple[float, float]
+
+    def patterns(self, inputs: Inputs, places: Places) -> Patterns:
+        corners, found = _corners(inputs, places), self.spread.at(places)
+        if self.waves and (others := same_place(self.spread.stations.sites, places.sites) < 0).any():
+            found[others] = self.waves.at(places.sites.positions[others])
+        usual = corners(inputs.target.mean)
+        found[:, 0] += self.kept * usual
+        return found, usual, corners.site, corners.weight
+
+    def series(self, inputs: Inputs, frames: Frames) -> tuple[float, Floats | None]:
+        """The scale of the simulation's anomalies, and the part of them that `Rows` leave out, if any."""
+        name, scale = inputs.variable, inputs.target.scale
+        return scale, np.asarray(frames.unheld) - frames.anomalies[name] if name in frames.beyond else None
+
+    def predict(self, patterns: Patterns, series: tuple[float, Floats | None], rows: Rows) -> Floats:
+        (coefficients, usual, site, weight), (scale, excess), place = patterns, series, rows.place
+        times, which = np.unique(rows.times, return_inverse=True)
+        terms = exponentials(self.rates, ((times - self.start) / self.step).clip(0)) - self.centre
+        truth = replace(rows, frame=which, share=np.zeros(which.shape)).product(terms, coefficients)
+        beyond = 0 if excess is None else gather(excess, rows.frame, rows.share, site[place], weight[place])
+        return truth.clip(*self.limits) - usual[place] - scale * (rows.anomaly + beyond)
+
+
+@dataclass(frozen=True)
+class _Table:
+    """What was observed as (evenly spaced time, station), with NaN in the gaps, and each one's fold."""
+
+    start: float
+    step: float
+    observed: Floats
+    block: Ints
+    group: Ints
+    error_variance: float
+
+    def sizes(self, rates: Floats, rows: Ints) -> Floats:
+        return least_squares(exponentials(rates, rows), self.observed[rows])
+
+    @property
+    def usable(self) -> Bools:
+        return np.isnan(self.observed).mean(axis=1) < 0.5
+
+
+def fit_dynamics(training: Training) -> Fitted | None:
+    table = _table(training)
+    if table is None:
+        return None
+    few = replace(table, observed=table.observed[:, :: 1 + table.observed.shape[1] // _SEARCH_STATIONS])
+    filled = _bridged(few.observed)
+    misses, order, lasting = _best_forecast(few, filled)
+    if not misses < _MOST_LEFT * table.error_variance:
+        return None
+    everything = np.arange(len(filled))
+    for _ in range(
+        3 * bool(np.isnan(few.observed).any())
+    ):  # the fit fills gaps better than straight lines do
+        rates = Pencil(_leading(filled), few.usable).rates(order, lasting)
+        fitted = exponentials(rates, everything) @ few.sizes(rates, np.flatnonzero(few.usable))
+        filled = np.where(np.isnan(few.observed), fitted, few.observed)
+        misses, order, lasting = _best_forecast(few, filled)
+    if misses > _NEAR_RIVALS * training.rivals:
+        return None
+    leading, trains = _leading(filled), [table.usable & (table.block != fold) for fold in EACH_FIT]
+    each = [Pencil(leading, rows).rates(order, lasting) for rows in trains]
+    # An oscillation that the readings barely resolve could be any of its aliases on the frames between them.
+    if table.step > 1.01 * training.inputs.step and (each[-1][:, 1] > np.pi / 2).any():
+        each = [rates[rates[:, 1] <= np.pi / 2] for rates in each]
+    members = _members(training, table, each, trains)
+    note = f"the observed field's own decays and oscillations: {len(each[-1])}"
+    return Fitted(members[-1], [*members[:-1]], note)
+
+
+def _table(training: Training) -> _Table | None:
+    """None unless the stations were read together and at even steps, gaps apart."""
+    every, folds, stations = training.every, training.every_fold, training.stations
+    fixed = every.sensors.fixed
+    times = np.unique(every.times[fixed])
+    if len(times) < _FEWEST_TIMES or training.fields[training.inputs.variable].circular:
+        return None
+    length = times[-1] - times[0]
+    rows = round(length / usual_step(times)) + 1
+    step = length / (rows - 1)
+    if (
+        rows * len(stations) > 2 * fixed.sum()
+        or np.abs(((times - times[0]) / step + 0.5) % 1 - 0.5).max() > 0.01
+    ):
+        return None
+    row = np.round((every.times[fixed] - times[0]) / step).astype(int)
+    column, error = np.searchsorted(stations, every.place[fixed]), every.error[fixed]
+    observed, block, group = (
+        np.full((rows, len(stations)), np.nan),
+        np.full(rows, -1),
+        np.full(len(stations), -1),
+    )
+    observed[row, column] = every.simulated[fixed] + error
+    block[row], group[column] = folds.block[fixed], folds.group[fixed]
+    variance = np.var(error - (np.bincount(column, error) / np.bincount(column))[column])
+    return _Table(float(times[0]), float(step), observed, block, group, float(variance))
+
+
+def _bridged(observed: Floats) -> Floats:
+    rows = np.arange(len(observed))
+    return np.stack(
+        [np.interp(rows, rows[~np.isnan(own)], own[~np.isnan(own)]) for own in observed.T], axis=1
+    )
+
+
+def _leading(filled: Floats) -> Floats:
+    anomalies = filled - filled.mean(axis=0)
+    return anomalies @ np.linalg.eigh(anomalies.T @ anomalies)[1][:, -_PATTERNS:]
+
+
+def _best_forecast(table: _Table, filled: Floats) -> tuple[float, int, bool]:
+    """The mean square, order and kind of the simplest sum that foretells the last part about as well as any."""
+    split, usable = round((1 - _FORETOLD) * len(filled)), np.flatnonzero(table.usable)
+    some = np.random.default_rng(0).permutation(usable)[:_SEARCH_TIMES]
+    early, late = some[some < split], some[some >= split]
+    if min(len(early), len(late)) < _FEWEST_TIMES // 8:
+        return np.inf, 0, False
+    leading = _leading(filled)
+    pencil = Pencil(leading[:split], table.usable[:split])
+    choices = [(order, lasting) for order in _ORDERS for lasting in (True, False)]
+
+    def misses(choice: tuple[int, bool], values: Floats) -> float:
+        rates = pencil.rates(*choice)
+        forecast = exponentials(rates, late) @ least_squares(exponentials(rates, early), values[early])
+        return float(np.nanmean((forecast - values[late]) ** 2))
+
+    scores = np.array([misses(choice, leading) for choice in choices])
+    best = choices[int(np.argmax(scores <= 1.02 * scores.min()))]
+    return misses(best, table.observed), *best
+
+
+def _members(
+    training: Training, table: _Table, each: list[Floats], trains: list[Bools]
+) -> list[DynamicsMember]:
+    """A member for each fold, then the one from all rows."""
+    places, inputs = training.places.take(training.stations), training.inputs
+    centres, coefficients = [], []
+    for rates, rows in zip(each, trains, strict=True):
+        terms = exponentials(rates, np.arange(len(rows)))
+        sizes, centre = table.sizes(rates, np.flatnonzero(rows)), terms.mean(axis=0)
+        centres.append(np.r_[0, centre[1:]])
+        coefficients.append(np.c_[centre @ sizes, sizes[1:].T])
+    usual, means = _corners(inputs, places)(inputs.target.mean), coefficients[-1][:, 0]
+    kept = float(np.var(means - usual) < _LIKE_THE_SIMULATION * np.var(means))
+    for values in coefficients:
+        values[:, 0] -= kept * usual
+    triangle = np.linalg.qr(terms - centres[-1], mode="r") / np.sqrt(len(terms))
+    kernels = spread_kernels(training.landscape, places, coefficients[-1] @ triangle.T, np.eye(len(triangle)))
+    waves, members = _waves(training, table, each[-1], Spread(places, coefficients[-1], kernels)), []
+    for k, (rates, centre, values) in enumerate(zip(each, centres, coefficients, strict=True)):
+        spread, own = Spread(places, values, kernels).without(table.group == k), None
+        if waves:
+            own = waves.with_values(rates, values).without(table.group == k)
+        members.append(
+            DynamicsMember(table.start, table.step, rates, centre, spread, own, kept, _limits(table, inputs))
+        )
+    return members
+
+
+def _waves(training: Training, table: _Table, rates: Floats, spread: Spread) -> Waves | None:
+    """If the field oscillates, and waves are clearly better at stations left out."""
+    places, values, walls = spread.stations, spread.coefficients, training.landscape.walls
+    resolution, left_out = 2 * np.pi / len(table.observed), np.isin(table.group, (0, 1))
+    boxed = 0 < len(walls) == len(places.sites.axes)
+    if len(places) < _FEWEST_FOR_WAVES or not boxed or not (rates[:, 1] > resolution).any():
+        return None
+    waves = fit_waves(places.sites.positions, values, rates, resolution, walls, left_out)
+    asked, terms = places.take(np.flatnonzero(left_out)), exponentials(rates, np.arange(len(table.observed)))
+    terms[:, 1:] -= terms[:, 1:].mean(axis=0)
+    both = np.array([spread.without(left_out).at(asked), waves.without(left_out).at(asked.sites.positions)])
+    before, after = (((both - values[left_out]) @ np.linalg.qr(terms, mode="r").T) ** 2).sum(axis=(1, 2))
+    return waves if after < _CLEARLY * before else None
+
+
+def _limits(table: _Table, inputs: Inputs) -> tuple[float, float]:
+    """Wide enough for the places that only the simulation shows."""
+    usual = inputs.target.mean
+    low, high = min(np.nanmin(table.observed), usual.min()), max(np.nanmax(table.observed), usual.max())
+    return float(low - _HEADROOM * (high - low)), float(high + _HEADROOM * (high - low))
+
+
+def _corners(inputs: Inputs, places: Places) -> Corners:
+    return Corners.of(inputs.target.sites, inputs.target.wet, places.sites)
