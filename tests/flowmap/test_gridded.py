@@ -8,7 +8,7 @@ import dynamend as dm
 from dynamend.cli.main import app
 from dynamend.core.gridded import Layer
 from dynamend.core.sites import Sites
-from dynamend.flowmap.gridded.patches import Patches
+from dynamend.flowmap.gridded.patches import Patches, detected_rings
 from dynamend.io import gridded_runs
 from dynamend.systems import kuramoto
 
@@ -142,7 +142,7 @@ def test_kuramoto_sivashinsky_is_learned_from_a_short_record():
 )
 def test_only_a_periodic_axis_has_no_edge_cells(axes, line, periods, neighbours):
     layer = Layer("u", Sites(axes, line[:, None], (6,), periods=periods), np.arange(6))
-    patches = Patches((layer,), (), 1, uniform=True)
+    patches = Patches((layer,), (), detected_rings(layer.sites), 1, uniform=True)
     assert patches.ordinary == neighbours
     if periods:
         assert sorted(patches.first[0][:, 0]) == [0, 1, periods[0] - 1]
@@ -151,7 +151,7 @@ def test_only_a_periodic_axis_has_no_edge_cells(axes, line, periods, neighbours)
 def test_longitude_wraps_round_the_globe():
     positions = np.stack(np.meshgrid(np.arange(0.0, 360, 45), [0.0, 10, 20], indexing="ij"), axis=-1)
     layer = Layer("u", Sites(("lon", "lat"), positions.reshape(-1, 2), (8, 3)), np.arange(24))
-    assert Patches((layer,), (), 1, uniform=True).ordinary == 8
+    assert Patches((layer,), (), detected_rings(layer.sites), 1, uniform=True).ordinary == 8
 
 
 def test_the_commands_learn_and_forecast_a_file_with_a_model_calendar(tmp_path, monkeypatch):

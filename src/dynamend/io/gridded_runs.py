@@ -181,9 +181,7 @@ def read_gridded(sources: Any, given: Columns, reading: Reading) -> GriddedTraje
 
 def described(schema: Schema, layers: tuple[Layer, ...], input_layers: tuple[Layer, ...]) -> str:
     def told(layer: Layer) -> str:
-        rings = [axis for axis, period in zip(layer.sites.axes, layer.sites.periods, strict=False) if period]
-        notes = f"{len(layer.cells):,} cells" + f", periodic in {' and '.join(rings)}" * bool(rings)
-        return f"{layer.name} ({notes})" if len(layer.sites) > 1 else layer.name
+        return f"{layer.name} ({len(layer.cells):,} cells)" if len(layer.sites) > 1 else layer.name
 
     step = f"{'irregular, about ' * (not schema.regular)}{schema.dt:.6g}{' s' * (schema.epoch is not None)}"
     return f"States: {listed(map(told, layers))}. Inputs: {listed(map(told, input_layers))}. Step: {step}."

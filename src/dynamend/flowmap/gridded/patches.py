@@ -23,10 +23,14 @@ def share_a_grid(layers: tuple[Layer, ...], input_layers: tuple[Layer, ...]) -> 
 
 @storable
 class Patches:
-    """The cells within `radius` of each. If `uniform`, those whose patch is whole obey one law."""
+    """The cells within `radius` of each. If `uniform`, those whose patch is whole obey one law.
+
+    `rings` gives the number of cells after which each axis repeats, or 0.
+    """
 
     layers: tuple[Layer, ...]
     input_layers: tuple[Layer, ...]
+    rings: tuple[int, ...]
     radius: int
     uniform: bool
 
@@ -43,7 +47,7 @@ class Patches:
     def _neighbours(self) -> Ints:
         """(offset, cell); -1 on land and beyond an edge."""
         layer, shape = self.layers[0], np.array(self.layers[0].sites.shape)
-        rings = _ring_sizes(layer.sites)
+        rings = np.array(self.rings)
         places = np.array(np.unravel_index(layer.cells, tuple(shape))).T + self.offsets[:, None]
         places = np.where(rings > 0, places % np.maximum(rings, 1), places)
         cell_at = np.full(shape, -1)
@@ -88,11 +92,11 @@ class Patches:
         return np.concatenate(reads)[nearest].astype(np.int32), np.concatenate(distances)[nearest]
 
 
-def _ring_sizes(sites: Sites) -> Ints:
+def detected_rings(sites: Sites) -> tuple[int, ...]:
     """The number of cells after which each axis repeats; 0 if it does not."""
     sizes = np.zeros(len(sites.shape), int)
     periods = (360.0,) if sites.spherical else sites.periods
     for axis, (line, period) in enumerate(zip(sites.lines, periods, strict=False)):
         count = period * (len(line) - 1) / (float(np.ptp(line)) or 1)
         sizes[axis] = round(count) * (len(line) - 1.01 < count < len(line) + 0.01)
-    return sizes
+    return tuple(sizes.tolist())

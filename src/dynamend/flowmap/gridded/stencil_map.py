@@ -1,5 +1,7 @@
 """A step of a field as a polynomial of each cell's neighbours, refined in stages."""
 
+from functools import cache, cached_property
+from itertools import combinations_with_replacement
 from typing import Any, ClassVar
 
 import numpy as np
@@ -7,14 +9,13 @@ import numpy as np
 from dynamend.arrays import Floats, Ints
 from dynamend.flowmap.gridded.patches import Patches
 from dynamend.flowmap.stepper import Drive, History, Stepper
-from dynamend.numerics.basis import monomials, term_count
 from dynamend.storable import storable
 
 
 @storable
 class Stage:
     """Features are 1, the patch, and products of its leading components: `ranks[0]` of them in pairs,
-    `ranks[1]` in threes, and so on.
+    and perhaps `ranks[1]` in threes and `ranks[2]` in fours.
 
     `shared` (feature, variable) serves the ordinary cells. The others have their `own` (cell, feature,
     variable) weights, for as many of the first features as their data could settle.
@@ -25,12 +26,15 @@ class Stage:
     shared: Floats
     own: Floats
 
-    def features(self, patch: Any) -> Any:
-        """(feature, sample) from (read, sample)."""
+    def features(self, patch: Any, count: int) -> Any:
+        """The first `count`, as (feature, sample), from (read, sample)."""
         xp = patch.__array_namespace__()
-        blocks, leading = [xp.ones_like(patch[:1]), patch], self.components @ patch
+        blocks, leading = [xp.ones_like(patch[:1]), patch[: count - 1]], self.components @ patch
         for degree, rank in enumerate(self.ranks, start=2):
-            blocks.append(monomials(leading[:rank].T, degree).T[term_count(rank, degree - 1) :])
+            if (wanted := count - sum(len(block) for block in blocks)) > 0:
+                left, right = _halves(leading[:rank], degree)
+                rows, columns = _pairings(rank, degree)[:, :wanted]
+                blocks.append(left[rows] * right[columns])
         return xp.concatenate(blocks)
 
     def __call__(self, sources: Any, reads: Ints, order: Ints) -> Any:
@@ -38,15 +42,58 @@ class Stage:
         xp, batch, ordinary = sources.__array_namespace__(), sources.shape[1], len(order) - len(self.own)
         parts = []
         if ordinary:
-            features = self.features(sources[reads[:, :ordinary]].reshape(len(reads), -1))
-            parts.append((self.shared.T @ features).reshape(-1, ordinary, batch))
+            patch = sources[reads[:, :ordinary]].reshape(len(reads), -1)
+            parts.append(self._shared_law(patch).reshape(-1, ordinary, batch))
         if len(self.own):
-            features = self.features(sources[reads[:, ordinary:]].reshape(len(reads), -1))[
-                : self.own.shape[1]
-            ]
+            features = self.features(sources[reads[:, ordinary:]].reshape(len(reads), -1), self.own.shape[1])
             by_cell = features.reshape(-1, len(self.own), batch).swapaxes(0, 1)
             parts.append((self.own.swapaxes(1, 2) @ by_cell).swapaxes(0, 1))
         return xp.concatenate(parts, axis=1)[:, np.argsort(order)].reshape(-1, batch)
+
+    def _shared_law(self, patch: Any) -> Any:
+        """`shared.T @ features`, as bilinear forms, which never build the many products."""
+        value = self.shared[:1].T + self.shared[1 : 1 + len(patch)].T @ patch
+        leading = self.components @ patch
+        for degree, (rank, form) in enumerate(zip(self.ranks, self._forms, strict=True), start=2):
+            left, right = _halves(leading[:rank], degree)
+            value = value + ((form @ left).reshape(-1, *right.shape) * right).sum(axis=1)
+        return value
+
+    @cached_property
+    def _forms(self) -> list[Floats]:
+        """For each degree, the shared weights as (variable × right half, left half)."""
+        forms, first = [], 1 + self.components.shape[1]
+        for degree, rank in enumerate(self.ranks, start=2):
+            rows, columns = _pairings(rank, degree)
+            form = np.zeros((self.shared.shape[1], columns.max() + 1, rows.max() + 1))
+            form[:, columns, rows] = self.shared[first : (first := first + len(rows))].T
+            forms.append(form.reshape(-1, form.shape[2]))
+        return forms
+
+
+def product_count(ranks: tuple[int, ...]) -> int:
+    return sum(_pairings(rank, degree).shape[1] for degree, rank in enumerate(ranks, start=2))
+
+
+def _halves(factors: Any, degree: int) -> tuple[Any, Any]:
+    """Each product of 2, 3 or 4 factors is a row of the first times a row of the second."""
+    if degree == 2:
+        return factors, factors
+    first, second = _pairings(len(factors), 2)
+    pairs = factors[first] * factors[second]
+    return pairs, pairs if degree == 4 else factors
+
+
+@cache
+def _pairings(rank: int, degree: int) -> Ints:
+    """(2, product): which rows of the halves make each product."""
+    rows = {
+        pick: row
+        for size in (1, 2)
+        for row, pick in enumerate(combinations_with_replacement(range(rank), size))
+    }
+    picks, cut = combinations_with_replacement(range(rank), degree), (degree + 1) // 2
+    return np.array([(rows[pick[:cut]], rows[pick[cut:]]) for pick in picks]).T
 
 
 @storable
@@ -102,4 +149,4 @@ class StencilMap(Stepper):
 
     @property
     def effort(self) -> tuple[float, float]:
-        return 0, 6.0 * len(self.patches.order) * sum(len(stage.shared) for stage in self.stages)
+        return 0, 2.0 * len(self.patches.order) * sum(len(stage.shared) for stage in self.stages)

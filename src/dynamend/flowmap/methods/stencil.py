@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +11,17 @@ from dynamend.arrays import Floats, Ints
 from dynamend.core.gridded import GriddedTrajectories, by_layer, columns, spreads
 from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
-from dynamend.flowmap.gridded.patches import Patches, share_a_grid
-from dynamend.flowmap.gridded.stencil_map import Stage, StencilMap
+from dynamend.flowmap.gridded.patches import Patches, detected_rings, share_a_grid
+from dynamend.flowmap.gridded.stencil_map import Stage, StencilMap, product_count
 from dynamend.flowmap.pairs import drive_between
 from dynamend.flowmap.task import Candidate, Task
-from dynamend.numerics.basis import term_count
 
 _RADII = {1: (2, 6, 12, 24), 2: (1, 2, 3, 4), 3: (1, 2)}
 _SHARED_SAMPLES = 30_000
 _FEATURE_VALUES = 1.5e8  # computed for one stage
 _OWN_FLOPS, _OWN_VALUES = 4e9, 3e7
 _BLOCK_SAMPLES = 4096
+_SHORTEST_RING = 8
 _FAINT = 1e-7  # of a state's spread
 
 
@@ -31,6 +31,7 @@ class Design(NamedTuple):
     `shaking` is the noise put on the training frames, in units of the states' spread.
     """
 
+    rings: tuple[int, ...]
     radius: int
     ranks: tuple[int, ...]
     stages: int
@@ -62,23 +63,46 @@ def propose(task: Task) -> Iterator[Candidate]:
         raise InputError(
             "--method stencil needs evenly spaced times and all fields on one grid. Use --method pod."
         )
+    rings = _rings(data)
     small = len(data.layers[0].cells) <= 1000
     families = [
-        Design(0, (20, 10, 5), 3) if small else Design(0, (12, 8), 2),
-        Design(0, (), 1),
-        Design(0, (), 1, uniform=False),
+        Design(rings, 0, (20, 10, 5), 3) if small else Design(rings, 0, (12, 8), 2),
+        Design(rings, 0, (), 1),
+        Design(rings, 0, (), 1, uniform=False),
     ]
     found = sorted((_widest_useful(design, data) for design in families), key=lambda pair: pair[1])
     for design, misfit in found:
         # One step's error is a floor for the forecast's, so a model that starts far behind cannot win.
         if misfit < task.errors.get("stencil", np.inf):
             design, stepper = _steadied(design, misfit, task)
-            yield Candidate(str(design), stepper, partial(_refit, design))
+            wrapping = [axis for axis, ring in zip(data.layers[0].sites.axes, rings, strict=True) if ring]
+            name = str(design) + f", periodic in {' and '.join(wrapping)}" * bool(wrapping)
+            yield Candidate(name, stepper, partial(_refit, design))
+
+
+def _rings(data: GriddedTrajectories) -> tuple[int, ...]:
+    """A short record may hide a wrap or mimic one, so each axis is also tried the other way."""
+    layer = data.layers[0]
+    best, frames = detected_rings(layer.sites), layer.on_sites(data.filled[-3:, : len(layer.cells)])
+    if layer.sites.spherical or not layer.sites.lines:
+        return best
+
+    @cache
+    def misfit(rings: tuple[int, ...]) -> float:
+        return _misfit(Design(rings, _RADII[len(rings)][len(rings) < 3], (10, 6), 1), data, effort=0.2)
+
+    for axis, size in enumerate(layer.sites.shape):
+        along = np.moveaxis(frames.reshape(-1, *layer.sites.shape), axis + 1, 0)
+        ring = size - np.allclose(along[0], along[-1], rtol=1e-6, atol=0, equal_nan=True)
+        other = (*best[:axis], 0 if best[axis] else ring, *best[axis + 1 :])
+        if size >= _SHORTEST_RING and misfit(other) < 0.8 * misfit(best):
+            best = other
+    return best
 
 
 def _refit(design: Design, data: Trajectories) -> StencilMap:
     assert isinstance(data, GriddedTrajectories)
-    return fit(design, data, effort=2)[0]
+    return _fit(design, data, effort=2)
 
 
 def _widest_useful(design: Design, data: GriddedTrajectories) -> tuple[Design, float]:
@@ -88,7 +112,7 @@ def _widest_useful(design: Design, data: GriddedTrajectories) -> tuple[Design, f
         if number == 1 and design.ranks:
             options.append(options[0]._replace(focus=0.5))
         wider = min(
-            ((option, fit(option, data, effort=0.4)[1]) for option in options), key=lambda pair: pair[1]
+            ((option, _misfit(option, data, effort=0.4)) for option in options), key=lambda pair: pair[1]
         )
         if number and not wider[1] < 0.8 * best[1]:
             break
@@ -101,7 +125,7 @@ def _steadied(design: Design, misfit: float, task: Task) -> tuple[Design, Stenci
     assert isinstance(task.train, GriddedTrajectories)
     tried: list[tuple[float, Design, StencilMap]] = []
     for shaking in np.clip(misfit, _FAINT, 0.01) * 10.0 ** np.arange(8):
-        stepper = fit(shaken := design._replace(shaking=float(shaking)), task.train)[0]
+        stepper = _fit(shaken := design._replace(shaking=float(shaking)), task.train)
         tried.append((task.judge(stepper), shaken, stepper))
         if shaking > 0.03 or min(error for error, *_ in tried) < min(0.3, 0.9 * tried[-1][0]):
             break
@@ -110,13 +134,30 @@ def _steadied(design: Design, misfit: float, task: Task) -> tuple[Design, Stenci
     return next((shaken, stepper) for error, shaken, stepper in tried[::-1] if error <= 1.2 * least)
 
 
-def fit(design: Design, data: GriddedTrajectories, effort: float = 1) -> tuple[StencilMap, float]:
-    """The stencil, and its typical error over one step on frames that it was not fitted to."""
+def _misfit(design: Design, data: GriddedTrajectories, effort: float) -> float:
+    """A quick fit's error over one step, on frames later than those that it saw."""
+    rows = np.flatnonzero(data.rows_left > 0)
+    seen, later = np.split(rows, [len(rows) - max(len(rows) // 6, 1)])
+    stepper = _fit(design, data, effort, seen)
+    later = later[:: -(-len(later) // max(_BLOCK_SAMPLES // len(stepper.patches.order), 4))]
+    with np.errstate(all="ignore"):
+        misses = (
+            stepper.step(data.filled[later], drive_between(data, later, later + 1)) - data.filled[later + 1]
+        )
+        return float(np.fmin(np.sqrt(np.mean((misses / data.spread) ** 2)), 1e3))
+
+
+def _fit(
+    design: Design, data: GriddedTrajectories, effort: float = 1, rows: Ints | None = None
+) -> StencilMap:
+    """To the steps from `rows`, or from any. `effort` scales how many of them are drawn."""
     stepper = _unfitted(design, data)
     patches, rng = stepper.patches, np.random.default_rng(0)
-    cells, rows = len(patches.order), rng.permutation(np.flatnonzero(data.rows_left > 0))
-    checked, rows = np.split(rows, [int(np.clip(len(rows) // 8, 1, max(_BLOCK_SAMPLES // cells, 4)))])
-    terms = len(patches.later[0]) + _product_count(design.ranks)
+    cells, rows = (
+        len(patches.order),
+        rng.permutation(np.flatnonzero(data.rows_left > 0) if rows is None else rows),
+    )
+    terms = len(patches.later[0]) + product_count(design.ranks)
     wanted = max(_SHARED_SAMPLES // cells, 64) if patches.ordinary == cells else 4000
     rows = rows[: int(max(effort * min(wanted, _FEATURE_VALUES / cells / terms) / 2, 8))]
     # Opposite noise on two copies of a frame cancels all that it would add but the penalty.
@@ -134,25 +175,15 @@ def fit(design: Design, data: GriddedTrajectories, effort: float = 1) -> tuple[S
             increments = np.hstack(
                 [stages[-1](part, reads, patches.order) for part in _blocks(sources, cells)]
             )
-    stepper = replace(stepper, stages=tuple(stages))
-    with np.errstate(all="ignore"):
-        misses = (
-            stepper.step(data.filled[checked], drive_between(data, checked, checked + 1))
-            - data.filled[checked + 1]
-        )
-        return stepper, float(np.fmin(np.sqrt(np.mean((misses / data.spread) ** 2)), 1e3))
+    return replace(stepper, stages=tuple(stages))
 
 
 def _unfitted(design: Design, data: GriddedTrajectories) -> StencilMap:
     layers, usual = data.layers + data.input_layers, np.r_[data.mean, data.inputs.mean(axis=0)]
     centre = by_layer(layers, [usual[part].mean() for _, part in columns(layers)])
     scale = np.r_[data.spread, spreads(data.input_layers, data.inputs)]
-    patches = Patches(data.layers, data.input_layers, design.radius, design.uniform)
+    patches = Patches(data.layers, data.input_layers, design.rings, design.radius, design.uniform)
     return StencilMap(patches, (), centre, scale, data.mean, data.schema.bounds)
-
-
-def _product_count(ranks: tuple[int, ...]) -> int:
-    return sum(term_count(rank - 1, degree) for degree, rank in enumerate(ranks, start=2))
 
 
 def _blocks(sources: Floats, cells: int) -> list[Floats]:
@@ -173,12 +204,12 @@ def _stage(
     patch = sources[reads[:, cell], frame]
     components = _components(patch, taper, max(ranks, default=0))
     ranks = tuple(min(rank, len(components)) for rank in ranks)
-    shared = np.zeros((1 + len(reads) + _product_count(ranks), len(targets)))
+    shared = np.zeros((1 + len(reads) + product_count(ranks), len(targets)))
     stage = Stage(components, ranks, shared, np.empty((0, 0, 0)))
     if ordinary:
         parts = np.array_split(np.arange(len(cell)), -(-len(cell) // _BLOCK_SAMPLES))
         shared[:] = _least_squares(
-            (stage.features(patch[:, p]), targets[:, cell[p], frame[p]]) for p in parts
+            (stage.features(patch[:, p], len(shared)), targets[:, cell[p], frame[p]]) for p in parts
         )
     if ordinary == cells:
         return stage
@@ -197,10 +228,9 @@ def _own_weights(stage: Stage, sources: Floats, reads: Ints, targets: Floats) ->
     cells, frames = targets.shape[1:]
     width = int(min(len(stage.shared), frames / 6, np.sqrt(min(_OWN_FLOPS / frames, _OWN_VALUES) / cells)))
     width = max(width, min(1 + len(reads), frames // 3))
-    stage = replace(stage, ranks=stage.ranks * (width > 1 + len(reads)))
     weights = []
     for part in np.array_split(np.arange(cells), min(-(-cells * frames // _BLOCK_SAMPLES), cells)):
-        features = stage.features(sources[reads[:, part]].reshape(len(reads), -1))[:width]
+        features = stage.features(sources[reads[:, part]].reshape(len(reads), -1), width)
         by_cell = features.reshape(width, len(part), frames).swapaxes(0, 1)
         weights.append(_least_squares(iter([(by_cell, targets[:, part].swapaxes(0, 1))])))
     return np.concatenate(weights)
