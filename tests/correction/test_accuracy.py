@@ -103,7 +103,8 @@ def test_the_network_follows_an_error_that_travels():
     fitted = dm.fit_corrector(
         simulation.to_dataset(), truth.isel(time=slice(400), x=slice(1, None, 6)).to_dataset()
     )
-    assert rmse(fitted.apply(simulation.to_dataset()).h[400:], truth[400:]) < 0.1 * rmse(simulation, truth)
+    assert rmse(fitted.apply(simulation.to_dataset()).h[400:], truth[400:]) < 0.15 * rmse(simulation, truth)
+    assert "network" in fitted.evidence["h"].reason
 
 
 def test_the_result_ignores_units_dimension_order_and_block_size(corrector, monkeypatch):

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.storable import storable
 
 LONGEST_FILLED_GAP = 10  # steps
@@ -129,6 +129,15 @@ class Trajectories:
     def rows_left(self) -> Ints:
         """For each stacked row, how many follow it in its run."""
         return np.concatenate([np.arange(len(run))[::-1] for run in self.runs])
+
+    @cached_property
+    def complete(self) -> Bools:
+        """For each stacked row, whether it has every state."""
+        return np.isfinite(self.states.sum(axis=1))
+
+    @cached_property
+    def mean(self) -> Floats:
+        return np.nanmean(self.schema.wrapped(self.states), axis=0)
 
     @cached_property
     def spread(self) -> Floats:

@@ -92,6 +92,7 @@ def calibrate(
         weights=weights[used],
         observed=training.places.take(np.r_[stations, loose[:: 1 + len(loose) // _LOOSE_PLACES]]),
         stations=len(stations),
+        carry=_carry(sample.error[unseen], left[unseen]),
         offsets=offsets,
         analysis=analysis,
         uncertainty=uncertainty,
@@ -100,6 +101,12 @@ def calibrate(
         circular=training.fields[training.inputs.variable].circular,
     )
     return model, weights
+
+
+def _carry(error: Floats, left: Floats) -> float:
+    """A correction that explains nearly all the error at unseen places may be carried further from the sensors."""
+    explained = max(1 - (left @ left) / (error @ error), 0) if error.any() else 0.5
+    return float(0.8 + 1.4 * explained**3)
 
 
 def _weights(training: Training, estimates: Floats, seen: Bools, unseen: Bools, free_running: bool) -> Floats:

@@ -19,6 +19,7 @@ from dynamend.correction.elsewhere import Elsewhere
 from dynamend.correction.inputs import aligned, find_echo, fit_inputs
 from dynamend.correction.methods import BLENDED, FOR_ONE_RUN, METHODS
 from dynamend.correction.model import Correction, wrapped
+from dynamend.correction.outliers import gross_outliers
 from dynamend.correction.paper import PaperSettings
 from dynamend.correction.paper_correction import PaperCorrection, fit_paper_corrections
 from dynamend.correction.selection import Contest, contenders
@@ -160,7 +161,7 @@ def _screened(matches: Matches, circular: bool, amount: bool) -> tuple[Errors, B
     )
     if amount or circular:  # showers and wind shifts are real spikes
         return errors, np.zeros(len(errors), bool)
-    wild = screening.gross_outliers(points.times, errors.sensors.sensor, matches.observed, matches.simulated)
+    wild = gross_outliers(points.times, errors.sensors.sensor, matches.observed, matches.simulated)
     return errors.take(~wild) if wild.any() else errors, wild
 
 

@@ -39,6 +39,7 @@ class Correction:
     weights: Floats
     observed: Places
     stations: int
+    carry: float
     offsets: Floats
     analysis: Analysis | None
     uncertainty: Uncertainty
@@ -76,7 +77,7 @@ class Placed:
     def __init__(self, model: Correction, places: Places) -> None:
         self.model, self.places = model, places
         self.patterns = [member.patterns(model.inputs, places) for member in model.members]
-        self.fade = Closeness.of(model.observed, places).fade
+        self.fade = Closeness.of(model.observed, places, model.carry).fade
         none: Floats = np.zeros(len(places))
         self.nearness = self.level = self.remoteness = self.offset = none
         if model.stations:

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 from dynamend.arrays import Floats, Ints
 from dynamend.correction.landscape import Places, same_place
 
-_LEAST_REACH = 0.35  # of the usual distance between two observed places
+_LEAST_REACH = 0.3  # of the usual distance between two observed places
 _NEIGHBOURS = 4
 
 
@@ -16,8 +16,8 @@ _NEIGHBOURS = 4
 class Closeness:
     """For each place: its `distance` from the nearest known one, in usual spacings, and two weights.
 
-    `nearness` is 1 at a known place and gone half a spacing away. `fade` is 1 as far out as known places are
-    from each other, which is as far as holding them out can vouch for, and then falls to 0.
+    `nearness` is 1 at a known place and gone half a spacing away. `fade` is 1 out to `carry` times the
+    wider gaps between known places, which is what holding them out can vouch for, and 0 at twice that.
     """
 
     distance: Floats
@@ -27,14 +27,14 @@ class Closeness:
     weight: Floats
 
     @classmethod
-    def of(cls, known: Places, places: Places) -> "Closeness":
+    def of(cls, known: Places, places: Places, carry: float = 1.5) -> "Closeness":
         same = same_place(known.sites, places.sites)
         if not known.spatial:
             apart = (same < 0).astype(float)
             return cls(apart, 1 - apart, np.ones(len(same)), same.clip(0)[:, None], (1 - apart)[:, None])
         tree = KDTree(known.positions)
         gaps = tree.query(known.positions, [2])[0] if len(known) > 1 else np.zeros(1)
-        spacing, reach = np.median(gaps) or _LEAST_REACH, max(1.5 * np.quantile(gaps, 0.9), _LEAST_REACH)
+        spacing, reach = np.median(gaps) or _LEAST_REACH, max(np.quantile(gaps, 0.9), _LEAST_REACH) * carry
         distances, neighbour = tree.query(
             np.nan_to_num(places.positions), range(1, min(_NEIGHBOURS, len(known)) + 1)
         )
@@ -44,7 +44,7 @@ class Closeness:
         return cls(
             distance=np.minimum(distance, 2 * reach) / spacing,
             nearness=np.exp(-((4 * distance / spacing) ** 2)),
-            fade=np.exp(-((distance / reach - 1).clip(0) ** 2)),
+            fade=np.exp(-((2 * distance / reach - 2).clip(0) ** 2)),
             neighbour=neighbour,
             weight=weight / weight.sum(axis=1, keepdims=True),
         )

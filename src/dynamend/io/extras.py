@@ -1,4 +1,4 @@
-"""Libraries that only some formats need."""
+"""Libraries that only some formats and verbs need."""
 
 from importlib import import_module
 from types import ModuleType
@@ -12,6 +12,7 @@ _EXTRAS = {
     "onnxruntime": "onnx",
     "openpyxl": "excel",
     "pyarrow": "parquet",
+    "pysindy": "explain",
     "python_calamine": "excel",
     "pyvista": "vtk",
     "zarr": "zarr",
@@ -23,5 +24,5 @@ def needed(module: str, path: object) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         raise InputError(
-            f"{path}: this format needs {module}. Install it with: pip install 'dynamend[{_EXTRAS[module]}]'"
+            f"{path}: this needs {module}. Install it with: pip install 'dynamend[{_EXTRAS[module]}]'"
         ) from error

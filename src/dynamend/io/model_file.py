@@ -29,6 +29,10 @@ def write(path: str | PathLike[str], kind: str, model: object) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
+def is_model(path: str | PathLike[str]) -> bool:
+    return str(path).endswith(".dyn") or (zipfile.is_zipfile(path) and zipfile.Path(path, _HEADER).exists())
+
+
 def read(path: str | PathLike[str], prepare: Callable[[str], object]) -> Any:
     """`prepare` gets the model's kind, and imports the classes of that kind."""
     try:

@@ -8,9 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.correction.methods.pooling import PooledMember, positions_of, with_stations
-from dynamend.correction.methods.regression import LinearError, linear_errors
 from dynamend.correction.probe import Rows
 from dynamend.correction.training import PILOT_FOLD, Fitted, Training
 from dynamend.evaluation.splits import FOLDS
@@ -30,16 +29,11 @@ _HOPELESS = 1.0  # times the rivals' held-out mean square
 
 @storable
 class NetworkError:
-    """The network learns what the `straight` regression leaves, which it would learn less well itself."""
-
-    straight: LinearError
     layers: Layers
 
     def __call__(self, rows: Rows, positions: Floats) -> Floats:
         flat = rows.wide.reshape(-1, rows.wide.shape[-1])
-        return self.straight(rows, positions) + forward(self.layers, flat, "silu").reshape(
-            rows.wide.shape[:-1]
-        )
+        return forward(self.layers, flat, "silu").reshape(rows.wide.shape[:-1])
 
 
 @storable
@@ -56,18 +50,19 @@ def fit_network(training: Training) -> Fitted | None:
     ):
         return None
     steps = _STRIDE * int(np.clip(_EPOCHS * len(error) // (_BATCH * _STRIDE), 4, _MOST_STEPS // _STRIDE))
-    trainer, straight = _Trainer(wide, steps, training.seed), linear_errors(training)
+    trainer = _Trainer(wide, steps, training.seed)
 
     def train(fold: int, decay: float) -> NetworkError:
-        left = error - straight[fold](training.rows, positions)
+        trains = folds.trains(fold)
         return NetworkError(
-            straight[fold], trainer.train(left, np.flatnonzero(folds.trains(fold)), decay, fold)
+            trainer.train(error - _own_bias(training, trains), np.flatnonzero(trains), decay, fold)
         )
 
     with ThreadPoolExecutor(2) as pool:  # the products are too small for the compiler to share out
         pilots = list(pool.map(train, [PILOT_FOLD] * len(_DECAYS), _DECAYS))
         held_out = folds.tuning == PILOT_FOLD
-        misses = [np.mean((model(training.rows, positions) - error)[held_out] ** 2) for model in pilots]
+        left = error - _own_bias(training, folds.trains(PILOT_FOLD))
+        misses = [np.mean((model(training.rows, positions) - left)[held_out] ** 2) for model in pilots]
         if min(misses) > _HOPELESS * training.rivals:
             return None
         best = int(np.argmin(misses))
@@ -75,6 +70,27 @@ def fit_network(training: Training) -> Fitted | None:
             pool.map(lambda k: pilots[best] if k == PILOT_FOLD else train(k, _DECAYS[best]), range(FOLDS + 1))
         )
     return with_stations(training, models, f"{steps} steps of {_BATCH} rows", NetworkMember)
+
+
+def _own_bias(training: Training, trains: Bools) -> Floats:
+    """For each row, how much its station's mean error really differs from the others'.
+
+    The station's own terms put that back. Left in, it would teach the network to tell stations apart.
+    """
+    sample, count = training.sample, len(training.places)
+    rows = trains & sample.sensors.fixed & (training.folds.block >= 0)
+    cell = sample.place[rows] * FOLDS + training.folds.block[rows]
+    counts, sums = (
+        np.bincount(cell, w, count * FOLDS).reshape(count, FOLDS) for w in (None, sample.error[rows])
+    )
+    known = (counts > 0).sum(axis=1) > 1
+    if known.sum() < 2:
+        return np.zeros(len(rows))
+    means = np.ma.masked_array(sums / counts.clip(1), counts == 0)[known]
+    means -= means.mean(axis=0)
+    bias, chance = np.zeros(count), (means.var(axis=1, ddof=1) / means.count(axis=1)).mean()
+    bias[known] = means.mean(axis=1)
+    return bias[sample.place] * max(1 - 2 * chance / (bias[known].var() + 1e-300), 0)
 
 
 class _Trainer:
@@ -100,14 +116,19 @@ class _Trainer:
         layers = jax.tree.map(np.float32, initial_layers([_INPUTS, *_HIDDEN, 1], rng, last_scale=0.1))
         batches, rates = shuffled_batches(rows, _BATCH, self.steps, rng), cosine_rates(8e-3, self.steps)
         scale, targets = np.float32(error[rows].std() or 1), np.zeros(len(self.table), np.float32)
-        targets[: len(error)] = error / scale
+        mean = error[rows].mean()
+        targets[: len(error)] = (error - mean) / scale
         table, state = jax.device_put((self.table, targets)), None
         for start in range(0, self.steps, _STRIDE):
             some = slice(start, start + _STRIDE)
             layers, state, _ = adam(_loss, layers, table, batches[some], rates[some], decay, state=state)
         (first, first_bias), *middle, (last, last_bias) = layers
         first = self.whitener @ first
-        return [(first, first_bias - self.centre @ first), *middle, (scale * last, scale * last_bias)]
+        return [
+            (first, first_bias - self.centre @ first),
+            *middle,
+            (scale * last, scale * last_bias.astype(float) + mean),
+        ]
 
 
 def _loss(layers: Layers, table: Any, rows: Any) -> Any:

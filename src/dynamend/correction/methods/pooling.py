@@ -1,6 +1,7 @@
 """Partial pooling: a model shared by all sites, plus what each station does differently."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -29,7 +30,10 @@ class Shared(Protocol):
 
 @storable
 class PooledMember:
-    """`shared`, plus each station's own bias and slopes on some `columns`, held between `low` and `high`."""
+    """`shared`, plus each station's own bias and slopes on some `columns`, held between `low` and `high`.
+
+    `statics` (2, static) bound the static predictors, which lead `Rows.near`, to about what the sensors had.
+    """
 
     reads: ClassVar[tuple[str, ...]] = ("near",)
     shared: Shared
@@ -37,6 +41,7 @@ class PooledMember:
     spread: Spread | None
     low: float
     high: float
+    statics: Floats
 
     def patterns(self, inputs: Inputs, places: Places) -> tuple[Floats, Floats | None]:
         return places.positions, self.spread.at(places) if self.spread else None
@@ -46,6 +51,9 @@ class PooledMember:
 
     def predict(self, patterns: Any, series: None, rows: Rows) -> Floats:
         positions, coefficients = patterns
+        near = rows.near.copy()
+        near[..., : self.statics.shape[1]] = near[..., : self.statics.shape[1]].clip(*self.statics)
+        rows = replace(rows, near=near)
         error = self.shared(rows, positions[rows.place]).astype(float)
         if coefficients is not None:
             own = coefficients[rows.place]
@@ -69,8 +77,10 @@ def with_stations(
     spreads = _station_terms(training, residuals, columns, [labels[column] for column in columns])
     low, high = training.every.error.min(), training.every.error.max()
     margin = 0.25 * (high - low)
+    seen = training.rows.near[:, : labels.count(["static"])]
+    statics = np.array([seen.min(axis=0), seen.max(axis=0)]) + np.outer([-0.25, 0.25], np.ptp(seen, axis=0))
     members = [
-        kind(model, columns, spread, low - margin, high + margin)
+        kind(model, columns, spread, low - margin, high + margin, statics)
         for model, spread in zip(models, spreads, strict=True)
     ]
     return Fitted(members[-1], [*members[:-1]], note)

@@ -21,7 +21,8 @@ from dynamend.evaluation.splits import FOLDS
 from dynamend.storable import storable
 
 _LEVELS = np.r_[0.001, 0.004, np.linspace(0.01, 0.97, 33), 0.98, 0.99, 0.995, 0.999]
-_TREND_YEARS = 5
+_TREND_YEARS = 4
+_TREND_WAVES = 2  # those of the first cycle, since summers and winters warm differently
 _JITTER = 1e-6  # tells apart dry frames, of which some must become wet if the simulation has too many
 
 
@@ -36,11 +37,16 @@ class Detrending:
     def __call__(self, inputs: Inputs, frames: Frames) -> Floats:
         """(time, site, 3): the value, and the origin and unit in which it is mapped."""
         target, free = inputs.target, np.asarray(frames.unheld)
-        series = np.c_[free - inputs.phases(frames.times) @ self.seasonal, np.ones(len(free))]
-        past = frames.memory.smooth("trend", frames.times, series, np.array([self.span]), target.persistence)[
-            :, 0
-        ]
-        usual = target.mean + target.scale * past[:, :-1] / (past[:, -1:] + 0.03)
+        phases, spans = inputs.phases(frames.times), self.span * np.array([1.0, 2.0])
+        left, waves = (
+            free - phases @ self.seasonal,
+            np.c_[np.ones(len(free)), np.sqrt(2) * phases[:, :_TREND_WAVES]],
+        )
+        series = np.c_[(waves[:, :, None] * left[:, None]).reshape(len(free), -1), waves[:, 0]]
+        past = frames.memory.smooth("trend", frames.times, series, spans, target.persistence)
+        # Two running means lag by their spans, so this combination does not lag at all.
+        means = np.array([2, -1]) @ (past[..., :-1] / (past[..., -1:] + 0.02 * self.span / spans[:, None]))
+        usual = target.mean + target.scale * np.einsum("tw,tws->ts", waves, means.reshape(*waves.shape, -1))
         if self.amount:
             origin, unit = 0 * usual, np.maximum(usual, 0.3 * target.mean + 1e-6 * target.scale)
         else:

@@ -21,14 +21,9 @@ class LinearError:
 
 
 def fit_regression(training: Training) -> Fitted:
-    return with_stations(training, linear_errors(training), f"{training.rows.near.shape[1]} local predictors")
-
-
-def linear_errors(training: Training) -> list[LinearError]:
-    """One for each fold, then the one from all rows."""
-    return [
-        LinearError(*fit) for fit in pooled_ridge(training, training.rows.near, near_labels(training.inputs))
-    ]
+    labels = near_labels(training.inputs)
+    models = [LinearError(*fit) for fit in pooled_ridge(training, training.rows.near, labels)]
+    return with_stations(training, models, f"{len(labels)} local predictors")
 
 
 def pooled_ridge(training: Training, features: Floats, labels: list[list[str]]) -> list[tuple[float, Floats]]:
