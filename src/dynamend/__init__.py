@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dynamend.correction.corrector import Corrector as Corrector
     from dynamend.correction.fitting import fit_corrector as fit_corrector
+    from dynamend.correction.sensors import propose_sensors as propose_sensors
     from dynamend.errors import InputError as InputError
     from dynamend.evaluation.scoring import score as score
+    from dynamend.explanation.explaining import explain as explain
     from dynamend.flowmap.export import export_onnx as export_onnx
     from dynamend.flowmap.export import hidden_state as hidden_state
     from dynamend.flowmap.fitting import fit_flow_map as fit_flow_map
@@ -28,6 +30,8 @@ _HOMES = {
     "FlowMap": "flowmap.flow_map",
     "export_onnx": "flowmap.export",
     "hidden_state": "flowmap.export",
+    "explain": "explanation.explaining",
+    "propose_sensors": "correction.sensors",
     "score": "evaluation.scoring",
     "Reading": "io.reading",
     "open_data": "io.files",

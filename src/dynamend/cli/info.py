@@ -1,6 +1,5 @@
 """The verb `info`."""
 
-import zipfile
 from typing import Annotated
 
 from typer import Argument
@@ -20,8 +19,9 @@ def info(
 ) -> None:
     """Show how a file is understood, or what a model was fitted on."""
     from dynamend.io.description import as_text, describe, describe_input
+    from dynamend.io.model_file import is_model
 
-    if file.endswith(".dyn") or (zipfile.is_zipfile(file) and zipfile.Path(file, "model.json").exists()):
+    if is_model(file):
         model = dm.load(file)
         inputs = {name: describe_input(then) for name, then in getattr(model, "expected", {}).items()}
         lines = [str(model), *(f"fitted on {name} {about}" for name, about in inputs.items())]

@@ -7,12 +7,14 @@ import typer
 
 from dynamend.cli.correct import apply, correct
 from dynamend.cli.demo import demo
+from dynamend.cli.explain import explain
 from dynamend.cli.export import export
 from dynamend.cli.generate import generate
 from dynamend.cli.info import info
 from dynamend.cli.learn import forecast, learn
 from dynamend.cli.reproduce import reproduce
 from dynamend.cli.score import score
+from dynamend.cli.sensors import sensors
 from dynamend.errors import InputError
 from dynamend.progress import log
 
@@ -31,6 +33,8 @@ app.command()(generate)
 app.command()(reproduce)
 app.command()(learn)
 app.command()(forecast)
+app.command()(explain)
+app.command()(sensors)
 app.command()(export)
 app.command()(info)
 

@@ -1,0 +1,152 @@
+"""The equations of a flow map of series."""
+
+import numpy as np
+
+from dynamend.arrays import Floats
+from dynamend.errors import InputError
+from dynamend.explanation.motion import Motion, motion_of
+from dynamend.explanation.products import affordable_degrees, products, symbol
+from dynamend.explanation.result import Explanation, Law
+from dynamend.explanation.sparse import Library, folds_of, lower_order_unless_poor, sparse_law
+from dynamend.flowmap.flow_map import FlowMap
+from dynamend.flowmap.terms import Bend, Force
+
+_MOST_VARIABLES = 60
+_FEWEST_SAMPLES = 50
+_PRECISIONS = (1e-6, 1e-2)
+_RADIANS = (1.5, 200)  # the range over which a sine is neither nearly straight nor a blur
+
+
+def explain_stepper(flow: FlowMap, label: str) -> Explanation:
+    schema = flow.schema
+    if (count := len(schema.states + schema.inputs)) > _MOST_VARIABLES:
+        raise InputError(
+            f"{label}: has {count} states and inputs, and equations are sought among at most {_MOST_VARIABLES}. "
+            "Learn a model of fewer, or of a gridded field."
+        )
+    motion = motion_of(flow)
+    if len(motion.states) < _FEWEST_SAMPLES:
+        raise InputError(
+            f"{label}: its forecasts leave the range of its data at once, so it has no law to show. "
+            "Learn again with more data."
+        )
+    laws = tuple(_law(flow, motion, state) for state in range(len(schema.states)))
+    return Explanation(laws, len(motion.states), tuple(_notes(flow, motion, laws)))
+
+
+def _law(flow: FlowMap, motion: Motion, state: int) -> Law:
+    name, target = flow.schema.states[state], motion.change[:, state]
+    folds, precision, own = folds_of(motion.group), _precision(flow, motion), symbol(name)
+    library = _library(flow, motion, state, {})
+    left = f"next {own}" if motion.discrete else f"d{own}/dt"
+    known = "prior" if "prior" in library.columns else ""
+    law = sparse_law(name, left, target, library, folds, precision, known)
+    if motion.acceleration is None:
+        return law
+    rates = {f"{symbol(name)}'": rate for name, rate in zip(flow.schema.states, motion.change.T, strict=True)}
+    library = _library(flow, motion, state, rates)
+    second = sparse_law(name, f"d{own}'/dt", motion.acceleration[:, state], library, folds, precision)
+    return lower_order_unless_poor(law, second)
+
+
+def _precision(flow: FlowMap, motion: Motion) -> float:
+    """A rate that is wrong by more than this share would have made the test forecasts drift faster."""
+    skill, scaled = flow.skill, motion.change / flow.extent.spread
+    useful = (skill.leads > 0) & (skill.leads <= max(skill.horizon / 2, skill.leads[skill.leads > 0][0]))
+    drift = np.nanmin(skill.error[useful] / skill.leads[useful]) * (flow.schema.dt if motion.discrete else 1)
+    return float(np.clip(drift / (np.sqrt(np.mean(scaled**2)) + 1e-300), *_PRECISIONS))
+
+
+def _library(flow: FlowMap, motion: Motion, state: int, rates: dict[str, Floats]) -> Library:
+    """Polynomials; then with sines of the angles, or of whatever could be one, as further variables."""
+    schema = flow.schema
+    names, values = map(symbol, schema.states + schema.inputs), np.c_[motion.states, motion.inputs].T
+    periods = np.r_[schema.periods, np.zeros(len(schema.inputs))]
+    plain: dict[str, Floats] = {}
+    angles: dict[str, Floats] = {}
+    guesses: dict[str, Floats] = {}
+    for name, column, period in zip(names, values, periods, strict=True):
+        if period:
+            angles |= _waves(name, column, 2 * np.pi / period)
+        elif np.ptp(column):
+            plain[name] = column
+            guesses |= _waves(name, column, 1) if _RADIANS[0] < np.ptp(column) < _RADIANS[1] else {}
+    variables = plain | angles | rates or {"0": np.zeros(len(motion.times))}
+    special = _special_terms(flow, motion, state, variables)
+    families = [products(variables, degree) | special for degree in affordable_degrees(len(variables), 5)]
+    if guesses:
+        wavy = variables | guesses
+        families += [products(wavy, degree) | special for degree in affordable_degrees(len(wavy), 2)]
+    columns = {name: column for family in families for name, column in family.items()}
+    return Library(columns, [list(family) for family in families])
+
+
+def _waves(name: str, values: Floats, wavenumber: float) -> dict[str, Floats]:
+    angle = name if np.isclose(wavenumber, 1) else f"{wavenumber:.6g} {name}"
+    return {f"sin({angle})": np.sin(wavenumber * values), f"cos({angle})": np.cos(wavenumber * values)}
+
+
+def _special_terms(
+    flow: FlowMap, motion: Motion, state: int, variables: dict[str, Floats]
+) -> dict[str, Floats]:
+    """The prior, and the forces, corners and steps that learning found: no fixed library holds their shapes."""
+    law, found = getattr(flow.stepper, "law", None), {}
+    names, columns = (
+        flow.schema.states + flow.schema.inputs,
+        np.c_[motion.states, motion.inputs, motion.times],
+    )
+    if getattr(law, "prior", None):
+        found["prior"] = law.prior(columns)[:, state]  # type: ignore[union-attr]
+    terms = getattr(law, "terms", ())
+    for bend in (term for term in terms if isinstance(term, Bend)):
+        found |= _bend(bend, symbol(names[bend.column]), columns[:, bend.column])
+    if frequencies := [term.frequency for term in terms if isinstance(term, Force)]:
+        others = products(variables, affordable_degrees(len(variables), 3)[-1]) | found
+        found |= _forces(np.array(frequencies), motion.times, motion.change[:, state], others)
+    return found
+
+
+def _bend(bend: Bend, name: str, values: Floats) -> dict[str, Floats]:
+    (places, width), shape = bend._places_and_width, bend(values)[:, 0]
+    offsets, rounding = [name + _signed(-float(place)) for place in places.flat], f"{width * bend.scale:.3g}"
+    if bend.kind == "step":
+        return {f"tanh(({offsets[0]})/{rounding})": shape}
+    corners = " - ".join(f"hypot({offset}, {rounding})" for offset in offsets)
+    return {f"({corners})" if len(offsets) > 1 else corners: bend.scale * shape}
+
+
+def _forces(
+    frequencies: Floats, times: Floats, target: Floats, others: dict[str, Floats]
+) -> dict[str, Floats]:
+    """One cosine for each frequency, at the phase that fits the target."""
+    angles = times[:, None] * frequencies
+    design = np.column_stack([np.cos(angles), np.sin(angles), *others.values()])
+    norms = np.linalg.norm(design, axis=0).clip(1e-300)
+    fit = np.linalg.lstsq(design / norms, target)[0] / norms
+    phases = -np.arctan2(fit[len(frequencies) : 2 * len(frequencies)], fit[: len(frequencies)])
+    return {
+        f"cos({frequency:.6g} t{_signed(round(phase, 3))})": np.cos(frequency * times + phase)
+        for frequency, phase in zip(frequencies, phases, strict=True)
+    }
+
+
+def _signed(value: float) -> str:
+    return f" {'-' if value < 0 else '+'} {abs(value):.4g}" if value else ""
+
+
+def _notes(flow: FlowMap, motion: Motion, laws: tuple[Law, ...]) -> list[str]:
+    schema = flow.schema
+    notes = [f"The misfit is to the model, at {len(motion.states):,} states. {flow.skill.verdict()}"]
+    if any("prior" in law.terms for law in laws):
+        notes.append(
+            "`prior` is the rate that your equation gives for that state. The rest is what it lacks."
+        )
+    if motion.discrete:
+        notes.append(
+            f"A step of {schema.dt:.4g} is too long to tell rates from, so these give the next state."
+        )
+    elif schema.epoch is not None:
+        notes.append(f"t is in seconds since {np.datetime64(round(schema.epoch), 's')}.")
+    if motion.acceleration is not None:
+        notes.append("The model has hidden states, which the equations cannot use. x' stands for dx/dt.")
+    return notes
