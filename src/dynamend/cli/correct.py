@@ -1,6 +1,6 @@
 """The verbs `correct` and `apply`."""
 
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +18,9 @@ Forcing = Annotated[
 ]
 At = Annotated[str | None, Option(metavar="POINTS", help="Write estimates at this table's rows only.")]
 Smooth = Annotated[bool, Option("--smooth", help="Also use observations later than the time corrected.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run the passes over the data on this Dask cluster.")
+]
 
 _QUOTE = "If the shell expanded a pattern, quote it: 'run_*.nc'."
 
@@ -47,6 +50,7 @@ def correct(
         Option(metavar="NAME=VALUE", help="A setting of --method paper, such as k=5 or lstm=64,32."),
     ] = None,
     smooth: Smooth = False,
+    scheduler: Scheduler = None,
     save: Annotated[Path | None, Option(metavar="MODEL", help="Keep the fitted model for `apply`.")] = None,
     report: Annotated[Path | None, Option(metavar="HTML", help="Write a page that shows the skill.")] = None,
     seed: Seed = 0,
@@ -73,19 +77,20 @@ def correct(
     }
     points = None if at is None else dm.open_data(at, reading)
     periods = [_period(text) for text in period or ()]
-    corrector = dm.fit_corrector(
-        simulation,
-        observations,
-        variables=var,
-        predictors=predictor,
-        method=method,
-        seed=seed,
-        periods=periods,
-        paper=paper or (),
-        **given,
-    )
     seen = simulation if observations is None else observations
     with ExitStack() as outputs:  # each gets its name only when all are written
+        outputs.enter_context(_cluster(scheduler, output, at))
+        corrector = dm.fit_corrector(
+            simulation,
+            observations,
+            variables=var,
+            predictors=predictor,
+            method=method,
+            seed=seed,
+            periods=periods,
+            paper=paper or (),
+            **given,
+        )
         scratch = outputs.enter_context(staged(output))
         corrector.write(scratch, simulation, observations=seen, at=points, smooth=smooth, **given)
         if save:
@@ -106,6 +111,7 @@ def apply(
     observations: Annotated[str | None, Option(metavar="FILE", help="Observations of this period.")] = None,
     at: At = None,
     smooth: Smooth = False,
+    scheduler: Scheduler = None,
     as_json: Json = False,
     *,
     reading: Reading,
@@ -121,15 +127,16 @@ def apply(
     corrector = dm.load(model)
     if not hasattr(corrector, "apply"):
         raise InputError(f"{model}: is a flow map, not a corrector. Run it with `dynamend forecast`.")
-    corrector.write(
-        output,
-        files[0],
-        forcing=forcing or (),
-        observations=observations,
-        at=at,
-        reading=reading,
-        smooth=smooth,
-    )
+    with _cluster(scheduler, output, at):
+        corrector.write(
+            output,
+            files[0],
+            forcing=forcing or (),
+            observations=observations,
+            at=at,
+            reading=reading,
+            smooth=smooth,
+        )
     show(f"Wrote {output}", {"output": str(output)}, as_json)
 
 
@@ -138,3 +145,11 @@ def _period(text: str) -> float:
     from dynamend.io.dates import span_of
 
     return abs(span_of(text, "--period"))
+
+
+def _cluster(address: str | None, output: Path, at: str | None) -> AbstractContextManager[None]:
+    from dynamend.io.output import require_zarr
+
+    if address and at is None:
+        require_zarr(output)
+    return dm.cluster(address)

@@ -35,24 +35,31 @@ def bracket(frames: Floats, times: Floats, step: float | None = None) -> tuple[I
     """
     step = step or usual_step(frames)
     slack = 1e-4 * step
-    before = (np.searchsorted(frames, times + slack, side="right") - 1).clip(0)
     intervals = np.append(np.diff(frames), np.inf)
     beside = np.minimum(np.append(intervals[1:], np.inf), np.append(np.inf, intervals[:-1]))
     beside[np.isinf(beside)] = step
     bridged = intervals <= _GAP_STEPS * np.maximum(step, beside)
-    elapsed = times - frames[before]
-    on_frame = np.abs(elapsed) <= slack
-    covered = on_frame | ((elapsed > 0) & bridged[before])
-    return before, np.where(covered & ~on_frame, elapsed / intervals[before], 0.0), covered
+    before, share, covered = np.empty(len(times), np.int32), np.empty(len(times)), np.empty(len(times), bool)
+    for rows in (slice(*span) for span in spans(len(times), 8)):
+        before[rows] = frame = (np.searchsorted(frames, times[rows] + slack, side="right") - 1).clip(0)
+        elapsed = times[rows] - frames[frame]
+        inside = (elapsed > slack) & bridged[frame]
+        share[rows], covered[rows] = (
+            np.where(inside, elapsed / intervals[frame], 0),
+            inside | (np.abs(elapsed) <= slack),
+        )
+    return before, share, covered
 
 
 def rows_by_block(frame: Ints, wanted: Bools, frames: int, width: int) -> Iterator[tuple[int, int, Ints]]:
     """(start, stop, the wanted rows whose frame is in it) for each block, up to the last that has any."""
     rows = np.flatnonzero(wanted)
-    rows = rows[np.argsort(frame[rows], kind="stable")]
     ordered = frame[rows]
+    if (ordered[1:] < ordered[:-1]).any():
+        rows = rows[np.argsort(ordered, kind="stable")]
+        ordered = frame[rows]
     for start, stop in spans(min(frames, ordered[-1] + 1) if len(rows) else 0, width):
-        yield start, stop, rows[np.searchsorted(ordered, start) : np.searchsorted(ordered, stop)]
+        yield start, stop, rows[slice(*np.searchsorted(ordered, np.array([start, stop], ordered.dtype)))]
 
 
 def between(values: Floats, frame: Ints, share: Floats) -> Floats:

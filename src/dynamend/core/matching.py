@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.frames import bracket, components, rows_by_block, usual_step
 from dynamend.core.interpolation import Interpolation, interpolation
 from dynamend.core.observations import Observations, Points
+from dynamend.core.passes import each_block
 from dynamend.storable import storable
 
 NO_VALUE = "have no value"
@@ -50,6 +51,8 @@ def match(field: Field, observations: Observations) -> Matches:
         if count := int((kept & faulty).sum()):
             dropped[reason] = count
         kept &= ~faulty
+    if not dropped and np.bincount(points.place, minlength=len(points.places)).all():
+        return Matches(points, observations.values, simulated, dropped)
     return Matches(points.take(kept), observations.values[kept], simulated[kept], dropped)
 
 
@@ -72,12 +75,22 @@ def sample(
     if field.times is None:
         return operator(field.read(0, 1))[0, points.place]
     before, share, covered = bracket(field.times, points.times)
+    blocks = [
+        block for block in rows_by_block(before, covered, len(field.times), len(field.sites)) if len(block[2])
+    ]
+    asked = ((start, before[rows] - start, share[rows], points.place[rows]) for start, _, rows in blocks)
     values = np.full(len(points), np.nan)
-    for start, stop, rows in rows_by_block(before, covered, len(field.times), len(field.sites)):
-        if len(rows):
-            frames = field.read(start, min(stop + 1, len(field.times)))
-            first, place, later = before[rows] - start, points.place[rows], share[rows]
-            values[rows] = operator.at(frames, first, place)
-            if later.any():
-                values[rows] += later * (operator.at(frames, first + (later > 0), place) - values[rows])
+    for (_, _, rows), found in zip(blocks, each_block(_sample_block, (field, operator), asked), strict=True):
+        values[rows] = found
     return values
+
+
+def _sample_block(
+    shared: tuple[Field, Interpolation], start: int, frame: Ints, share: Floats, place: Ints
+) -> Floats:
+    field, operator = shared
+    frames = field.read(start, start + int((frame + (share > 0)).max()) + 1)
+    values = operator.at(frames, frame, place)
+    return (
+        values + share * (operator.at(frames, frame + (share > 0), place) - values) if share.any() else values
+    )

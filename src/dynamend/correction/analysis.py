@@ -1,7 +1,6 @@
 """Using observations of the time being corrected: what the correction leaves at them is kriged and fades."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +14,7 @@ from dynamend.storable import storable
 _EXACT_PLACES = 200
 _CELLS_ACROSS = 25
 _UPDATES_A_STEP = 8
+_KEPT_KRIGINGS = 64
 _KERNEL_PATTERNS = 24
 
 
@@ -55,22 +55,39 @@ class Readings:
             _, cell, sizes = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
             leader[loose] = loose[np.argsort(cell, kind="stable")[np.cumsum(sizes) - 1 - sizes // 2]][cell]
         used = np.flatnonzero(np.bincount(leader[counts > 0]))
-        anchor, tick = np.searchsorted(used, leader)[place], inputs.step / _UPDATES_A_STEP
+        anchor, tick = np.searchsorted(used, leader).astype(np.int32)[place], inputs.step / _UPDATES_A_STEP
         updates = np.unique(times)
         if merged or len(updates) > 1 + np.ptp(updates) / tick:
             times = inputs.start + tick * np.ceil((times - inputs.start) / tick - 1e-3)
             updates = np.unique(times)
         key = np.searchsorted(updates, times) * len(used) + anchor
-        order = np.argsort(key, kind="stable")
-        key = key[order]
-        starts = np.flatnonzero(np.r_[True, key[1:] != key[:-1]])
-        means = np.add.reduceat(values[order], starts) / np.diff(starts, append=len(key))[:, None]
-        first = np.searchsorted(key[starts], np.arange(len(updates) + 1) * len(used))
-        return cls(places.take(used), updates, first, key[starts] % len(used), means)
+        if (key[1:] <= key[:-1]).any():
+            order = np.argsort(key, kind="stable")
+            key, values = key[order], values[order]
+        if (repeated := key[1:] == key[:-1]).any():
+            starts = np.flatnonzero(np.r_[True, ~repeated])
+            key, values = (
+                key[starts],
+                np.add.reduceat(values, starts) / np.diff(starts, append=len(key))[:, None],
+            )
+        first = np.searchsorted(key, np.arange(len(updates) + 1) * len(used))
+        return cls(places.take(used), updates, first, (key % len(used)).astype(np.int32), values)
 
     def at(self, update: int) -> tuple[Ints, Floats]:
         rows = slice(self.first[update], self.first[update + 1])
         return self.anchor[rows], self.values[rows]
+
+
+@dataclass
+class Progress:
+    """After `updates` updates, the last at `time`: each anchor's `mean` (part, column), the covariance of the
+    parts that is `known`, and its last reading if that was `doubted`."""
+
+    updates: int
+    time: float
+    mean: Floats
+    known: Floats
+    doubted: Floats
 
 
 class Tracker:
@@ -82,69 +99,75 @@ class Tracker:
     def __init__(self, analysis: Analysis, readings: Readings, backward: bool = False) -> None:
         self.analysis, self.readings, self.sign = analysis, readings, -1 if backward else 1
         count, columns = len(readings.anchors), readings.values.shape[1]
-        self.updates = list(range(len(readings.times)))[:: -self.sign]
-        self.time, self.mean, self.known = -np.inf, np.zeros((count, 3, columns)), np.zeros((count, 3, 3))
-        self.doubted = np.full(count, np.inf)
-        self.kriging = lru_cache(64)(self._kriging)
+        self.progress = Progress(
+            0, -np.inf, np.zeros((count, 3, columns)), np.zeros((count, 3, 3)), np.full(count, np.inf)
+        )
+        self.krigings: dict[bytes, tuple[Ints, sparse.csr_array, Floats]] = {}
 
     def states(self, times: Floats) -> tuple[Floats, Floats]:
         """The residuals (time, anchor, column), and the share of their variance that is known (time, anchor).
 
         The first column is without the sensor's noise. Backward, a reading at the very time is not used.
         """
-        means = np.empty((len(times), *self.mean.shape[::2]))
+        means = np.empty((len(times), *self.progress.mean.shape[::2]))
         known, slack = np.empty(means.shape[:2]), 1e-3 * self.analysis.spans[0] * self.sign
         ahead, done = self.sign * times + slack, 0
-        signal = np.ones(self.mean.shape[1:])
+        signal = np.ones(self.progress.mean.shape[1:])
         signal[0, 0] -= self.analysis.noise / self.analysis.shares[0]
         while done < len(times):
             while self._next() <= ahead[done]:
-                self._update(self.updates.pop())
+                self._update()
             rows = slice(done, done := int(np.searchsorted(ahead, self._next())))
-            kept = np.exp(-(self.sign * times[rows, None] - self.time).clip(0) / self.analysis.spans)
-            means[rows] = np.einsum("tk,akc->tac", kept, self.mean * signal)
-            known[rows] = ((kept @ self.known) * kept).sum(axis=-1).T
+            kept = np.exp(-(self.sign * times[rows, None] - self.progress.time).clip(0) / self.analysis.spans)
+            means[rows] = np.einsum("tk,akc->tac", kept, self.progress.mean * signal)
+            known[rows] = ((kept @ self.progress.known) * kept).sum(axis=-1).T
         return means, known.clip(0, 1)
 
     def _next(self) -> float:
-        return self.sign * self.readings.times[self.updates[-1]] if self.updates else np.inf
+        done, times = self.progress.updates, self.readings.times[:: self.sign]
+        return self.sign * times[done] if done < len(times) else np.inf
 
-    def _update(self, update: int) -> None:
-        time = self.sign * self.readings.times[update]
-        kept, self.time = np.exp((self.time - time) / self.analysis.spans), time
-        self.mean *= kept[:, None]
-        self.known *= kept[:, None] * kept
+    def _update(self) -> None:
+        time, update = self._next(), range(len(self.readings.times))[:: self.sign][self.progress.updates]
+        self.progress.updates += 1
+        kept, self.progress.time = np.exp((self.progress.time - time) / self.analysis.spans), time
+        self.progress.mean *= kept[:, None]
+        self.progress.known *= kept[:, None] * kept
         anchors, values = self.readings.at(update)
-        surprise = values - self.mean[anchors].sum(axis=1)
+        surprise = values - self.progress.mean[anchors].sum(axis=1)
         if np.abs(surprise[:, 0]).max() > self.analysis.gate:
             believed = self._believed(anchors, values[:, 0], surprise[:, 0])
             anchors, surprise = anchors[believed], surprise[believed]
         told: Floats | float = 1.0
         if not len(anchors):
             return
-        if len(anchors) < len(self.mean):
-            others, weights, told = self.kriging(anchors.tobytes())
-            everywhere = np.empty((len(self.mean), surprise.shape[1]))
+        if len(anchors) < len(self.progress.mean):
+            others, weights, told = self._kriging(anchors)
+            everywhere = np.empty((len(self.progress.mean), surprise.shape[1]))
             everywhere[anchors], everywhere[others] = surprise, weights @ surprise
             surprise = everywhere
-        unknown = self.analysis.shares - self.known.sum(axis=2)
+        unknown = self.analysis.shares - self.progress.known.sum(axis=2)
         gain = unknown / (unknown.sum(axis=1, keepdims=True) + 1e-12)
-        self.mean += gain[:, :, None] * surprise[:, None]
-        self.known += (told * gain)[:, :, None] * unknown[:, None]
+        self.progress.mean += gain[:, :, None] * surprise[:, None]
+        self.progress.known += (told * gain)[:, :, None] * unknown[:, None]
 
     def _believed(self, anchors: Ints, values: Floats, surprise: Floats) -> Bools:
         """A wild reading counts if most others are as wild, or if it repeats that sensor's last wild one."""
         shared = np.median(surprise) if len(surprise) > 2 else 0.0
         wild = np.minimum(np.abs(surprise), np.abs(surprise - shared)) > self.analysis.gate
-        repeats = np.abs(values - self.doubted[anchors]) < self.analysis.gate
-        self.doubted[anchors] = np.where(wild, values, np.inf)
+        repeats = np.abs(values - self.progress.doubted[anchors]) < self.analysis.gate
+        self.progress.doubted[anchors] = np.where(wild, values, np.inf)
         return ~wild | repeats
 
-    def _kriging(self, key: bytes) -> tuple[Ints, sparse.csr_array, Floats]:
-        present, traits = np.frombuffer(key, self.readings.anchor.dtype), self.readings.anchors.traits
-        others, told = np.delete(np.arange(len(traits)), present), np.ones(len(traits))
-        weights, told[others] = self.analysis.kernel.weights(traits[present], traits[others])
-        return others, weights, told[:, None]
+    def _kriging(self, present: Ints) -> tuple[Ints, sparse.csr_array, Floats]:
+        if not (found := self.krigings.get(present.tobytes())):
+            traits = self.readings.anchors.traits
+            others, told = np.delete(np.arange(len(traits)), present), np.ones(len(traits))
+            weights, told[others] = self.analysis.kernel.weights(traits[present], traits[others])
+            if len(self.krigings) >= _KEPT_KRIGINGS:
+                self.krigings.clear()
+            self.krigings[present.tobytes()] = found = others, weights, told[:, None]
+        return found
 
 
 class Smoother:

@@ -1,6 +1,6 @@
 """A fitted corrector: applying it, saving it and showing its skill."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from os import PathLike
 from typing import Any
@@ -10,6 +10,7 @@ import pandas as pd
 
 import dynamend.correction.methods  # noqa: F401  (a saved model names their classes)
 from dynamend.arrays import Floats
+from dynamend.core.passes import CLIENT
 from dynamend.correction.compatibility import Expected, conformed
 from dynamend.correction.estimation import Run
 from dynamend.correction.model import Correction
@@ -60,17 +61,19 @@ class Corrector:
         """
         data = open_data(simulation, reading)
         runs = self.runs(data, forcing=forcing, observations=observations, smooth=smooth, reading=reading)
+        if at is None and output.is_lazy(data, list(runs), reading) and (columns := _lazy(runs)):
+            return output.lazily_corrected(data, columns, reading)
         if at is None:
             return output.corrected_like(data, {name: run.blocks() for name, run in runs.items()}, reading)
         table = problem.open_points(at, reading)
-        columns: dict[str, Floats] = {}
+        found: dict[str, Floats] = {}
         for run in runs.values():
-            columns |= run.at(problem.to_points(table, run.field, reading))
-        if all(np.isnan(values).all() for values in columns.values()):
+            found |= run.at(problem.to_points(table, run.field, reading))
+        if all(np.isnan(values).all() for values in found.values()):
             raise InputError(
                 f"{label_of(table)}: no point lies inside the simulation. Check their times and places."
             )
-        return output.with_columns(table, columns)
+        return output.with_columns(table, found)
 
     def write(
         self,
@@ -86,6 +89,9 @@ class Corrector:
             return save_data(self.apply(simulation, at=at, reading=reading, **options), path, reading)
         data = open_data(simulation, reading)
         runs = self.runs(data, reading=reading, **options)
+        spread = output.chunked(data, path) if CLIENT.get() else None
+        if spread is not None and output.is_lazy(spread, list(runs), reading) and (columns := _lazy(runs)):
+            return save_data(output.lazily_corrected(spread, columns, reading), path, reading)
         return output.write_corrected(data, {name: run.blocks() for name, run in runs.items()}, path, reading)
 
     def runs(
@@ -168,3 +174,8 @@ class Corrector:
             for name, evidence in self.evidence.items()
             for test in evidence.tests
         ]
+
+
+def _lazy(runs: Mapping[str, Run | PaperRun]) -> dict[str, dict[str, Any]]:
+    """Empty for the paper's network, which runs in this process."""
+    return {name: run.lazy() for name, run in runs.items() if isinstance(run, Run)}

@@ -1,54 +1,31 @@
 """Running a correction through a simulation, block by block."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field
-from dynamend.core.frames import bracket, spans
+from dynamend.core.frames import bracket
 from dynamend.core.interpolation import located
 from dynamend.core.matching import match, sample
 from dynamend.core.observations import Observations, Points
 from dynamend.core.sites import Sites
 from dynamend.correction.analysis import Readings
+from dynamend.correction.excursions import Excursions
 from dynamend.correction.inputs import aligned
 from dynamend.correction.kriged import Kriged
 from dynamend.correction.model import Correction, Placed
 from dynamend.correction.probe import Probe, Rows
 from dynamend.correction.screening import require_usual_errors
+from dynamend.correction.sweep import Sweep, lazy_columns
 from dynamend.correction.switching import placed_at
-from dynamend.io.calendars import to_dates
-from dynamend.numerics.memory import Memory
 from dynamend.progress import log
 
 SUFFIXES = ("", "_std", "_lower", "_upper")
 _FORGOTTEN = 15  # spans after which a reading is worth less than a millionth
-_NOTABLE = 0.05  # half ranges beyond the training range
-
-
-@dataclass
-class _Excursions:
-    """Counts the estimates whose inputs were beyond the training range."""
-
-    count: int = 0
-    first: float = np.inf
-
-    def note(self, rows: Rows) -> None:
-        if (outside := rows.beyond > _NOTABLE).any():
-            self.count += int(outside.sum())
-            self.first = min(self.first, np.broadcast_to(rows.times, outside.shape)[outside].min())
-
-    def report(self, field: Field) -> None:
-        if self.count:
-            log.warning(
-                "%s: at %d values, the first at %s, the inputs are beyond the training range. The correction is "
-                "held at its edge value there, and the interval is wider.",
-                field.name,
-                self.count,
-                str(to_dates(np.array([self.first]), field.calendar)[0])[:19],
-            )
 
 
 class Run:
@@ -71,34 +48,23 @@ class Run:
     def blocks(self, frames: Ints | None = None) -> Iterator[tuple[int, int, dict[str, Floats]]]:
         """(start, stop, columns as (time, site)) at the simulation's own sites; all frames, or just those."""
         wanted = np.arange(len(self.times)) if frames is None else np.unique(frames)
+        for start, stop, columns in self.sweep(self.times[wanted]).over(0, wanted[-1] + 1, wanted):
+            yield start, stop, self._named(columns)
+
+    def lazy(self) -> dict[str, Any]:
+        """The columns as Dask arrays (time, site)."""
+        return self._named(lazy_columns(self))
+
+    def sweep(self, times: Floats) -> Sweep:
+        readings = self._readings(
+            times
+        )  # first, so that the work on many observations is freed before the grid's
         probe, placed = self._at(self.model.inputs.target.sites)
-        kriged, excursions, memory = self._kriged(placed, self.times[wanted]), _Excursions(), Memory()
-        sites = np.arange(len(placed.places))
-        for start, stop in spans(wanted[-1] + 1, self.model.inputs.width):
-            block = self.model.inputs.read(self.fields, start, stop, memory)
-            probe.advance(block)
-            placed.advance(block)
-            inside = wanted[(wanted >= start) & (wanted < stop)]
-            for some in probe.portions(inside, len(sites)) if frames is None else inside[:, None]:
-                simulated, frame = self.field.read(some[0], some[-1] + 1), (some - start)[:, None]
-                added = kriged.everywhere(self.times[some]) if kriged else None
-                columns = np.empty((len(SUFFIXES), *simulated.shape))
-                for part in probe.portions(sites, len(some)):
-                    rows, span = (
-                        probe.rows(frame, np.zeros(frame.shape), part[None]),
-                        slice(part[0], part[-1] + 1),
-                    )
-                    excursions.note(rows)
-                    columns[:, :, span] = placed.estimate(
-                        rows, simulated[:, span], added and added.part(span)
-                    )
-                columns = columns if self.present is None else columns[:, :, self.present]
-                yield int(some[0]), int(some[-1]) + 1, self._named(columns)
-        excursions.report(self.field)
+        return Sweep(self, probe, placed, self._kriged(readings, placed, times))
 
     def at(self, points: Points) -> dict[str, Floats]:
         """One value for each point; NaN where the simulation has none."""
-        simulated, excursions = sample(self.field, points), _Excursions()
+        simulated, excursions = sample(self.field, points), Excursions()
         known = np.flatnonzero(np.isfinite(simulated))
         columns = np.full((len(SUFFIXES), len(points)), np.nan)
         if len(known) < len(points):
@@ -112,7 +78,7 @@ class Run:
             known = known[np.argsort(points.times[known], kind="stable")]
             points = points.take(known)
             probe, placed = self._at(located(points.places, self.model.inputs.target.sites))
-            kriged = self._kriged(placed, points.times)
+            kriged = self._kriged(self._readings(points.times), placed, points.times)
             for some, rows in self._rows(points, probe, placed):
                 excursions.note(rows)
                 added = kriged.at(points.times[some], rows.place) if kriged else None
@@ -136,7 +102,15 @@ class Run:
             for some in probe.portions(inside):
                 yield some, probe.rows(frame[some] - start, share[some], points.place[some])
 
-    def _kriged(self, asked: Placed, times: Floats) -> Kriged | None:
+    def _kriged(self, readings: Readings | None, asked: Placed, times: Floats) -> Kriged | None:
+        analysis = self.model.analysis
+        return (
+            Kriged(analysis, readings, asked.places, times if self.smooth else None)
+            if analysis and readings
+            else None
+        )
+
+    def _readings(self, times: Floats) -> Readings | None:
         analysis, given = self.model.analysis, self.observations
         if analysis is None or given is None:
             return None
@@ -161,5 +135,11 @@ class Run:
             left[some] = placed.residuals(rows, matches.observed[some] - matches.simulated[some])
         # A mean is known only when its window closes.
         delay = (given.window[1] - given.window[0]) / 2 if given.window and not self.smooth else 0
-        readings = Readings.of(self.model.inputs, placed.places, points.times + delay, points.place, left)
-        return Kriged(analysis, readings, asked.places, times if self.smooth else None)
+        del matches
+        return Readings.of(
+            self.model.inputs,
+            placed.places,
+            points.times + delay if delay else points.times,
+            points.place,
+            left,
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -10,6 +11,7 @@ from dynamend.arrays import Bools
 from dynamend.core.field import Field
 from dynamend.core.interpolation import located
 from dynamend.core.matching import Matches, match
+from dynamend.core.passes import in_one_go
 from dynamend.core.problem import Problem
 from dynamend.correction import rehearsal, screening
 from dynamend.correction.amounts import is_amount
@@ -23,6 +25,7 @@ from dynamend.correction.outliers import gross_outliers
 from dynamend.correction.paper import PaperSettings
 from dynamend.correction.paper_correction import PaperCorrection, fit_paper_corrections
 from dynamend.correction.selection import Contest, contenders
+from dynamend.correction.size import require_within_limits, thinned
 from dynamend.correction.skill import Candidate, Evidence
 from dynamend.correction.training import Errors, gather_training
 from dynamend.errors import InputError
@@ -71,6 +74,7 @@ def fit_problem(
     seed: int = 0,
     paper: Sequence[str] = (),
 ) -> Corrector:
+    require_within_limits(problem)
     matched = {}
     for name, observations in problem.observations.items():  # every check comes before any long work
         matched[name] = match(problem.fields[name], observations)
@@ -103,13 +107,14 @@ def _fit_variable(
 ) -> tuple[Correction, Evidence]:
     reasons = "".join(f"; {count} {reason}" for reason, count in matches.dropped.items())
     log.info("%s: matched %d observations%s", name, len(matches.observed), reasons)
+    matched, matches = len(matches.observed), thinned(matches)
     amount = not fields[name].circular and is_amount(matches.observed)
     errors, wild = _screened(matches, fields[name].circular, amount)
     later, withheld = final_test(errors.sensors, np.random.default_rng(seed))
     echo = find_echo(fields, name, matches, until=errors.times[~later].max())
     inputs = fit_inputs(fields, name, (errors.times.min(), errors.times.max()), np.array(periods), echo)
     places = located(matches.points.places, inputs.target.sites)
-    training = gather_training(inputs, aligned(fields, name), places, errors, seed)
+    training = in_one_go(partial(gather_training, inputs, aligned(fields, name), places, errors, seed))
 
     log.info("%s: fitting without the data that will score it", name)
     contest = Contest(training.only(~later & ~withheld))
@@ -136,7 +141,7 @@ def _fit_variable(
     for caution in cautions:
         log.warning("%s: %s", name, caution)
     evidence = Evidence(
-        observations=len(matches.observed),
+        observations=matched,
         dropped=matches.dropped,
         outliers=replace(matches.points, places=places).take(wild),
         outlier_values=matches.observed[wild],

@@ -38,18 +38,26 @@ class Kriged:
         self.between = 1 - close.nearness
         trust = close.fade * (1 - self.between * (1 - analysis.trust))
         self.mixture = np.c_[close.nearness, self.between] * trust[:, None]
+        self.near = np.flatnonzero(close.nearness > 1e-12)
+        self.near_weights = self.weights[self.near]
         self.explained = np.minimum(explained, 1 - analysis.noise) * trust * (2 - trust)
         self.attention = (
             abs(self.weights).multiply(1 / (abs(self.weights).sum(axis=1)[:, None] + 1e-300)).tocsr()
         )
 
+    @property
+    def forward(self) -> Tracker:
+        return self.tracker.forward if isinstance(self.tracker, Smoother) else self.tracker
+
     def everywhere(self, times: Floats) -> Added:
         """(time, place)."""
         means, known = self.tracker.states(times)
-        own, shared = (
-            share * (self.weights @ mean).T for share, mean in zip(self.mixture.T, means.T, strict=True)
+        shift = self.mixture[:, 1] * (self.weights @ means[..., 1].T).T
+        shift[:, self.near] += self.mixture[self.near, 0] * (self.near_weights @ means[..., 0].T).T
+        alike = np.ptp(known, axis=1).max() < 1e-9  # every anchor reported, or none did
+        return Added(
+            shift, self.explained * (known[:, :1] if alike else (self.attention @ known.T).T), self.between
         )
-        return Added(own + shared, self.explained * (self.attention @ known.T).T, self.between)
 
     def at(self, times: Floats, place: Ints) -> Added:
         shift, known = np.empty((2, len(times)))

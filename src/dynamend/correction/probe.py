@@ -52,7 +52,7 @@ class Rows:
         return first + self.share * (table[self.frame + (self.share > 0), self.place] - first)
 
 
-class _Tap:
+class Tap:
     """One source at the places. Memory is kept only for the sites that the stencil uses."""
 
     def __init__(self, source: Source, corners: Corners, offsets: list[tuple[int, int]]) -> None:
@@ -100,7 +100,7 @@ class Probe:
         ]
         self.statics = np.stack(statics, axis=-1).astype(np.float32)
         self.taps = [
-            _Tap(
+            Tap(
                 source,
                 self.corners[source.name],
                 _offsets(inputs, source)[: None if wide else _ring(inputs, source)],

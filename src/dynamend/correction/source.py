@@ -1,12 +1,14 @@
 """What a corrector knows of one input field: its usual values, its range and its leading patterns."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from dynamend.arrays import Bools, Floats
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.frames import spans, usual_step
+from dynamend.core.passes import each_block
 from dynamend.core.sites import Sites
 from dynamend.core.wrapping import with_detected_periods
 from dynamend.numerics.memory import Memory
@@ -81,24 +83,14 @@ def fit_source(field: Field, first: int, stop: int) -> Source | None:
     chosen[
         np.random.default_rng(0).permutation(len(times))[: max(_SAMPLE_VALUES // width, _FEWEST_FRAMES)]
     ] = True
-    count, total, lowest, highest = (
-        np.zeros(width),
-        np.zeros(width),
-        np.full(width, np.nan),
-        np.full(width, np.nan),
-    )
-    sample, changes = np.empty((chosen.sum(), width)), np.zeros(2)
-    last: Floats = np.empty((0, width))
-    for start, end in spans(len(times), width):
-        block = field.read(first + start, first + end)
-        known = np.isfinite(block)
-        block = block if known.all() else np.where(known, block, np.nan)
-        count, total = count + known.sum(axis=0), total + block.sum(axis=0, where=known)
-        lowest, highest = np.fmin(lowest, np.fmin.reduce(block)), np.fmax(highest, np.fmax.reduce(block))
-        sample[chosen[:start].sum() : chosen[:end].sum()] = block[chosen[start:end]]
-        some = slice(None, None, 1 + width // 2000)
-        squares = np.diff(np.vstack([last[:, some], block[:, some]]), axis=0) ** 2
-        changes, last = changes + np.r_[np.nansum(squares), np.isfinite(squares).sum()], block[-1:]
+    count, total, changes = np.zeros(width), np.zeros(width), np.zeros(2)
+    lowest, highest, sample = np.full(width, np.nan), np.full(width, np.nan), np.empty((chosen.sum(), width))
+    blocks = [(first + start, chosen[start:end], start > 0) for start, end in spans(len(times), width)]
+    done = 0
+    for part in each_block(_summed, field, blocks):
+        count, total, changes = count + part.known, total + part.total, changes + part.changes
+        lowest, highest = np.fmin(lowest, part.lowest), np.fmax(highest, part.highest)
+        sample[done : done + len(part.sample)], done = part.sample, done + len(part.sample)
     wet = count > 0
     if not wet.any() or np.nanmin(lowest) == np.nanmax(highest):
         return None
@@ -130,6 +122,28 @@ def fit_source(field: Field, first: int, stop: int) -> Source | None:
     for _ in range(1 if known[:, wet].all() else 2):  # the first modes fill the gaps better for the second
         source = _with_modes(source, source.anomalies(times[chosen], sample, Memory()))
     return source
+
+
+class _Sums(NamedTuple):
+    """Of one block. `changes` are the sum and the number of squared steps from frame to frame, at some sites."""
+
+    known: Ints
+    total: Floats
+    lowest: Floats
+    highest: Floats
+    changes: Floats
+    sample: Floats
+
+
+def _summed(field: Field, start: int, chosen: Bools, follows: bool) -> _Sums:
+    frames = field.read(start - follows, start + len(chosen))
+    known = np.isfinite(frames)
+    frames = frames if known.all() else np.where(known, frames, np.nan)
+    squares = np.diff(frames[:, :: 1 + frames.shape[1] // 2000], axis=0) ** 2
+    block, known = frames[follows:], known[follows:]
+    changes = np.r_[np.nansum(squares), np.isfinite(squares).sum()]
+    ends = np.fmin.reduce(block), np.fmax.reduce(block)
+    return _Sums(known.sum(axis=0), block.sum(axis=0, where=known), *ends, changes, block[chosen])
 
 
 def _with_modes(source: Source, anomalies: Floats) -> Source:

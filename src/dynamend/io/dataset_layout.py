@@ -153,12 +153,7 @@ class DatasetLayout(Layout):
 
     def put(self, array: Any, name: str, start: int, stop: int, block: Floats) -> None:
         """The reverse of reading: frames of a field go into `array`, which is shaped as the variable is."""
-        space, variable = self.space(name), self.data.variables[name]
-        if space.order is not None:
-            block = block.take(np.argsort(space.order), axis=1)
-        values = xr.Variable(
-            (self.time_dim or "", *space.dims), block.reshape(-1, *(variable.sizes[d] for d in space.dims))
-        )
+        variable, values = self.data.variables[name], self._shaped(name, block)
         if self.time_dim not in variable.dims:
             array[...] = values[0].set_dims(variable.dims).values
             return
@@ -167,6 +162,23 @@ class DatasetLayout(Layout):
         for run in np.split(targets, np.flatnonzero(np.diff(targets) > 1) + 1):
             part = tuple(as_slice(run) if dim == self.time_dim else slice(None) for dim in variable.dims)
             array[part] = values[as_slice(frames[run] - start)].set_dims(variable.dims).values
+
+    def whole(self, name: str, frames: Any) -> Any:
+        """All frames of a field, which may be a Dask array, shaped as the variable is."""
+        dims, values, order = self.data.variables[name].dims, self._shaped(name, frames), self.clock.frames
+        if self.time_dim not in dims:
+            return values[0].set_dims(dims).data
+        if not np.array_equal(order, np.arange(len(frames))):
+            values = values[order].where(xr.Variable(values.dims[:1], order >= 0))
+        return values.set_dims(dims).data
+
+    def _shaped(self, name: str, block: Any) -> xr.Variable:
+        space, sizes = self.space(name), self.data.variables[name].sizes
+        if space.order is not None:
+            block = block[:, np.argsort(space.order)]
+        return xr.Variable(
+            (self.time_dim or "", *space.dims), block.reshape(len(block), *(sizes[d] for d in space.dims))
+        )
 
     def measured(self, name: str) -> Measured:
         field = self.field(name, static=False)

@@ -7,6 +7,7 @@ from dynamend.errors import InputError
 
 _EXTRAS = {
     "cfgrib": "grib",
+    "distributed": "dask",
     "mikeio": "mike",
     "onnx": "onnx",
     "onnxruntime": "onnx",

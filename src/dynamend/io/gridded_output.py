@@ -37,11 +37,27 @@ def write(
     store = _zarr if format_of(path) == ".zarr" else _netcdf
     with staged(path) as scratch, store(data.drop_vars(large), scratch) as create:
         arrays = {name: create(name, _described(data, name), time_dim) for name in large}
+        lazy = [name for name in large if name not in pending and data.variables[name].chunks]
+        if lazy:
+            _store(
+                [data.variables[name].data for name in lazy], [arrays[name] for name in lazy], store is _zarr
+            )
         for name in large:
-            if name not in pending:
+            if name not in pending and name not in lazy:
                 _copy(data.variables[name], arrays[name], time_dim)
         if fill:
             fill(arrays)
+
+
+def _store(sources: list[Any], targets: list[Any], zarr: bool) -> None:
+    """In one computation, since they share their tasks. No two tasks may write one Zarr chunk."""
+    import dask.array
+
+    if not zarr:  # an open NetCDF file belongs to this process, and its library takes one caller at a time
+        dask.array.store(sources, targets, lock=False, scheduler="synchronous")
+        return
+    aligned = [source.rechunk(target.chunks) for source, target in zip(sources, targets, strict=True)]
+    dask.array.store(aligned, targets, lock=False)
 
 
 def _unpacked(data: xr.Dataset) -> xr.Dataset:
@@ -128,6 +144,6 @@ def _zarr(small: xr.Dataset, path: Path) -> Iterator[Callable[..., Any]]:
 
     # Format 2 is the one that every Zarr reader opens, and it has a standard for text.
     small.to_zarr(path, zarr_format=2, consolidated=False)
-    group = zarr.open_group(path, mode="r+")
+    group = zarr.open_group(path.resolve(), mode="r+")
     yield create
     zarr.consolidate_metadata(path)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats
+from dynamend.errors import InputError
 from dynamend.io.conventions import DESCRIPTIONS, completed, corrected_attrs, variable_name
 from dynamend.io.fields import units_of
 from dynamend.io.files import open_data
@@ -34,6 +35,50 @@ def corrected_like(simulation: Source, blocks: Blocks, reading: Reading = DEFAUL
     from dynamend.io import rows
 
     return _described(rows.with_row_values(data, columns, reading), layout, blocks)
+
+
+def is_lazy(data: Data, names: list[str], reading: Reading = DEFAULT) -> bool:
+    """Whether it is a grid or a mesh that Dask holds."""
+    if isinstance(data, pd.DataFrame) or not any(variable.chunks for variable in data.variables.values()):
+        return False
+    return not isinstance(layout_of(data, reading, "the simulation", names), TableLayout)
+
+
+def chunked(data: Data, path: str | os.PathLike[str]) -> Data:
+    """The simulation, for a cluster to read and to write to `path`."""
+    require_zarr(path)
+    if isinstance(data, pd.DataFrame):
+        return data
+    return data.assign(
+        {
+            name: v.chunk("auto")
+            for name, v in data.data_vars.items()
+            if v.dtype.kind in "iuf" and not v.chunks
+        }
+    )
+
+
+def require_zarr(path: str | os.PathLike[str]) -> None:
+    if format_of(path) != ".zarr":
+        raise InputError(
+            f"{path}: a cluster's workers can only write Zarr. Give an output that ends in .zarr."
+        )
+
+
+def lazily_corrected(
+    data: Data, columns: Mapping[str, Mapping[str, Any]], reading: Reading = DEFAULT
+) -> Data:
+    """As `corrected_like`, from each variable's columns as Dask arrays (time, site)."""
+    layout: Any = layout_of(data, reading, "the simulation", list(columns))
+    template, arrays = _template(layout, dict.fromkeys(columns, ()))[0], {}
+    for name, parts in columns.items():
+        own = _own(layout, name)
+        for column, values in parts.items():
+            variable = template.variables[own + column.removeprefix(name)]
+            arrays[own + column.removeprefix(name)] = variable.copy(
+                data=layout.whole(own, values).astype(variable.dtype)
+            )
+    return template.assign(arrays)
 
 
 def write_corrected(

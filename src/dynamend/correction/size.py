@@ -1,0 +1,40 @@
+"""How large a correction may be, and how a very long record is thinned for the fit."""
+
+import numpy as np
+
+from dynamend.core.matching import Matches
+from dynamend.core.problem import Problem
+from dynamend.errors import InputError
+
+MOST_SITES = 5_000_000
+MOST_OBSERVATIONS = 50_000_000
+FITTED_OBSERVATIONS = 3_000_000
+_STRETCHES = 40
+
+
+def require_within_limits(problem: Problem) -> None:
+    for name, field in problem.fields.items():
+        if len(field.sites) > MOST_SITES:
+            raise InputError(
+                f"{name}: has {len(field.sites):,} sites, and the limit is {MOST_SITES:,}. Correct a region or a "
+                "level at a time."
+            )
+    for name, observations in problem.observations.items():
+        if len(observations.values) > MOST_OBSERVATIONS:
+            raise InputError(
+                f"{name}: has {len(observations.values):,} observations, and the limit is {MOST_OBSERVATIONS:,}. "
+                "Give fewer times or stations."
+            )
+
+
+def thinned(matches: Matches) -> Matches:
+    """Past a few million, more observations add memory and no accuracy. Keep stretches, first to last."""
+    share, times = FITTED_OBSERVATIONS / len(matches.observed), matches.points.times
+    if share >= 1 or len(moments := np.unique(times)) < 2 * _STRETCHES:
+        return matches
+    kept = (np.linspace(0, _STRETCHES + 0.999 * share, len(moments)) % 1 < share)[
+        np.searchsorted(moments, times)
+    ]
+    return Matches(
+        matches.points.take(kept), matches.observed[kept], matches.simulated[kept], matches.dropped
+    )

@@ -1,0 +1,108 @@
+"""Going through a simulation's own sites, block by block: at once, or as Dask tasks."""
+
+from collections.abc import Iterator
+from copy import copy, deepcopy
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dynamend.arrays import Floats, Ints
+from dynamend.core.frames import spans
+from dynamend.correction.analysis import Smoother, Tracker
+from dynamend.correction.excursions import Excursions
+from dynamend.correction.kriged import Kriged
+from dynamend.correction.model import Estimate, Placed
+from dynamend.correction.probe import Probe, Tap
+from dynamend.numerics.memory import Memory
+
+if TYPE_CHECKING:
+    from dynamend.correction.estimation import Run
+
+_COLUMNS = len(Estimate._fields)
+
+
+@dataclass
+class Sweep:
+    """What `run` needs at its own sites, and what it has carried up to the last frame that it passed."""
+
+    run: "Run"
+    probe: Probe
+    placed: Placed
+    kriged: Kriged | None
+    memory: Memory = field(default_factory=Memory)
+
+    def over(self, first: int, last: int, wanted: Ints) -> Iterator[tuple[int, int, Floats]]:
+        """Pass frames `first` to `last`, and give (start, stop, (column, time, site)) for the `wanted` ones."""
+        run, excursions = self.run, Excursions()
+        for start, stop in spans(last - first, run.model.inputs.width):
+            block = run.model.inputs.read(run.fields, first + start, first + stop, self.memory)
+            self.probe.advance(block)
+            self.placed.advance(block)
+            inside = wanted[(wanted >= first + start) & (wanted < first + stop)]
+            for together in np.split(inside, np.flatnonzero(np.diff(inside) > 1) + 1):
+                for some in self.probe.portions(together, len(self.placed.places)):
+                    yield int(some[0]), int(some[-1]) + 1, self._columns(some, first + start, excursions)
+        excursions.report(run.field)
+
+    def _columns(self, frames: Ints, offset: int, excursions: Excursions) -> Floats:
+        simulated, frame = self.run.field.read(frames[0], frames[-1] + 1), (frames - offset)[:, None]
+        added = self.kriged.everywhere(self.run.times[frames]) if self.kriged else None
+        columns = np.empty((_COLUMNS, *simulated.shape))
+        for part in self.probe.portions(np.arange(simulated.shape[1]), len(frames)):
+            rows, span = (
+                self.probe.rows(frame, np.zeros(frame.shape), part[None]),
+                slice(part[0], part[-1] + 1),
+            )
+            excursions.note(rows)
+            columns[:, :, span] = self.placed.estimate(rows, simulated[:, span], added and added.part(span))
+        return columns if self.run.present is None else columns[:, :, self.run.present]
+
+
+def lazy_columns(run: "Run") -> Any:
+    """A Dask array (column, time, site).
+
+    A chain of light tasks carries the memory from chunk to chunk, and the estimates hang off it side by side.
+    """
+    import dask.array
+    from dask import delayed
+
+    sites = len(run.field.sites) if run.present is None else len(run.present)
+    sweep, carried, chunks = delayed(run.sweep, pure=False)(run.times), None, []
+    for start, stop in spans(len(run.times), sites):
+        estimate = delayed(_estimate, pure=False)(sweep, carried, start, stop)
+        chunks.append(dask.array.from_delayed(estimate, (_COLUMNS, stop - start, sites), float))
+        carried = delayed(_carry, pure=False)(sweep, carried, start, stop)
+    return dask.array.concatenate(chunks, axis=1)
+
+
+def _estimate(sweep: Sweep, carried: Any, start: int, stop: int) -> Floats:
+    parts = _resumed(sweep, carried).over(start, stop, np.arange(start, stop))
+    return np.concatenate([columns for _, _, columns in parts], axis=1)
+
+
+def _carry(sweep: Sweep, carried: Any, start: int, stop: int) -> Any:
+    own = _resumed(sweep, carried)
+    for _ in own.over(start, stop, np.arange(0)):
+        pass
+    if own.kriged:
+        own.kriged.tracker.states(own.run.times[stop - 1 : stop])
+    return own.memory, own.kriged and own.kriged.forward.progress
+
+
+def _resumed(sweep: Sweep, carried: Any) -> Sweep:
+    """Tasks share `sweep` and may run twice, so each works on a copy of the parts that change."""
+    own = _branched(sweep)
+    own.memory, progress = deepcopy(carried or (sweep.memory, sweep.kriged and sweep.kriged.forward.progress))
+    if own.kriged:
+        own.kriged.forward.progress = progress
+    return own
+
+
+def _branched(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_branched(item) for item in value]
+    if isinstance(value, Sweep | Probe | Tap | Placed | Kriged | Tracker | Smoother):
+        value = copy(value)
+        vars(value).update({name: _branched(part) for name, part in vars(value).items()})
+    return value
