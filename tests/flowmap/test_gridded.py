@@ -181,6 +181,14 @@ def test_months_go_on_as_months():
     assert result.indexes["time"].equals(months)
 
 
+def test_directions_are_not_learned_as_plain_numbers():
+    record = waves(40)
+    record["wind_direction"] = (100 * record.h % 360).assign_attrs(units="degrees")
+    assert dm.fit_flow_map(record, method="pod").summary()["states"] == ["h"]
+    with pytest.raises(dm.InputError, match="sine and cosine"):
+        dm.fit_flow_map(record, states=["wind_direction"])
+
+
 def test_what_cannot_be_learned_is_refused(monkeypatch):
     with pytest.raises(dm.InputError, match="auto, stencil, pod"):
         dm.fit_flow_map(waves(40), method="basis")

@@ -130,10 +130,12 @@ def read_gridded(sources: Any, given: Columns, reading: Reading) -> GriddedTraje
     each = [_timed(data, given, reading) for data in (sources if isinstance(sources, list) else [sources])]
     wanted = [*_names(given.states), *_names(given.inputs)]
     parts = [run for data in each for run in runs_of(data, given.run, wanted, reading)]
-    first, layout = parts[0], parts[0].fields.layout
+    first = parts[0]
     inputs = [require(name, first.fields.names, first.label, "--input") for name in _names(given.inputs)]
     states = [require(name, first.fields.names, first.label, "--state") for name in _names(given.states)]
-    states = states or [n for n in first.fields.names if n not in inputs and not layout.is_static(n)]
+    if named := [name for name in states + inputs if first.fields.field(name).circular]:
+        raise InputError(f"{first.label}: {listed(named)} wraps at 360°. Give its sine and cosine instead.")
+    states = states or _default_states(first, inputs)
     if not states or set(states) & set(inputs):
         raise InputError(
             f"{first.label}: needs a state that is not an input too. Its fields are "
@@ -197,6 +199,15 @@ def with_clock(data: Any, dt: float | None, run: str | None, reading: Reading) -
         if find("time", map(str, data.variables))
         else data.assign_coords({dim: dt * np.arange(data.sizes[dim])})
     )
+
+
+def _default_states(run: GriddedRun, inputs: list[str]) -> list[str]:
+    moving = [
+        name for name in run.fields.names if name not in inputs and not run.fields.layout.is_static(name)
+    ]
+    if directions := [name for name in moving if run.fields.field(name).circular]:
+        log.warning(f"Left out {listed(directions)}. To learn a direction, give its sine and cosine.")
+    return [name for name in moving if name not in directions]
 
 
 def _timed(data: Any, given: Columns, reading: Reading) -> Any:
