@@ -3,7 +3,10 @@
 import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
+from dynamend.numerics.gaps import FEWEST_SERIES, completed
 
+_COMMON = 0.002
+_CHEAP = 2**20
 _FEWEST_READINGS = 20
 _STEPS = 4.0  # a spike is this many usual steps from the readings around it
 
@@ -21,7 +24,26 @@ def gross_outliers(times: Floats, sensor: Ints, observed: Floats, simulated: Flo
             # Spikes side by side hide each other, until the largest are smoothed away.
             spikes[some] |= _spikes(np.where(spikes[some], _around(error[some], 11), error[some]))
             spikes[some] &= ~_spikes(simulated[rows[some]])
+            if (times[rows] == times[rows[0]]).all() and len(rows) >= FEWEST_SERIES:
+                spikes = _cross_checked(error, spikes)
         found[rows] = spikes | _stuck(observed[rows], error)
+    return found
+
+
+def _cross_checked(error: Floats, spikes: Bools) -> Bools:
+    """Sensors that are read together vouch for a real jump, and show up smaller spikes once spikes are common."""
+    common = spikes.mean() > _COMMON
+    if not common and error.size > _CHEAP:
+        return spikes
+    steps = np.quantile(np.abs(np.diff(error)), 0.8, axis=1, keepdims=True)
+    least, clean, found = np.maximum(2 * steps, error.std(where=~spikes)), error, spikes
+    for _ in range(1 + common):
+        jumps = np.abs(error - _around(clean, 5))
+        suspects = found | (common & (jumps > least))
+        expected = completed(np.where(suspects, np.nan, error).T).T
+        jumps = np.maximum(jumps, expected.std(axis=1, keepdims=True))
+        found = suspects & (np.abs(error - expected) > np.where(spikes, 0.25, 0.6) * jumps)
+        clean = np.where(found, expected, error)
     return found
 
 
@@ -44,10 +66,6 @@ def _spikes(series: Floats) -> Bools:
     found = np.abs(series - around) > np.maximum(np.maximum(_STEPS * usual, 0.5 * spread), 1e-9 * span)
     nearby = maximum_filter1d(np.abs(np.diff(around, append=around[:, -1:])), 4)
     found &= np.abs(series - around) > _STEPS * nearby
-    # The first or last reading may be the edge of a pulse, if the series has many steps that large.
-    found[:, [0, -1]] &= (
-        np.abs(series - around)[:, [0, -1]] > np.quantile(np.abs(np.diff(series)), 0.92, axis=1)[:, None]
-    )
     # A run that starts from the truth has a small error at first, which is no spike.
     larger = np.abs(series) > np.abs(around)
     found[:, :2] &= larger[:, :2]
@@ -61,6 +79,9 @@ def _stuck(observed: Floats, error: Floats) -> Bools:
     suspect = (lengths >= 3) & (lengths < run.shape[1] / 4)
     if not suspect.any():
         return suspect
-    away = np.abs(error - np.median(error, axis=1, keepdims=True))
-    usual = 4 * np.quantile(away, 0.6, axis=1) + 1e-9 * np.abs(observed).max(axis=1)
-    return suspect & (np.bincount(run.ravel(), away.ravel())[run] / lengths > usual[:, None])
+    typical = np.median(error, axis=1, keepdims=True)
+    usual = 4 * np.quantile(np.abs(error - typical), 0.6, axis=1) + 1e-9 * np.abs(observed).max(axis=1)
+    away, size = (
+        np.bincount(run.ravel(), np.abs(x).ravel())[run] / lengths for x in (error - typical, error)
+    )
+    return suspect & (away > usual[:, None]) & (size > 0.1 * np.abs(typical))  # else the simulation agrees

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dynamend.arrays import Bools, Floats
+from dynamend.numerics.gaps import projections
 
 _COLUMNS = 128
 _WINDOWS = 1500
@@ -55,13 +56,18 @@ def has_sine(rates: Floats) -> Bools:
 
 
 def least_squares(terms: Floats, values: Floats) -> Floats:
-    """(term, series) coefficients of (row, series) `values`, in which NaN is missing."""
+    """Coefficients of `exponentials`, (term, series), for (row, series) `values` in which NaN is missing.
+
+    Coefficients are expected to be about as large as the values, which keeps terms that look alike from
+    cancelling each other on noise. A first fit tells how much noise there is.
+    """
     basis, sizes, directions = np.linalg.svd(terms, full_matrices=False)
-    kept, missing = sizes > _RESOLVED * sizes[0], np.isnan(values)
-    basis = basis[:, kept]
+    missing = np.isnan(values)
     mean = values.sum(axis=0, where=~missing) / np.maximum((~missing).sum(axis=0), 1)
-    shares, eye = basis.T @ np.where(missing, 0, values - mean), np.eye(kept.sum())
-    for series in np.flatnonzero(missing.any(axis=0)):
-        lost = basis[missing[:, series]]
-        shares[:, series] = np.linalg.solve((1 + 1e-6) * eye - lost.T @ lost, shares[:, series])
-    return (directions[kept].T / sizes[kept]) @ (shares + np.outer(basis.sum(axis=0), mean))
+    anomalies, noise = values - mean, _RESOLVED**2
+    for _ in range(2):
+        shares = projections(basis, noise / (sizes**2 + 1e-100), anomalies)
+        noise += np.nansum((basis @ shares - anomalies) ** 2) / (np.nansum(anomalies**2) + 1e-300)
+    coefficients = (directions.T / (sizes + 1e-100)) @ shares
+    coefficients[0] += mean
+    return coefficients

@@ -20,6 +20,7 @@ from dynamend.correction.training import Fitted, Training
 from dynamend.correction.waves import Waves, fit_waves
 from dynamend.evaluation.splits import EACH_FIT
 from dynamend.numerics.exponentials import Pencil, exponentials, least_squares
+from dynamend.numerics.gaps import bridged, completed
 from dynamend.storable import storable
 
 Patterns = tuple[Floats, Floats, Ints, Floats]
@@ -32,6 +33,8 @@ _FORETOLD = 0.25  # of the record, on which the order is chosen
 _MOST_LEFT = 0.25  # of the error's variance, which a forecast of that part may leave
 _NEAR_RIVALS = 4.0  # their squares come from interpolating, which is easier
 _LIKE_THE_SIMULATION = 0.25  # of the variance among stations, left when its mean is taken away
+_REFILLS = 5
+_FREE_ROW = 0.8  # the leverage above which a fit can do as it likes in a row
 _FEWEST_FOR_WAVES = 50
 _CLEARLY = 0.8
 _HEADROOM = 2.0  # observed ranges by which an estimate may leave that range
@@ -99,19 +102,14 @@ def fit_dynamics(training: Training) -> Fitted | None:
     table = _table(training)
     if table is None:
         return None
-    few = replace(table, observed=table.observed[:, :: 1 + table.observed.shape[1] // _SEARCH_STATIONS])
-    filled = _bridged(few.observed)
-    misses, order, lasting = _best_forecast(few, filled)
+    some = slice(None, None, 1 + table.observed.shape[1] // _SEARCH_STATIONS)
+    filled = bridged(table.observed[:, some])
+    misses, order, lasting = _best_forecast(table, some, filled)
     if not misses < _MOST_LEFT * table.error_variance:
         return None
-    everything = np.arange(len(filled))
-    for _ in range(
-        3 * bool(np.isnan(few.observed).any())
-    ):  # the fit fills gaps better than straight lines do
-        rates = Pencil(_leading(filled), few.usable).rates(order, lasting)
-        fitted = exponentials(rates, everything) @ few.sizes(rates, np.flatnonzero(few.usable))
-        filled = np.where(np.isnan(few.observed), fitted, few.observed)
-        misses, order, lasting = _best_forecast(few, filled)
+    if np.isnan(table.observed).any():
+        table, filled = _refilled(table, order, lasting)
+        misses, order, lasting = _best_forecast(table, some, filled)
     if misses > _NEAR_RIVALS * training.rivals:
         return None
     leading, trains = _leading(filled), [table.usable & (table.block != fold) for fold in EACH_FIT]
@@ -152,19 +150,25 @@ def _table(training: Training) -> _Table | None:
     return _Table(float(times[0]), float(step), observed, block, group, float(variance))
 
 
-def _bridged(observed: Floats) -> Floats:
-    rows = np.arange(len(observed))
-    return np.stack(
-        [np.interp(rows, rows[~np.isnan(own)], own[~np.isnan(own)]) for own in observed.T], axis=1
-    )
+def _refilled(table: _Table, order: int, lasting: bool) -> tuple[_Table, Floats]:
+    """The table with the gaps filled that its exponentials could not bridge, and a copy with all gaps filled."""
+    filled, rows = completed(table.observed), np.flatnonzero(table.usable)
+    for _ in range(_REFILLS):
+        rates = Pencil(_leading(filled), table.usable).rates(order, lasting)
+        terms = exponentials(rates, np.arange(len(filled)))
+        free = (np.linalg.qr(terms)[0] ** 2).sum(axis=1, keepdims=True) > _FREE_ROW
+        table = replace(table, observed=np.where(free, filled, table.observed))
+        filled = np.where(np.isnan(table.observed), terms @ table.sizes(rates, rows), table.observed)
+    return table, filled
 
 
 def _leading(filled: Floats) -> Floats:
-    anomalies = filled - filled.mean(axis=0)
+    some = filled[:, :: 1 + filled.shape[1] // (_SEARCH_STATIONS + 1)]
+    anomalies = some - some.mean(axis=0)
     return anomalies @ np.linalg.eigh(anomalies.T @ anomalies)[1][:, -_PATTERNS:]
 
 
-def _best_forecast(table: _Table, filled: Floats) -> tuple[float, int, bool]:
+def _best_forecast(table: _Table, stations: slice, filled: Floats) -> tuple[float, int, bool]:
     """The mean square, order and kind of the simplest sum that foretells the last part about as well as any."""
     split, usable = round((1 - _FORETOLD) * len(filled)), np.flatnonzero(table.usable)
     some = np.random.default_rng(0).permutation(usable)[:_SEARCH_TIMES]
@@ -182,7 +186,7 @@ def _best_forecast(table: _Table, filled: Floats) -> tuple[float, int, bool]:
 
     scores = np.array([misses(choice, leading) for choice in choices])
     best = choices[int(np.argmax(scores <= 1.02 * scores.min()))]
-    return misses(best, table.observed), *best
+    return misses(best, table.observed[:, stations]), *best
 
 
 def _members(

@@ -1,6 +1,7 @@
 """The modal method: each station's error from the whole field's leading modes, spread in space by kriging."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import ClassVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from dynamend.correction.probe import Rows
 from dynamend.correction.spread import Spread, spread_kernels
 from dynamend.correction.training import Fitted, Training
 from dynamend.evaluation.splits import EACH_FIT, FOLDS
+from dynamend.numerics.gaps import FEWEST_SERIES, completed
 from dynamend.numerics.memory import Memory
 from dynamend.numerics.periods import find_periods
 from dynamend.numerics.ridge import Penalties, Sums, Whitening, tune
@@ -23,6 +25,7 @@ _TUNING_RECORDS = 8
 _TUNING_OUTPUTS = 12
 # O1, K1, N2, M2, MS4 and M4; the day's own harmonics are always there.
 _TIDE_HOURS = np.array([25.819342, 23.934470, 12.658348, 12.420601, 6.103339, 6.210301])
+_MOST_GAPS, _LONGEST_GAP = 0.15, 5  # as a share, and in readings
 _ERROR_MODES = 4
 _NOISELESS = 0.02  # share of the variance left, below which what drifts is signal
 _LOW_NOISE = 0.3
@@ -122,10 +125,12 @@ def _records(training: Training) -> list[_Record]:
     every, folds = training.every, training.every_fold
     fixed = np.flatnonzero(every.sensors.fixed)
     fixed = fixed[np.lexsort((every.times[fixed], every.place[fixed]))]
+    each = np.split(fixed, np.flatnonzero(np.diff(every.place[fixed])) + 1) if len(fixed) else []
+    merged, each = _merged(training, each)
     alike: dict[int, list[Ints]] = {}
-    for rows in np.split(fixed, np.flatnonzero(np.diff(every.place[fixed])) + 1) if len(fixed) else ():
+    for rows in each:
         alike.setdefault(hash(every.times[rows].tobytes()), []).append(rows)
-    return [
+    return merged + [
         _Record(
             every.place[rows[0]],
             every.times[rows[:, 0]],
@@ -135,6 +140,30 @@ def _records(training: Training) -> list[_Record]:
         )
         for rows in (np.stack(columns, axis=1) for columns in alike.values())
     ]
+
+
+def _merged(training: Training, each: list[Ints]) -> tuple[list[_Record], list[Ints]]:
+    """One record of the stations that only lack a reading here and there, if there are many, and the others' rows."""
+    every, folds = training.every, training.every_fold
+    if len(each) < FEWEST_SERIES or len({len(rows) for rows in each}) == 1:
+        return [], each
+    times, first = np.unique(every.times, return_index=True)
+    slots = [np.searchsorted(times, every.times[rows]) for rows in each]
+    near = [
+        len(own) > (1 - _MOST_GAPS) * len(times)
+        and np.diff(own, prepend=-1, append=len(times)).max() <= _LONGEST_GAP + 1
+        for own in slots
+    ]
+    if sum(near) < FEWEST_SERIES:
+        return [], each
+    errors, heads = (
+        np.full((len(times), sum(near)), np.nan),
+        np.array([rows[0] for rows in compress(each, near)]),
+    )
+    for column, (rows, own) in enumerate(compress(zip(each, slots, strict=True), near)):
+        errors[own, column] = every.error[rows]
+    record = _Record(every.place[heads], times, completed(errors), folds.block[first], folds.group[heads])
+    return [record], [rows for rows, merged in zip(each, near, strict=True) if not merged]
 
 
 def _spans(inputs: Inputs, long: bool) -> Floats:
