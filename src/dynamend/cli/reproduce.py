@@ -11,7 +11,11 @@ from dynamend.cli.printing import show
 
 def reproduce(
     system: Annotated[
-        str | None, Argument(metavar="[SYSTEM]", help="heat, cavity or cylinder (default: all).")
+        str | None,
+        Argument(
+            metavar="[SYSTEM]",
+            help="heat, cavity or cylinder (default: all three), or a study: noise, sparsity, wrongness, oscillator.",
+        ),
     ] = None,
     output: Annotated[
         Path, Option("--output", "-o", metavar="DIR", help="Fits already in this folder are reused.")
@@ -23,11 +27,15 @@ def reproduce(
 ) -> None:
     """Rerun the paper "Bridging the Gap", beside the default method."""
     from dynamend.workflows.reproduce import reproduce
+    from dynamend.workflows.studies import STUDIES, as_text, study
 
+    if system is not None and system in STUDIES:
+        rows = study(system, output, quick)
+        return show(f"{as_text(rows)}\nThe page is in {output}.", {system: rows}, as_json)
     results = reproduce(output, system, quick)
     lines = [f"{'MSE':18}{'raw':>10}{'paper':>10}{'auto':>10}"]
     for name, found in results.items():
         for part in ("local", "future"):
             errors = "".join(f"{scores[part]['mse']:10.2e}" for scores in found["scores"].values())
             lines.append(f"{name:10}{part:8}{errors}")
-    show("\n".join([*lines, f"The pages are in {output}."]), results, as_json)
+    return show("\n".join([*lines, f"The pages are in {output}."]), results, as_json)

@@ -22,6 +22,7 @@ from dynamend.report import paper_figures
 from dynamend.report.page import writing
 from dynamend.systems.correction_cases import LOCAL, TRAINING, CorrectionCase
 from dynamend.workflows.generate import claim, generate, made_folder, write_files
+from dynamend.workflows.studies import STUDIES
 
 PAPER_SYSTEMS = ("heat", "cavity", "cylinder")
 _METHODS = ("paper", "auto")
@@ -35,7 +36,8 @@ def reproduce(
 ) -> dict[str, Any]:
     """Write a page and a JSON file for each system, and return the figures. Fits found there are reused."""
     if system not in (None, *PAPER_SYSTEMS):
-        raise InputError(f"The paper has no system {system!r}. Choose from: {', '.join(PAPER_SYSTEMS)}.")
+        choices = ", ".join([*PAPER_SYSTEMS, *STUDIES])
+        raise InputError(f"There is no system or study {system!r}. Choose from: {choices}.")
     folder = made_folder(directory)
     return {name: _reproduce(name, folder, quick) for name in ([system] if system else PAPER_SYSTEMS)}
 
