@@ -17,6 +17,7 @@ _TEST_FOLD = 2
 _MOST_TERMS = 12
 _PRICE = 0.3  # of a term, in log mean square: it must cut the held-out misfit by 14%
 _RIDGES = (1e-12, 1e-5)  # the larger keeps terms that nearly cancel each other from looking important
+_SHORT, _EXACT = 4, 0.01  # an equation with so few terms, so far below the precision, ends the search
 _DEPENDENT = 1e-9
 _HIGHER_ORDER_GAIN = 0.3
 
@@ -79,8 +80,12 @@ class _Search:
         self.cost = cache(self._cost)
 
     def best(self) -> Terms:
-        proposed = [terms for family in self.families for terms in _proposals(self.factor, family)]
-        return self._polished(min([(), *proposed], key=self.cost), self.usable)
+        best: Terms = ()
+        for family in self.families:
+            if len(best) <= _SHORT and self.left(best) < _EXACT * self.floor:
+                break
+            best = min([best, *_proposals(self.factor, family)], key=self.cost)
+        return self._polished(best, self.usable)
 
     def replaceable(self, terms: Terms) -> list[int]:
         """The terms without which an equation of no greater length fits about as well."""
