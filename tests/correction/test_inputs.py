@@ -83,9 +83,9 @@ def test_land_stays_empty_and_its_numbers_change_nothing():
     masked = SIMULATION.where(sea, 999).assign(sea=sea.astype(int))
     first = dm.fit_corrector(SIMULATION.where(sea), OBSERVED).apply(SIMULATION.where(sea))
     reading = dm.Reading(mask="sea=0")
-    second = dm.fit_corrector(masked, OBSERVED, reading=reading).apply(masked, reading=reading)
+    second = dm.fit_corrector(masked, OBSERVED, reading=reading).apply(masked)
     assert (first.h_std.notnull() == sea).all()
-    xr.testing.assert_allclose(first.h_std, second.h_std)
+    xr.testing.assert_allclose(first[["h", "h_std"]], second[["h", "h_std"]])
 
 
 @settings(max_examples=10)
@@ -186,3 +186,20 @@ def test_bad_input_gets_one_message_and_leaves_no_output(observed, cause, tmp_pa
         main()
     assert cause in capsys.readouterr().err.splitlines()[-1]
     assert {path.name for path in tmp_path.iterdir()} == {"simulation.nc", "seen.csv"}
+
+
+def test_stations_of_a_simulated_table_may_have_their_own_times():
+    table = measured(SIMULATION.h)
+    extra = table[table.station == "s0"].assign(time=lambda rows: rows.time + pd.Timedelta("1h"))
+    observed = measured(TRUTH.interp(time=TRUTH.time[:-1] + np.timedelta64(3, "h")))
+    assert dm.fit_corrector(pd.concat([table, extra]), observed, method="bias").evidence["h"].dropped == {}
+
+
+def test_apply_keeps_the_units_of_the_fit_and_stops_at_others():
+    simulation, feet = 285 + SIMULATION, measured((285 + TRUTH) / 0.3048)
+    reading = dm.Reading(units={"sim:h": "m", "obs:h": "ft"})
+    fitted = dm.fit_corrector(simulation, feet, method="regression", reading=reading)
+    corrected = fitted.apply(simulation, observations=feet, reading=dm.Reading(units={"sim:h": "m"}))
+    assert rmse(corrected.h, 285 + TRUTH) < 0.02
+    with pytest.raises(dm.InputError, match="other units"):
+        fitted.apply(simulation - 273.15)

@@ -19,6 +19,8 @@ def test_a_correction_that_fails_at_later_times_is_withdrawn():
     offset = SIMULATION.time.copy(data=np.where(np.arange(400) < 315, 1.0, -0.2))
     fitted = dm.fit_corrector(SIMULATION, measured(SIMULATION.h + offset, noise=0.05))
     xr.testing.assert_allclose(fitted.apply(SIMULATION).h, SIMULATION.h)
+    assert covered(fitted.apply(SIMULATION), SIMULATION.h + offset) > 0.85
+    assert "no correction" in fitted.evidence["h"].reason
     assert "worse" in fitted.evidence["h"].cautions[0]
 
 
@@ -62,14 +64,48 @@ def test_one_stations_datum_stays_at_that_station():
 
 
 def test_spikes_and_a_stuck_sensor_are_listed_and_do_not_spoil_the_fit():
-    truth = 1.3 * SIMULATION.h + 10
+    truth = 1.3 * SIMULATION.h + 10 + 0.1 * weather(seed=7)
     observed = measured(truth, noise=0.05)
     spikes = np.arange(100, 4800, 97)
     observed.loc[spikes, "h"] += 8
     observed.loc[np.arange(1201, 1441, 12), "h"] = 0
     fitted = dm.fit_corrector(SIMULATION, observed)
     assert len(fitted.evidence["h"].outliers) == pytest.approx(len(spikes) + 20, abs=1)
-    assert rmse(fitted.apply(SIMULATION, observations=observed).h, truth) < 0.04
+    assert rmse(fitted.apply(SIMULATION, observations=observed).h, truth) < 0.06
+
+
+def test_a_surge_that_every_station_sees_counts_against_the_skill():
+    surge = SIMULATION.time.copy(data=3.0 * np.isin(np.arange(400), (380, 381)))
+    fitted = dm.fit_corrector(SIMULATION, measured(SIMULATION.h + surge, noise=0.05), method="bias")
+    assert not len(fitted.evidence["h"].outliers)
+    assert fitted.skill.rmse[0] > 0.4
+
+
+def test_missing_forcing_opens_the_interval_and_absent_forcing_is_refused(caplog):
+    forcing = pd.DataFrame({"time": SIMULATION.time, "wind": red_noise(400, 0.5, 3)})
+    truth = SIMULATION.h + SIMULATION.time.copy(data=forcing.wind)
+    fitted = dm.fit_corrector(SIMULATION, measured(truth, noise=0.05), forcing=forcing, method="regression")
+    assert (
+        covered(fitted.apply(SIMULATION, forcing=forcing[:200]).isel(time=slice(200, None)), truth[200:])
+        > 0.8
+    )
+    assert "missing" in caplog.text
+    with pytest.raises(dm.InputError, match="covers the simulation"):
+        fitted.apply(SIMULATION, forcing=forcing.assign(time=forcing.time + pd.Timedelta(days=900)))
+
+
+def test_twin_sensors_do_not_pass_for_unseen_places():
+    observed = measured(SIMULATION.h, noise=0.05)
+    observed["h"] += np.tile(np.random.default_rng(0).normal(size=12), 400)
+    twins = pd.concat([observed, observed.assign(station=observed.station + "b")])
+    skill = dm.fit_corrector(SIMULATION, twins, method="bias").skill
+    assert skill.rmse[skill.test == "unseen places"].min() > 0.2
+
+
+def test_a_monthly_climate_run_keeps_its_variability():
+    times = pd.date_range("1980", periods=360, freq="MS")
+    run, seen = (pd.DataFrame({"time": times, "h": red_noise(360, 0.6, seed) + seed}) for seed in (0, 2))
+    assert dm.fit_corrector(run, seen).apply(run).h.std() > 0.8
 
 
 def test_rain_stays_non_negative():

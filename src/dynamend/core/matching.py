@@ -6,7 +6,7 @@ import numpy as np
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field
-from dynamend.core.frames import bracket, components, rows_by_block, usual_step
+from dynamend.core.frames import between, bracket, components, rows_by_block, usual_step
 from dynamend.core.interpolation import Interpolation, interpolation
 from dynamend.core.observations import Observations, Points
 from dynamend.core.passes import each_block
@@ -16,7 +16,8 @@ NO_VALUE = "have no value"
 NO_TIME = "have no time in the simulation's calendar"
 OUTSIDE_SPACE = "lie outside the simulated area"
 OUTSIDE_TIME = "fall outside the simulated period or in a gap of it"
-ON_LAND = "lie on land or where the simulation has no value"
+ON_LAND = "lie on land, or where their site has no simulated value"
+_TABLE_VALUES = 50_000_000
 
 
 @storable
@@ -82,7 +83,27 @@ def sample(
     values = np.full(len(points), np.nan)
     for (_, _, rows), found in zip(blocks, each_block(_sample_block, (field, operator), asked), strict=True):
         values[rows] = found
+    if (
+        not field.sites.shape
+        and np.isnan(values[covered]).any()
+        and len(field.times) * len(field.sites) <= _TABLE_VALUES
+    ):
+        rows = np.flatnonzero(covered & np.isnan(values))
+        values[rows] = _sample_block(
+            (_bridged(field), operator), 0, before[rows], share[rows], points.place[rows]
+        )
     return values
+
+
+def _bridged(field: Field) -> Field:
+    """In a table each station may have its own times. This fills each one's frames between them."""
+    times = np.asarray(field.times)
+    values = field.read(0, len(times)).copy()
+    for column in values.T:
+        if 1 < (own := np.isfinite(column)).sum() < len(own):
+            frame, share, covered = bracket(times[own], times)
+            column[:] = np.where(covered, between(column[own], frame, share), np.nan)
+    return replace(field, read=lambda start, stop: values[start:stop])
 
 
 def _sample_block(

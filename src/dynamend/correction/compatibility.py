@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from os import PathLike
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from dynamend.core.interpolation import match_names
 from dynamend.core.sites import Sites
 from dynamend.errors import InputError
 from dynamend.io.names import listed
+from dynamend.io.reading import Reading
 from dynamend.io.units import convert
 from dynamend.progress import log
 from dynamend.storable import storable
@@ -31,6 +34,29 @@ class Expected:
     def of(cls, field: Field) -> "Expected":
         step = None if field.times is None else usual_step(field.times) * (len(field.times) > 1)
         return cls(field.sites, field.units, field.calendar, step, field.circular)
+
+
+def lasting_options(reading: Reading) -> dict[str, Any]:
+    """The options that say what the data mean, not how one file is laid out. A model keeps them for `apply`."""
+    options = {name: getattr(reading, name) for name in ("mean_over", "level", "time_zone")}
+    options["units"] = {name: units for name, units in reading.units.items() if not name.startswith("sim:")}
+    options["mask"] = (
+        str(reading.mask) if isinstance(reading.mask, str | PathLike) else reading.mask is not None or None
+    )
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def with_options(reading: Reading, options: Mapping[str, Any]) -> Reading:
+    """What `reading` does not say is as it was at the fit."""
+    if options.get("mask") is True and reading.mask is None:
+        raise InputError("The model was fitted with a land mask. Give the same mask again.")
+    unset = {name: value for name, value in options.items() if getattr(reading, name) is None}
+    units = {
+        name: unit
+        for name, unit in options.get("units", {}).items()
+        if name.removeprefix("obs:") not in reading.units
+    }
+    return replace(reading, **unset, units=units | dict(reading.units))
 
 
 def conformed(

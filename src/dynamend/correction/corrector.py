@@ -1,7 +1,7 @@
 """A fitted corrector: applying it, saving it and showing its skill."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, field
 from os import PathLike
 from typing import Any
 
@@ -11,10 +11,11 @@ import pandas as pd
 import dynamend.correction.methods  # noqa: F401  (a saved model names their classes)
 from dynamend.arrays import Floats
 from dynamend.core.passes import CLIENT
-from dynamend.correction.compatibility import Expected, conformed
+from dynamend.correction.compatibility import Expected, conformed, with_options
 from dynamend.correction.estimation import Run
 from dynamend.correction.model import Correction
 from dynamend.correction.paper_correction import PaperCorrection, PaperRun
+from dynamend.correction.screening import require_usual_values
 from dynamend.correction.skill import Evidence
 from dynamend.errors import InputError
 from dynamend.io import model_file, output, problem
@@ -38,6 +39,7 @@ class Corrector:
     pairs: dict[str, str]
     method: str
     seed: int
+    options: dict[str, Any] = field(default_factory=dict)
 
     @property
     def skill(self) -> pd.DataFrame:
@@ -59,6 +61,7 @@ class Corrector:
         With `at`, that table with those columns added. `observations` up to each time are used too, and
         with `smooth` also later ones.
         """
+        reading = with_options(reading, self.options)
         data = open_data(simulation, reading)
         runs = self.runs(data, forcing=forcing, observations=observations, smooth=smooth, reading=reading)
         if at is None and output.is_lazy(data, list(runs), reading) and (columns := _lazy(runs)):
@@ -85,6 +88,7 @@ class Corrector:
         **options: Any,
     ) -> None:
         """As `apply`, but into a file, without holding a gridded result in memory."""
+        reading = with_options(reading, self.options)
         if at is not None:
             return save_data(self.apply(simulation, at=at, reading=reading, **options), path, reading)
         data = open_data(simulation, reading)
@@ -104,6 +108,7 @@ class Corrector:
         reading: Reading = DEFAULT,
     ) -> dict[str, Run | PaperRun]:
         """Each variable's correction, ready to give estimates for chosen frames or points."""
+        reading = with_options(reading, self.options)
         data = open_data(simulation, reading)
         names = [name for name, then in self.expected.items() if then.step is not None]
         fields = problem.gather_fields(data, forcing=forcing, names=names, static=(), reading=reading)
@@ -114,6 +119,11 @@ class Corrector:
                 "and the same --forcing."
             )
         same, chosen = conformed(fields, self.expected, label_of(data))
+        for name, model in self.corrections.items():
+            if isinstance(model, Correction) and not (
+                model.circular or (same[name].units and self.expected[name].units)
+            ):
+                require_usual_values(same[name], model.inputs.target.centre, model.inputs.target.scale)
         seen = (
             {} if observations is None else problem.to_observations(observations, self.pairs, same, reading)
         )

@@ -19,7 +19,7 @@ from dynamend.correction.inputs import aligned
 from dynamend.correction.kriged import Kriged
 from dynamend.correction.model import Correction, Placed
 from dynamend.correction.probe import Probe, Rows
-from dynamend.correction.screening import require_usual_errors
+from dynamend.correction.screening import faulty, require_usual_errors
 from dynamend.correction.sweep import Sweep, lazy_columns
 from dynamend.correction.switching import placed_at
 from dynamend.progress import log
@@ -119,6 +119,8 @@ class Run:
             given.points.times <= times.max() + reach * self.smooth + analysis.spans[0]
         )
         if not recent.any():
+            if not ((given.points.times >= self.times[0]) & (given.points.times <= self.times[-1])).any():
+                log.warning("%s: the observations are from another period, so none is used.", self.field.name)
             return None
         if not recent.all():
             given = replace(given, points=given.points.take(recent), values=given.values[recent])
@@ -135,11 +137,8 @@ class Run:
             left[some] = placed.residuals(rows, matches.observed[some] - matches.simulated[some])
         # A mean is known only when its window closes.
         delay = (given.window[1] - given.window[0]) / 2 if given.window and not self.smooth else 0
+        times, place = points.times + delay if delay else points.times, points.place
+        if (bad := faulty(matches, left[:, 0], analysis.gate, self.model.ignored)).any():
+            times, place, left = times[~bad], place[~bad], left[~bad]
         del matches
-        return Readings.of(
-            self.model.inputs,
-            placed.places,
-            points.times + delay if delay else points.times,
-            points.place,
-            left,
-        )
+        return Readings.of(self.model.inputs, placed.places, times, place, left) if len(left) else None

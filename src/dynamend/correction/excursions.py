@@ -27,8 +27,8 @@ class Excursions:
     def report(self, field: Field) -> None:
         if self.count:
             log.warning(
-                "%s: at %d values, the first at %s, the inputs are beyond the training range. The correction is "
-                "held at its edge value there, and the interval is wider.",
+                "%s: at %d values, the first at %s, the inputs are beyond the training range, or missing. The "
+                "correction is held at its edge or usual value there, and the interval is wider.",
                 field.name,
                 self.count,
                 str(to_dates(np.array([self.first]), field.calendar)[0])[:19],

@@ -15,7 +15,7 @@ from dynamend.core.passes import in_one_go
 from dynamend.core.problem import Problem
 from dynamend.correction import rehearsal, screening
 from dynamend.correction.amounts import is_amount
-from dynamend.correction.compatibility import Expected
+from dynamend.correction.compatibility import Expected, lasting_options
 from dynamend.correction.corrector import Corrector
 from dynamend.correction.elsewhere import Elsewhere
 from dynamend.correction.inputs import aligned, find_echo, fit_inputs
@@ -59,12 +59,14 @@ def fit_corrector(
         raise InputError(f"There is no method {method!r}. Choose from: auto, {', '.join(METHODS)}, paper.")
     if paper and method != "paper":
         raise InputError("--paper holds settings of the paper's network. Add --method paper.")
+    if seed < 0:
+        raise InputError(f"--seed {seed}: give a whole number from 0 up.")
     if not all(0 < period < np.inf for period in periods):
         raise InputError("A period must be a positive length of time.")
     problem = gather(
         simulation, observations, forcing=forcing, variables=variables, predictors=predictors, reading=reading
     )
-    return fit_problem(problem, method, periods, seed, paper)
+    return replace(fit_problem(problem, method, periods, seed, paper), options=lasting_options(reading))
 
 
 def fit_problem(
@@ -85,9 +87,8 @@ def fit_problem(
     if method == "paper":
         fits = fit_paper_corrections(problem.fields, matched, PaperSettings.parse(paper), seed)
     else:
-        with threadpool_limits(
-            1
-        ):  # the matrices are small, and sums then come out the same on any machine size
+        # The matrices are small, and with one thread sums come out the same on any number of cores.
+        with threadpool_limits(1):
             fits = {
                 name: _fit_variable(problem.fields, name, matched.pop(name), method, periods, seed)
                 for name in [*matched]
@@ -109,6 +110,9 @@ def _fit_variable(
     log.info("%s: matched %d observations%s", name, len(matches.observed), reasons)
     matched, matches = len(matches.observed), thinned(matches)
     amount = not fields[name].circular and is_amount(matches.observed)
+    matches = replace(
+        matches, points=replace(matches.points, places=located(matches.points.places, fields[name].sites))
+    )
     errors, wild = _screened(matches, fields[name].circular, amount)
     later, withheld = final_test(errors.sensors, np.random.default_rng(seed))
     echo = find_echo(fields, name, matches, until=errors.times[~later].max())
@@ -137,7 +141,9 @@ def _fit_variable(
         log.info("%s: fitting for other runs", name)
         elsewhere = Elsewhere.of(contest.select(spare, amount)[0], inputs, training.frames)
         model = replace(model, elsewhere=elsewhere)
-    model, cautions = rehearsal.heed(model, tests)
+    model, share, cautions = rehearsal.heed(model, tests)
+    model = replace(model, ignored=matches.points.times[wild] + 1j * matches.observed[wild])
+    candidates = [candidate.scaled(share) for candidate in candidates]
     for caution in cautions:
         log.warning("%s: %s", name, caution)
     evidence = Evidence(
@@ -167,6 +173,7 @@ def _screened(matches: Matches, circular: bool, amount: bool) -> tuple[Errors, B
     if amount or circular:  # showers and wind shifts are real spikes
         return errors, np.zeros(len(errors), bool)
     wild = gross_outliers(points.times, errors.sensors.sensor, matches.observed, matches.simulated)
+    wild &= ~screening.seen_by_many(points.times, error, matches.observed, wild)
     return errors.take(~wild) if wild.any() else errors, wild
 
 

@@ -8,15 +8,18 @@ import numpy as np
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field
-from dynamend.core.frames import components, on_times, rows_by_block, usual_step
+from dynamend.core.frames import bracket, components, on_times, rows_by_block, usual_step
 from dynamend.core.matching import Matches, sample
+from dynamend.correction.screening import period_of
 from dynamend.correction.source import Source, fit_source
+from dynamend.errors import InputError
 from dynamend.numerics.memory import Memory
 from dynamend.storable import storable
 
 DAY = 86400.0
 ECHO = "last known error"
 _YEAR_DAYS = {"noleap": 365, "all_leap": 366, "360_day": 360}
+_ABSENT = 1.6  # a predictor that is missing altogether counts as this far beyond its range
 _MOST_DRIVERS = 64
 
 
@@ -106,6 +109,12 @@ class Inputs:
             anomalies[source.name] = held = free.clip(source.low, source.high)
             if free.min() < source.low - 1e-9 or free.max() > source.high + 1e-9:
                 beyond[source.name] = np.abs(free - held) * 2 / (source.high - source.low)
+            if (
+                source is not self.target
+                and source.name != ECHO
+                and (absent := np.isnan(values).all(axis=1)).any()
+            ):
+                beyond[source.name] = np.maximum(beyond.get(source.name, 0 * held), _ABSENT * absent[:, None])
             # Halfway to white: weak modes count for less than strong ones, but are not lost.
             drivers.append(
                 held @ source.modes[:, :rank] / np.sqrt(source.strengths[:rank] * source.strengths[0])
@@ -117,6 +126,16 @@ def aligned(fields: Mapping[str, Field], variable: str) -> dict[str, Field]:
     """All fields on the frames of `variable`, which comes first, and each direction as sine and cosine too."""
     target = fields[variable]
     assert target.times is not None
+    for name, field in fields.items():
+        if (
+            field.times is not None
+            and len(target.times) > 1
+            and not bracket(field.times, target.times)[2].any()
+        ):
+            raise InputError(
+                f"{name}: runs {period_of(field.times, field)}, and {variable} {period_of(target.times, target)}. "
+                "Give forcing that covers the simulation."
+            )
     parts = [part for field in (target, *fields.values()) for part in components(field)]
     return {part.name: on_times(part, target.times) for part in parts} | {variable: target}
 

@@ -47,6 +47,7 @@ class Correction:
     amount: bool
     circular: bool
     elsewhere: Elsewhere | None = None
+    ignored: np.ndarray | None = None  # time + i · value of each gross outlier
 
     def run(
         self,

@@ -80,18 +80,22 @@ class _Whole(Placed):
         )
 
 
-def heed(model: Correction, tests: list[HeldOut]) -> tuple[Correction, list[str]]:
-    """Shrink a correction that did clear harm at later times, and widen intervals that were clearly too narrow."""
+def heed(model: Correction, tests: list[HeldOut]) -> tuple[Correction, float, list[str]]:
+    """Shrink a correction that did clear harm at later times, and widen intervals that were clearly too narrow.
+
+    Also returns the share of the correction that is kept, and cautions.
+    """
     later, cautions = next((test for test in tests if test.test == skill.LATER), None), []
+    share = 1.0
     if not tests:
         cautions.append("There are too few times and sensors to hold any out, so the skill is unknown.")
     if later is None or len(later.observed) < 20:
-        return model, cautions
+        return model, share, cautions
     times, error, correction = later.points.times, later.observed - later.raw, later.estimate - later.raw
     stretch = np.searchsorted(np.quantile(times, np.arange(1, 10) / 10), times)
     if model.analysis and significance(error, correction, stretch) < -2.5:
         share = float(np.clip(error @ correction / (correction @ correction), 0, 1))
-        model = replace(model, weights=model.weights * share)
+        model = _shrunk(model, share)
         cautions.append(
             f"The correction made the last part of the record worse, so only {share:.0%} of it is applied. The "
             "simulation's error has changed: fit on the recent part alone."
@@ -105,4 +109,19 @@ def heed(model: Correction, tests: list[HeldOut]) -> tuple[Correction, list[str]
             f"Intervals covered only {later.scores['coverage']:.0%} at later times, so after the last observation "
             f"they widen, {drift:.1f} times."
         )
-    return model, cautions
+    return model, share, cautions
+
+
+def _shrunk(model: Correction, share: float) -> Correction:
+    """What is no longer corrected goes into the variance."""
+    uncertainty = replace(model.uncertainty, uncorrected=(1 - share) ** 2 * model.uncertainty.raw)
+    other = model.elsewhere and replace(
+        model.elsewhere, correction=_shrunk(model.elsewhere.correction, share)
+    )
+    return replace(
+        model,
+        weights=share * model.weights,
+        offsets=share * model.offsets,
+        uncertainty=uncertainty,
+        elsewhere=other,
+    )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Bools, Floats
 from dynamend.core import matching
 from dynamend.core.field import Field
 from dynamend.core.matching import Matches
@@ -23,7 +23,7 @@ def require_enough(field: Field, observations: Observations, matches: Matches) -
     cause = max(dropped.keys() - {matching.NO_VALUE}, key=dropped.__getitem__, default=None)
     remedy = "Give more observations."
     if cause == matching.OUTSIDE_TIME:
-        simulated, observed = (_period(times, field) for times in (field.times, observations.points.times))
+        simulated, observed = (period_of(times, field) for times in (field.times, observations.points.times))
         remedy = f"The simulation runs {simulated} and the observations {observed}: give files that overlap in time."
     elif cause == matching.OUTSIDE_SPACE and field.sites.axes:
         simulated, observed = (_box(s.positions, field) for s in (field.sites, observations.points.places))
@@ -79,7 +79,7 @@ def _other_factor(observed: Floats, simulated: Floats) -> str | None:
     return None
 
 
-def _period(times: Floats | None, field: Field) -> str:
+def period_of(times: Floats | None, field: Field) -> str:
     ends = np.array([np.nanmin(np.asarray(times)), np.nanmax(np.asarray(times))])
     first, last = to_dates(ends, field.calendar)
     return f"from {str(first)[:16]} to {str(last)[:16]}"
@@ -88,3 +88,42 @@ def _period(times: Floats | None, field: Field) -> str:
 def _box(positions: Floats, field: Field) -> str:
     spans = zip(field.sites.axes, np.fmin.reduce(positions), np.fmax.reduce(positions), strict=False)
     return ", ".join(f"{axis} {low:.6g} to {high:.6g}" for axis, low, high in spans)
+
+
+def seen_by_many(times: Floats, error: Floats, observed: Floats, suspect: Bools) -> Bools:
+    """Suspect readings that are an event: a third of the sensors jump the same way, and not to one value."""
+    shared, rows = np.zeros(len(suspect), bool), np.flatnonzero(suspect)
+    if len(rows):
+        moments, reporting = np.unique(times, return_counts=True)
+        moment = np.searchsorted(moments, times[rows])
+        jump = 2 * moment + (error[rows] > np.median(error))
+        distinct = np.unique(jump + 1j * observed[rows]).real.astype(int)
+        shared[rows] = np.bincount(distinct)[jump] >= np.maximum(3, reporting[moment] / 3)
+    return shared
+
+
+def faulty(matches: Matches, residuals: Floats, gate: float, ignored: np.ndarray | None) -> Bools:
+    """Readings that the fit found wild, and wild ones that a stuck sensor has given before."""
+    found, wild = np.zeros(len(residuals), bool), np.flatnonzero(np.abs(residuals) > gate)
+    wild = wild[np.argsort(matches.points.times[wild], kind="stable")]
+    first = np.unique(matches.points.place[wild] + 1j * matches.observed[wild], return_index=True)[1]
+    found[np.delete(wild, first)] = True
+    if ignored is not None and len(ignored):
+        rows = np.flatnonzero(np.isin(matches.observed, ignored.imag))
+        found[rows] |= np.isin(matches.points.times[rows] + 1j * matches.observed[rows], ignored)
+    return found
+
+
+def require_usual_values(field: Field, centre: float, scale: float) -> None:
+    """For a simulation given to a saved model, whose values had that `centre` and `scale` at the fit."""
+    frames = np.unique(np.linspace(0, len(np.asarray(field.times)) - 1, 3).astype(int))
+    values = np.concatenate([field.read(frame, frame + 1)[0] for frame in frames])
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return
+    gap, ratio = abs(values.mean() - centre), np.sqrt(np.mean(values**2)) / np.hypot(centre, scale)
+    if (abs(gap - 273.15) < 45 and scale < 30) or ratio > 50 or (ratio < 0.02 and centre > 2 * scale):
+        raise InputError(
+            f"{field.name}: has a mean of {values.mean():.4g}, against {centre:.4g} when the model was fitted, which "
+            f"looks like other units. Convert it; if the units are the same, fit and apply with --units {field.name}=UNIT."
+        )

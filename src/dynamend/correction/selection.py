@@ -1,14 +1,14 @@
 """Trying methods on a training set, and saying what came of each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from dynamend.arrays import Bools, Floats
 from dynamend.correction.calibration import Tried, calibrate, held_out_rows
-from dynamend.correction.inputs import DAY
-from dynamend.correction.methods import METHODS, NON_LINEAR
+from dynamend.correction.free_running import could_be_free, follows
+from dynamend.correction.methods import LOCAL, METHODS, NON_LINEAR
 from dynamend.correction.model import Correction
 from dynamend.correction.skill import Candidate
 from dynamend.correction.training import PILOT_FOLD, Training
@@ -16,7 +16,8 @@ from dynamend.progress import log
 
 _UNCORRELATED = 0.15
 _UNPREDICTABLE = 0.3
-_FEWEST_TIMES = 300
+_LARGE = 20_000_000  # values
+_CLEAR_LEAD = 0.95
 _HOPELESS = 6.0  # times the best RMSE: if local regression is that far behind, no local method will catch up
 _NEAR = 1.5
 
@@ -46,9 +47,13 @@ class Contest:
         return self.tried[name]
 
     def select(self, methods: Sequence[str], amount: bool) -> tuple[Correction, list[Candidate]]:
-        chosen = {}
+        chosen: dict[str, Tried] = {}
         for name in methods:
-            if not (name in NON_LINEAR and self._local_is_hopeless()) and (tried := self.enter(name)):
+            if (
+                not (name in NON_LINEAR and self._local_is_hopeless())
+                and (tried := self.enter(name))
+                and self._pays(name, chosen)
+            ):
                 chosen[name] = tried
         model, weights = calibrate(self.training, list(chosen.values()), "quantile" in methods, amount)
         raw = self._rmse(self.training.sample.error**2)
@@ -65,23 +70,27 @@ class Contest:
 
     def is_free_running(self) -> bool:
         """Whether the observed anomalies follow neither the simulation's nor anything else that was given."""
-        training = self.training
-        sample, inputs, fixed = training.sample, training.inputs, training.sample.sensors.fixed
-        observed = sample.simulated + sample.error
-        if (
-            len(np.unique(sample.times[fixed])) < _FEWEST_TIMES
-            or inputs.target.static
-            or training.fields[inputs.variable].circular
+        training, sample = self.training, self.training.sample
+        if not could_be_free(training) or follows(
+            training, sample.simulated, sample.sensors.fixed, _UNCORRELATED
         ):
             return False
-        if _anomaly_correlation(training, sample.simulated, observed, fixed) > _UNCORRELATED or not (
-            modal := self.enter("modal")
-        ):
-            return False
-        return (
-            _anomaly_correlation(training, sample.simulated + modal.held_out(training), observed, self.seen)
-            < _UNPREDICTABLE
+        estimates = (
+            tried.held_out(training) for name in ("modal", "regression") if (tried := self.enter(name))
         )
+        return not any(
+            follows(training, sample.simulated + each, self.seen, _UNPREDICTABLE) for each in estimates
+        )
+
+    def _pays(self, name: str, cheaper: Iterable[str]) -> bool:
+        """On a large simulation a local method takes many times longer to apply, so it must lead clearly."""
+        training, others = self.training, [self._rmse(self.misses[other]) for other in cheaper]
+        size = len(training.inputs.target.sites) * len(
+            np.asarray(training.fields[training.inputs.variable].times)
+        )
+        if size < _LARGE or name not in LOCAL or len(others) < 2:
+            return True
+        return bool((self._rmse(self.misses[name]) < _CLEAR_LEAD * np.min(others, axis=0)).any())
 
     def _rmse(self, squares: Floats) -> tuple[float, float]:
         return _mean(squares, self.seen) ** 0.5, _mean(squares, self.unseen) ** 0.5
@@ -104,26 +113,6 @@ def contenders(candidates: list[Candidate]) -> list[str]:
         or c.weight_between
         or ((c.rmse_at_stations, c.rmse_between) < _NEAR * best).any()
     ] or [c.method for c in methods]
-
-
-def _anomaly_correlation(training: Training, first: Floats, second: Floats, rows: Bools) -> float:
-    """The mean over stations, after each one's mean, trend and yearly and daily cycles are taken out."""
-    inputs, sample, found = training.inputs, training.sample, []
-    cycles = [
-        cycle / k for cycle in (inputs.year, DAY) if cycle and cycle in inputs.cycles for k in (1, 2, 3, 4)
-    ]
-    for place in training.stations[:: 1 + len(training.stations) // 40]:
-        own = rows & (sample.place == place)
-        if own.sum() > 4 * len(cycles) + 10:
-            age = (sample.times[own] - inputs.start) / (inputs.end - inputs.start)
-            usual = np.c_[
-                np.vander(age, 4 if inputs.year else 2), inputs.phases(sample.times[own], np.array(cycles))
-            ]
-            both = np.c_[first[own], second[own]]
-            a, b = (both - usual @ np.linalg.lstsq(usual, both)[0]).T
-            lively = min(a.std() / (first[own].std() + 1e-300), b.std() / (second[own].std() + 1e-300)) > 1e-3
-            found.append(a @ b / np.sqrt((a @ a) * (b @ b)) if lively else 1.0)
-    return float(np.mean(np.abs(found))) if found else 1.0
 
 
 def _mean(values: Floats, rows: Bools) -> float:

@@ -1,5 +1,7 @@
 """The evidence that comes with a correction."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dynamend.arrays import Floats
@@ -22,6 +24,12 @@ class Candidate:
     weight_at_stations: float
     weight_between: float
     note: str
+
+    def scaled(self, share: float) -> "Candidate":
+        """When only that share of the correction is applied, and the raw simulation takes the rest."""
+        rest = (1 - share) * (self.method == "raw")
+        at, between = (share * weight + rest for weight in (self.weight_at_stations, self.weight_between))
+        return replace(self, weight_at_stations=at, weight_between=between)
 
 
 @storable

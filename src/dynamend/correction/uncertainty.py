@@ -49,6 +49,7 @@ class Uncertainty:
     kriged: float = 1.0
     drift: float = 1.0
     drift_lead: float = 1.0
+    uncorrected: float = 0.0
 
     def variance(self, at: Situation) -> Floats:
         near = np.exp(self.weights[0] + at.features @ self.weights[1:] + at.level)
@@ -57,6 +58,7 @@ class Uncertainty:
         if self.drift > 1:
             variance *= self.drift ** (2 * np.clip(at.lead / self.drift_lead, 0, 1))
         variance = np.minimum(variance, np.maximum(2 * usual, self.raw) * self.drift**2)
+        variance += self.uncorrected
         variance += (1 - np.square(at.fade)) * (self.raw - variance).clip(0)
         if np.any(at.beyond):
             variance += np.square(at.beyond) * (variance + np.maximum(np.square(at.correction), self.raw))

@@ -6,12 +6,14 @@ import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.observations import Points
+from dynamend.core.sites import Sites
 
 FOLDS = 5
 EACH_FIT = (*range(FOLDS), None)  # the fold that each fit leaves out
 _STATION_ROWS = 5
 _FEWEST_MOMENTS = 8
 _TEST_SHARE = 0.2
+_TWINS = 0.03  # of the spacing that the sensors would have if they were spread evenly
 
 
 @dataclass(frozen=True)
@@ -19,28 +21,38 @@ class Sensors:
     """For each row: its sensor, whether that stands still, and the moment by which it is split in time.
 
     A moving sensor counts as one sensor for each pass, whose rows all share a moment and so stay together.
+    Sensors at about one position share a number in `spots`, so that none is held out beside its twin.
     """
 
     sensor: Ints
     fixed: Bools
     moment: Floats
+    spots: Ints
 
     @classmethod
     def of(cls, points: Points) -> "Sensors":
         fixed = (np.bincount(points.place) >= _STATION_ROWS)[points.place]
         times = np.unique(points.times[~fixed])
         if len(times) < 3 * FOLDS:
-            return cls(points.place, np.ones(len(points), bool), points.times)
+            return cls(points.place, np.ones(len(points), bool), points.times, _spots(points.places))
         steps, longest = np.diff(times), np.ptp(times) / (4 * FOLDS)
         run = np.r_[0, np.cumsum(steps > min(20 * np.median(steps), longest))]
         piece = (times - times[np.searchsorted(run, run)]) // longest
         starts = times[np.r_[True, (np.diff(run) > 0) | (np.diff(piece) > 0)]]
         number = np.searchsorted(starts, points.times, side="right") - 1
         sensor = np.where(fixed, points.place, len(points.places) + number)
-        return cls(sensor, fixed, np.where(fixed, points.times, starts[number]))
+        return cls(
+            sensor,
+            fixed,
+            np.where(fixed, points.times, starts[number]),
+            np.r_[
+                _spots(points.places, np.unique(points.place[fixed])),
+                len(points.places) + np.arange(len(starts)),
+            ],
+        )
 
     def take(self, rows: Ints | Bools) -> "Sensors":
-        return Sensors(self.sensor[rows], self.fixed[rows], self.moment[rows])
+        return Sensors(self.sensor[rows], self.fixed[rows], self.moment[rows], self.spots)
 
 
 @dataclass(frozen=True)
@@ -58,7 +70,7 @@ class Folds:
         if len(moments) >= _FEWEST_MOMENTS:
             edges = moments[(np.linspace(0.05, 1, FOLDS + 1)[:-1] * len(moments)).astype(int)]
             block = (np.searchsorted(edges, sensors.moment, side="right") - 1).astype(np.int8)
-        rank, count = _shuffled(sensors.sensor, rng)
+        rank, count = _shuffled(sensors.spots[sensors.sensor], rng)
         group = rank % (FOLDS if count < 50 else 2 * FOLDS)
         return cls(block, np.where((group < FOLDS) & (count >= 3), group, -1).astype(np.int8))
 
@@ -83,7 +95,7 @@ def final_test(sensors: Sensors, rng: np.random.Generator) -> tuple[Bools, Bools
     moments = np.unique(sensors.moment)
     enough = len(moments) * (1 - _TEST_SHARE) >= _FEWEST_MOMENTS
     later = sensors.moment >= (moments[int(len(moments) * (1 - _TEST_SHARE))] if enough else np.inf)
-    rank, count = _shuffled(sensors.sensor, rng)
+    rank, count = _shuffled(sensors.spots[sensors.sensor], rng)
     return later, rank < (round(count * _TEST_SHARE) if count >= 4 else 0)
 
 
@@ -93,3 +105,16 @@ def _shuffled(sensor: Ints, rng: np.random.Generator) -> tuple[Ints, int]:
     rank = np.zeros(len(present), np.int32)
     rank[present] = rng.permutation(present.sum())
     return rank[sensor], int(present.sum())
+
+
+def _spots(places: Sites, stations: Ints | None = None) -> Ints:
+    spots = np.arange(len(places), dtype=np.int32)
+    stations = spots.copy() if stations is None else stations
+    stations = stations[np.isfinite(places.positions[stations]).all(axis=1)]
+    if places.axes and len(stations) > 1:
+        sites = places.take(stations)
+        spacing = np.linalg.norm(np.ptp(sites.embedded, axis=0)) / len(sites) ** (1 / len(sites.axes))
+        spots[stations] = stations[
+            [min(near) for near in sites.tree.query_ball_point(sites.embedded, _TWINS * spacing)]
+        ]
+    return spots

@@ -41,7 +41,7 @@ class Kernel:
     def between(self, first: Floats, second: Floats) -> Floats:
         """Covariances of distinct points, whose coordinates are already scaled. Leading axes are batches."""
         lengths = (first**2).sum(-1)[..., None] + (second**2).sum(-1)[..., None, :]
-        total: Floats | float = self.common
+        total: Floats | float = float(self.common)
         for signs, weight in _images(first.shape[-1], self.mirrors):
             squares = (lengths - 2 * first @ (second * signs.astype(second.dtype)).mT).clip(0)
             total = total + float(weight * self.local) * _matern(self.smoothness, squares)

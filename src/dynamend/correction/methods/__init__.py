@@ -24,3 +24,4 @@ METHODS: dict[str, Callable[[Training], Fitted | None]] = {
 BLENDED = ("bias", "modal", "dynamics", "regression", "kernel", "network")
 NON_LINEAR = ("kernel", "network")
 FOR_ONE_RUN = ("dynamics",)
+LOCAL = ("regression", *NON_LINEAR)

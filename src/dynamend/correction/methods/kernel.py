@@ -12,6 +12,7 @@ from dynamend.storable import storable
 
 _LANDMARKS = (160, 60, 40)  # for all predictors together, for the few that matter most, and for position
 _FEW = 3
+_CACHED_ROWS = 400
 
 
 @storable
@@ -24,7 +25,8 @@ class Bumps:
 
     def __call__(self, table: Floats) -> Floats:
         points = table[:, self.columns] * self.kernel.scales.astype(np.float32)
-        return self.kernel.between(points, self.landmarks)
+        parts = np.array_split(points, 1 + len(points) // _CACHED_ROWS)
+        return np.concatenate([self.kernel.between(part, self.landmarks) for part in parts], dtype=np.float32)
 
 
 @storable

@@ -43,7 +43,9 @@ def pooled_ridge(training: Training, features: Floats, labels: list[list[str]]) 
         (training.chunks(sample.times), 0.6),
     ):
         whiten = Whitening.of(residuals, group, most)
-        table, residuals = whiten(table), whiten(residuals)
+        residuals = whiten(residuals)
+        for columns in np.array_split(table, 8, axis=1):  # in place, since the table may be large
+            columns[:] = whiten(columns)
     cells = (folds.block % (FOLDS + 1)) * (FOLDS + 1) + folds.group % (FOLDS + 1)
     both = Sums.of(table[:, :-1], table[:, -1:], cells, (FOLDS + 1) ** 2)
     parts = [
