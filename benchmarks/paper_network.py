@@ -4,8 +4,11 @@ Needs the `peers` extra. Keras picks its backend at import, so run it once for e
 
     KERAS_BACKEND=tensorflow python benchmarks/paper_network.py
     KERAS_BACKEND=jax python benchmarks/paper_network.py
+
+With --processor-time, and pinned to one core by `taskset -c 0`, other programs barely affect the figures.
 """
 
+import sys
 import time
 
 import jax
@@ -19,7 +22,8 @@ from dynamend.correction.cubes import cube_sites
 from dynamend.io.problem import gather
 from dynamend.numerics.adam import adam
 
-BATCH, STEPS, REPEATS = 64, 500, 3
+BATCH, STEPS, REPEATS = 64, 300, 3
+clock = time.process_time if "--processor-time" in sys.argv else time.perf_counter
 
 
 def in_keras_order(weights):
@@ -60,9 +64,9 @@ def report(label, samples, work):
     work()
     seconds = []
     for _ in range(REPEATS):
-        started = time.perf_counter()
+        started = clock()
         work()
-        seconds.append(time.perf_counter() - started)
+        seconds.append(clock() - started)
     print(f"{label}: {samples / min(seconds):,.0f} samples a second", flush=True)
 
 
