@@ -34,7 +34,6 @@ show(
     "solve_ivp, default tolerances",
     np.array([solve_ivp(lorenz, times[[0, -1]], x, t_eval=times).y.T for x in truth[:, 0]]),
 )
-for seed in range(3):
-    began = time.process_time()
-    flow = dm.fit_flow_map(train, dt=0.01, method="lecture", seed=seed)
-    show(f"the lecture's network, seed {seed}, {time.process_time() - began:.0f} s", forecast_of(flow, truth))
+began = time.process_time()
+flow = dm.fit_flow_map(train, dt=0.01, method="lecture")
+show(f"the lecture's network, {time.process_time() - began:.0f} s", forecast_of(flow, truth))

@@ -77,6 +77,7 @@ def test_short_gaps_are_bridged_and_long_ones_cut_the_run():
     [
         (lambda t: t.drop(columns="time"), {}, "--dt"),
         (lambda t: t.drop(columns="run"), {}, "--run"),
+        (lambda t: t.assign(x=1.0, y=2.0), {}, "never changes"),
         (lambda t: t[:10], {}, "only 10 rows"),
         (lambda t: t.assign(x=t.x.astype(object).mask(t.index == 3, "oops")), {}, "'oops'"),
         (lambda t: t.assign(x=t.x.mask(t.index == 3, -9999)), {}, "--missing"),

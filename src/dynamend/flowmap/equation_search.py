@@ -19,10 +19,11 @@ from dynamend.flowmap.task import Candidate, Task
 from dynamend.flowmap.term_search import with_terms
 
 MOST_PARAMETERS = 420
-_MOST_DEGREE = 5
+_MOST_DEGREE, _MOST_QUADRATIC = 5, 900
 _SEARCH_ROWS, _SEARCH_PAIRS, _ROWS, _PAIRS = 6000, 500, 100_000, 4000
 _TANGENTS = 1.5e7  # rows × states × parameters, in one iteration
 _BEYOND_NETWORKS = 1e-4  # the error, in standard deviations, while the states move one
+_LONGEST_STRETCH = 500
 _RIDGE = 1e-2
 _MOST_BESIDE_TERMS = 150
 
@@ -54,6 +55,13 @@ class EquationSearch(fitting.FieldData):
         for coordinates in map(_uncentred, coordinate_choices(self.data, variables[:, :-1])):
             most = min(MOST_PARAMETERS / rates.shape[1], len(self.data) / 2)
             top = highest_degree(len(coordinates), most, _MOST_DEGREE)
+            if not found:  # products of two states are too common to go without
+                top = max(
+                    top,
+                    highest_degree(
+                        len(coordinates), min(_MOST_QUADRATIC / rates.shape[1], len(self.data) / 2), 2
+                    ),
+                )
             for scored in self._degrees(Polynomials(coordinates, variables, rates, top), top, ramp):
                 if fitting.is_exact(scored[1]):
                     return scored[1]
@@ -141,7 +149,18 @@ class EquationSearch(fitting.FieldData):
         if not shot.segments.free:
             return fitting.finished(_polished(shot, fitting.thinned(data, self.stride)), data)
         moved = self.moved(shot, data, len(shot.segments.drives), _affordable_rows(shot))
-        return fitting.finished(moved.improved(4), data)
+        return fitting.finished(_stretched(moved.improved(4)), data)
+
+
+def _stretched(shot: Fit) -> Fit:
+    """Longer segments pin the coefficients further, as long as the paths still follow the data."""
+    most = min(1.5 * max(map(len, shot.segments.data.runs)), _LONGEST_STRETCH)
+    while fitting.is_noise(shot) and (steps := 2 * len(shot.segments.drives)) < most:
+        longer = fitting.lengthened(shot, steps, _affordable_rows(shot)).improved(4)
+        if fitting.misfit(longer) > 1.005 * fitting.misfit(shot) or steps >= len(longer.segments.rows) * 1.9:
+            break
+        shot = longer
+    return shot
 
 
 def _uncentred(coordinates: Coordinates) -> Coordinates:

@@ -22,9 +22,9 @@ class Extent:
 
     @classmethod
     def of(cls, data: Trajectories) -> "Extent":
-        columns = np.hstack([states := data.schema.wrapped(data.states), data.inputs])
+        columns = np.hstack([data.schema.wrapped(data.states), data.inputs])
         low, high = np.nanmin(columns, axis=0), np.nanmax(columns, axis=0)
-        return cls(data.schema, np.nanmean(states, axis=0), data.spread, low, high)
+        return cls(data.schema, data.mean, data.spread, low, high)
 
     def diverged(self, states: Floats) -> Bools:
         """Whether each of the states (..., state) is not finite or absurdly far away."""

@@ -37,6 +37,7 @@ class Pace(NamedTuple):
         moved = np.array([_moved(data, lag) for lag in lags])
         # Smooth motion grows with the square of the lag; noise does not grow.
         noise = max((4 * moved[0] - moved[1]) / 6, 0) if len(lags) > 1 and moved[0] < 0.5 else 0
+        noise = min(noise, _roughness(data))
         moved = np.maximum.accumulate(np.maximum(moved - 2 * noise, 1e-30))
         return cls(
             float(np.interp(np.sqrt(min(1, moved[-1] / 2)), np.r_[0, np.sqrt(moved)], [0, *lags])), noise**0.5
@@ -54,6 +55,17 @@ class Pace(NamedTuple):
             yield steps
             steps *= 3
         yield longest
+
+
+def _roughness(data: Trajectories) -> float:
+    """The most noise that fourth differences allow, in variances."""
+    rows = np.flatnonzero(data.rows_left >= 4)[:: 1 + len(data) // 50_000]
+    fourth = np.diff(data.states[rows + np.arange(5)[:, None]], 4, axis=0)[0] / data.spread
+    return (
+        float((np.ma.masked_invalid(fourth) ** 2).mean(axis=0).filled(np.inf).max() / 70)
+        if len(rows)
+        else np.inf
+    )
 
 
 def _moved(data: Trajectories, lag: int) -> float:

@@ -11,7 +11,7 @@ from dynamend.flowmap.observed import Observed
 from dynamend.flowmap.stepper import Drive
 
 S = TypeVar("S", bound=Observed)
-_NOISE_PAIRS = 5000
+_NOISE_PAIRS, _LEAST_CHOICE = 5000, 50_000
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Pairs:
 
         When some must go, those from crowded parts of the state space go first.
         """
-        complete = np.isfinite(data.states.sum(axis=1))
+        complete = data.complete
         rows = np.flatnonzero(complete & (data.rows_left >= span * lag))
         for ahead in range(1, span + 1):
             rows = rows[complete[rows + ahead * lag]]
@@ -71,9 +71,9 @@ def spread_out(data: Trajectories, rows: Ints, most: int) -> Ints:
     """Up to `most` positions in `rows`, drawn so that rarely visited states, such as transients, are kept."""
     if len(rows) <= most:
         return np.arange(len(rows))
-    states = np.nan_to_num(
-        (data.schema.wrapped(data.states[rows]) - np.nanmean(data.states, axis=0)) / data.spread
-    )
+    if (stride := len(rows) // max(10 * most, _LEAST_CHOICE)) > 1:
+        return stride * spread_out(data, rows[::stride], most)
+    states = np.nan_to_num((data.schema.wrapped(data.states[rows]) - data.mean) / data.spread)
     rng = np.random.default_rng(0)
     cells = np.floor(2 * states) @ rng.normal(size=states.shape[1])
     _, cell, crowd = np.unique(cells, return_inverse=True, return_counts=True)
@@ -82,8 +82,7 @@ def spread_out(data: Trajectories, rows: Ints, most: int) -> Ints:
 
 def stepper_for(kind: type[S], law: object, data: Trajectories, **options: float) -> S:
     none = np.zeros_like(data.spread)
-    mean = np.nanmean(data.schema.wrapped(data.states), axis=0)
-    return kind(law, data.schema.bounds, mean, data.spread, none, none, **options)
+    return kind(law, data.schema.bounds, data.mean, data.spread, none, none, **options)
 
 
 def with_error_levels(stepper: S, data: Trajectories) -> S:

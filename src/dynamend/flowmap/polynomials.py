@@ -20,7 +20,7 @@ class Polynomials:
     def __init__(self, coordinates: Coordinates, variables: Floats, targets: Floats, degree: int) -> None:
         self.coordinates, self.rows = coordinates, len(targets)
         size = np.sqrt((targets**2).mean(axis=0))
-        self.size = np.where(size > 0, size, 1e-300)
+        self.size = np.where(size > 0, size, 1e-100)
         self._points, self._targets = coordinates(variables), targets / self.size
         terms = term_count(len(coordinates), degree)
         triangle = np.empty((0, terms + targets.shape[1]))

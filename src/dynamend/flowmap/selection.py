@@ -13,6 +13,7 @@ from dynamend.io.names import listed
 from dynamend.progress import log
 
 _WIDEST = 2048
+_FINAL_MARGIN = 1.1  # a fit that leaves only noise is not passed over for a rival's luck
 _CLEAR_GAIN = 0.97  # a later candidate is costlier or needs more history, so a tie is not enough
 
 
@@ -36,9 +37,7 @@ def select(
             task.best[current] = min(
                 task.best.get(current, candidate.stepper), candidate.stepper, key=task.judge
             )
-            if best is None or task.handicapped(candidate.stepper) < _CLEAR_GAIN * task.handicapped(
-                best[1].stepper
-            ):
+            if best is None or _beats(candidate, best[1], task):
                 best = current, candidate
             settled |= candidate.final and task.judge(best[1].stepper) > error / 2
         if settled:
@@ -46,6 +45,11 @@ def select(
     if best is None:
         raise InputError(f"method {name!r} found no model for these data. Try another, or give more data.")
     return *best, errors
+
+
+def _beats(candidate: Candidate, best: Candidate, task: Task) -> bool:
+    margin = _FINAL_MARGIN if candidate.final and not best.final else _CLEAR_GAIN
+    return task.handicapped(candidate.stepper) < margin * task.handicapped(best.stepper)
 
 
 def _suited(name: str, train: Trajectories) -> list[str]:

@@ -45,12 +45,7 @@ def read_trajectories(sources: Any, columns: Columns, reading: Reading = DEFAULT
         raise InputError(f"--dt {columns.dt}: the step must be a positive number.")
     tables = [_opened(source, columns, reading) for source in _each(sources)]
     first = tables[0]
-    inputs = _named(columns.inputs, list(first.table), first.label, "--input")
-    states = _named(columns.states, list(first.table), first.label, "--state") or _default_states(
-        first, inputs
-    )
-    if both := set(states) & set(inputs):
-        raise InputError(f"{first.label}: {listed(both)} cannot be both a state and an input. Choose one.")
+    states, inputs = _roles(first, columns)
     if len({table.calendar for table in tables}) > 1:
         raise InputError(
             f"{listed(t.label for t in tables)}: some have dates as time and some do not. Use one kind."
@@ -62,16 +57,7 @@ def read_trajectories(sources: Any, columns: Columns, reading: Reading = DEFAULT
         for each in _series(runs, "inputs")
     ]
     runs = [run for run in (_usable(run, constant) for run in runs) if len(run) > 1]
-    if not runs:
-        raise InputError(
-            f"{first.label}: no run has two rows with a time, a state and all inputs. Check --run, --state"
-            " and --input."
-        )
-    for name, each in zip(states, _series(runs, "states"), strict=True):
-        if np.isfinite(np.concatenate(each)).sum() < 2:
-            raise InputError(
-                f"{first.label}, column {name!r}: is empty. Leave it out by naming the others with --state."
-            )
+    _check_content(runs, states, first.label)
     sampling = sampling_of(runs)
     if first.times is not None and columns.dt and abs(columns.dt / sampling.dt - 1) > 0.01:
         raise InputError(
@@ -129,6 +115,14 @@ def _named(wanted: Any, names: Sequence[str], label: str, option: str) -> tuple[
     return tuple(dict.fromkeys(require(name, names, label, option) for name in spelt))
 
 
+def _roles(opened: RunTable, columns: Columns) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    inputs = _named(columns.inputs, list(opened.table), opened.label, "--input")
+    states = _named(columns.states, list(opened.table), opened.label, "--state")
+    if both := set(states) & set(inputs):
+        raise InputError(f"{opened.label}: {listed(both)} cannot be both a state and an input. Choose one.")
+    return states or _default_states(opened, inputs), inputs
+
+
 def _default_states(opened: RunTable, inputs: Sequence[str]) -> tuple[str, ...]:
     table = opened.table
     taken = {*opened.time_names, opened.run_name, *inputs, *table.attrs.get("coordinates", ())}
@@ -183,6 +177,22 @@ def _usable(run: Run, constant: Sequence[bool]) -> Run:
     run = run[np.flatnonzero(np.isfinite(run.inputs).all(axis=1))]
     known = np.flatnonzero(np.isfinite(run.states).any(axis=1))
     return run[known[0] : known[-1] + 1] if len(known) else run[:0]
+
+
+def _check_content(runs: Sequence[Run], states: Sequence[str], label: str) -> None:
+    if not runs:
+        raise InputError(
+            f"{label}: no run has two rows with a time, a state and all inputs. Check --run, --state and --input."
+        )
+    values = np.concatenate([run.states for run in runs])
+    if (empty := np.isfinite(values).sum(axis=0) < 2).any():
+        raise InputError(
+            f"{label}, column {states[empty.argmax()]!r}: is empty. Leave it out by naming the others with --state."
+        )
+    if (np.nanmin(values, axis=0) == np.nanmax(values, axis=0)).all():
+        raise InputError(
+            f"{label}: {listed(states)} never changes, so there is nothing to learn. Check --state."
+        )
 
 
 def _angles(runs: Sequence[Run], states: Sequence[str], angles: Any, label: str) -> tuple[Floats, Floats]:

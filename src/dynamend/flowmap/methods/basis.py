@@ -54,7 +54,7 @@ def _degrees(pairs: Pairs, coordinates: Coordinates, wide: bool) -> tuple[Polyno
         exact = bool((misfits[-1] < 1).all())
         if exact or not wide or (top > 2 and scores[-3] - scores[-1] < 0.1):
             break
-    enough = 1 + int(np.argmax(scores < scores.min() + 0.02))
+    enough = 1 + int(np.argmax(scores < scores.min() + (0.5 if exact else 0.02)))
     if exact:
         return fits, [degree for degree in (enough, enough - 1) if degree], True
     return fits, [*dict.fromkeys([enough, -(-2 * enough // 3), -(-enough // 3), 1])], False

@@ -3,7 +3,7 @@
 After Liu, Kutz and Brunton, with a polynomial for each map where one is accurate enough.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,21 +14,28 @@ from dynamend.arrays import Floats
 from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
 from dynamend.flowmap import networks
-from dynamend.flowmap.held_out import split
+from dynamend.flowmap.equation_search import EquationSearch
+from dynamend.flowmap.extent import Extent
+from dynamend.flowmap.held_out import split, stacked
+from dynamend.flowmap.methods import field
 from dynamend.flowmap.observed import IncrementMap
 from dynamend.flowmap.pairs import Pairs, stepper_for, with_error_levels
 from dynamend.flowmap.polynomials import Polynomials, highest_degree
 from dynamend.flowmap.regression import Coordinates
-from dynamend.flowmap.stepper import Drive, History, Leaper
+from dynamend.flowmap.rollout import Course, rollout
+from dynamend.flowmap.stepper import Drive, History, Leaper, Stepper
 from dynamend.flowmap.task import Candidate, Task
 from dynamend.storable import storable
 
-_TOLERANCE = 1e-4  # of the states' spread: the error that one leap may add for the steps it saves
+_TOLERANCE = 1e-5  # of the states' spread: the error that one leap may add for the steps it saves
+_QUIET = 1e-3  # noise below this share of the spread is left alone
 _HOPELESS = 0.25  # a map this poor forecasts the mean
-_PAIRS, _CHECKS, _NETWORK_PAIRS = 12_000, 2000, 2500
+_JITTER = 0.05  # of the states' spread
+_PAIRS, _CHECKS, _NETWORK_PAIRS = 5000, 2000, 2500
 _BLOCK_ROWS = 1024
 _MOST_TERMS, _MOST_DEGREE = 460, 24
-_NETWORK_SECONDS, _NETWORKS = 5.0, 3
+_NETWORK_REACH = 300  # a network is never this much better than the polynomial
+_NETWORK_SECONDS, _NETWORKS = 4.0, 2
 
 
 @storable
@@ -86,14 +93,41 @@ def propose(task: Task) -> Iterator[Candidate]:
             f"--method hierarchical leaps over rows, so {min(varying)!r} must be constant in each run. Use"
             " another method."
         )
-    train, *others = split(task.train, task.settings.seed)
+    teacher = _teacher(task)
+    data = _denoised(task.train, teacher.stepper if teacher else None)
+    train, *others = split(data, task.settings.seed)
     checked = train.with_runs(run for part in others for run in part.runs)
     levels: list[IncrementMap] = []
     while level := _next_level(levels, train, checked, task.settings.seed):
         levels.append(level)
+
+    def refit(everything: Trajectories) -> Hierarchy:
+        better = teacher.refit(everything) if teacher and teacher.refit else None
+        return _solved(levels, _denoised(everything, better), better)
+
     if levels:
         name = f"hierarchy of {len(levels)} maps, the longest of {2 ** (len(levels) - 1)} steps"
-        yield Candidate(name, _refit(levels, task.train), partial(_refit, levels))
+        yield Candidate(name, _solved(levels, data, teacher.stepper if teacher else None), refit)
+
+
+def _teacher(task: Task) -> Candidate | None:
+    """Noise in its starts biases a map, so where an equation explains noisy data, the maps learn from that."""
+    search = EquationSearch(task.train, task)
+    if search.pace.noise < _QUIET or not field.worth_trying(task):
+        return None
+    best = next(search.candidates())
+    return best if best.final else None
+
+
+def _denoised(data: Trajectories, teacher: Stepper | None) -> Trajectories:
+    """The teacher's own runs from the same starts."""
+    if teacher is None:
+        return data
+    times, _, inputs = stacked(list(data.runs), data.schema.dt)
+    starts = data.interpolated[np.r_[0, np.flatnonzero(data.rows_left == 0)[:-1] + 1]]
+    paths = np.concatenate([starts[None], *rollout(teacher, starts, Course(times, inputs))])
+    paths[Extent.of(data).diverged(paths)] = np.nan
+    return data.with_runs(replace(run, states=paths[: len(run), k]) for k, run in enumerate(data.runs))
 
 
 def _next_level(
@@ -110,11 +144,15 @@ def _next_level(
     )
     coordinates = Coordinates.spanning(_problem(pairs)[0], train.schema.periods)
     top = highest_degree(len(coordinates), min(_MOST_TERMS, len(pairs) / 3), _MOST_DEGREE)
-    fits = Polynomials(coordinates, *_problem(pairs), top)
-    options = [stepper_for(IncrementMap, fits.fit(degree), train) for degree in range(1, top + 1)]
+    fits = Polynomials(coordinates, *_problem(pairs, levels), top)
+    degrees = sorted({*range(1, min(top, 8)), *range(top, 0, -2)})
+    options = [stepper_for(IncrementMap, fits.fit(degree), train) for degree in degrees]
     errors = np.array([_error(checks, option) for option in options])
     best = options[int(np.argmax(errors <= 1.02 * errors.min() + 1e-14))]
-    if errors.min() > allowed and sum(bool(level.law.layers) for level in levels) < _NETWORKS:
+    if (
+        allowed < errors.min() < _NETWORK_REACH * allowed
+        and sum(bool(level.law.layers) for level in levels) < _NETWORKS
+    ):
         widths = networks.default_widths(len(coordinates), len(train.spread), len(pairs))
         few = _problem(Pairs.of(train, _NETWORK_PAIRS, pairs.lag))
         if networks.parameter_count(len(coordinates), widths, len(train.spread)) <= networks.MOST_PARAMETERS:
@@ -125,8 +163,22 @@ def _next_level(
     return best if not levels or _error(checks, best) <= allowed else None
 
 
-def _problem(pairs: Pairs) -> tuple[Floats, Floats]:
-    return IncrementMap.variables(pairs.before, pairs.drive), pairs.after - pairs.before
+def _problem(pairs: Pairs, below: Sequence[IncrementMap] = ()) -> tuple[Floats, Floats]:
+    """Variables and increments: the pairs' and, if the map `below` is accurate, its own from nearby starts.
+
+    Runs on a thin attractor leave a polynomial free to be wild just beside it, where a leap may land.
+    """
+    variables, increments = IncrementMap.variables(pairs.before, pairs.drive), pairs.after - pairs.before
+    if not below or _error(pairs, below[-1], below[-1]) > 10 * _TOLERANCE:
+        return variables, increments
+    near = pairs.before + _JITTER * pairs.data.spread * np.random.default_rng(0).uniform(
+        -1, 1, increments.shape
+    )
+    with np.errstate(all="ignore"):
+        moves = below[-1].step(below[-1].step(near, pairs.drive), pairs.drive) - near
+    sound = (np.abs(moves - increments) < pairs.data.spread).all(axis=1)
+    more = IncrementMap.variables(near, pairs.drive)[sound]
+    return np.vstack([variables, more]), np.vstack([increments, moves[sound]])
 
 
 def _error(pairs: Pairs, *maps: IncrementMap) -> float:
@@ -137,15 +189,18 @@ def _error(pairs: Pairs, *maps: IncrementMap) -> float:
         return float(np.sqrt(np.fmin(((states - pairs.after) / pairs.data.spread) ** 2, 9).mean()))
 
 
-def _refit(levels: list[IncrementMap], data: Trajectories) -> Hierarchy:
+def _solved(levels: list[IncrementMap], data: Trajectories, teacher: Stepper | None) -> Hierarchy:
     """Polynomials are solved again; networks are kept."""
-    fitted = []
+    fitted: list[IncrementMap] = []
     for number, level in enumerate(levels):
         law, pairs = level.law, Pairs.of(data, _PAIRS, lag=2**number)
         law = (
-            law if law.layers else Polynomials(law.coordinates, *_problem(pairs), law.degree).fit(law.degree)
+            law
+            if law.layers
+            else Polynomials(law.coordinates, *_problem(pairs, fitted), law.degree).fit(law.degree)
         )
         fitted.append(stepper_for(IncrementMap, law, data))
-    fitted[0] = with_error_levels(fitted[0], data)
-    wobble = data.spread * _error(pairs, fitted[-1]) / pairs.lag
+    known = teacher or with_error_levels(fitted[0], data)
+    fitted[0] = replace(fitted[0], noise=known.noise, wobble=known.wobble)
+    wobble = data.spread * _error(pairs, fitted[-1]) / pairs.lag + (teacher.wobble if teacher else 0)
     return Hierarchy(tuple(fitted), data.schema.dt, fitted[0].noise, wobble)

@@ -21,12 +21,17 @@ MOST_STATES = 10
 # Nominal seconds of work.
 _FIRST_GUESS, _PAIRS, _RUNG, _REFIT = 2.5, 10.0, 3.5, 3.5
 _GUESS_ROWS, _PAIR_ROWS, _RUNG_VALUES = 2500, 2500, 32_000
-_RUNGS = 3
+_RUNGS, _FEWEST_VALUES = 3, 300
 _INTEGRATORS = 4
 
 
 def worth_trying(task: Task) -> bool:
-    if min(task.errors.values(), default=1) < networks.BEST_ERROR:
+    if task.train.states.size < _FEWEST_VALUES:
+        return False
+    errors = task.errors
+    # A formula that leaves polynomial maps so far behind has found the true form.
+    found = errors.get("field", 1) < min(0.03 * errors.get("basis", 0), 0.005)
+    if found or min(errors.values(), default=1) < networks.BEST_ERROR:
         return False
     return len(task.train.schema.states) <= MOST_STATES and not task.points_to_hidden_states(margin=0.03)
 
