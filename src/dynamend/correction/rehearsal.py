@@ -114,7 +114,9 @@ def heed(model: Correction, tests: list[HeldOut]) -> tuple[Correction, float, li
 
 def _shrunk(model: Correction, share: float) -> Correction:
     """What is no longer corrected goes into the variance."""
-    uncertainty = replace(model.uncertainty, uncorrected=(1 - share) ** 2 * model.uncertainty.raw)
+    uncertainty = replace(
+        model.uncertainty, interval=(-1.645, 1.645), uncorrected=(1 - share) ** 2 * model.uncertainty.raw
+    )
     other = model.elsewhere and replace(
         model.elsewhere, correction=_shrunk(model.elsewhere.correction, share)
     )

@@ -125,5 +125,5 @@ def require_usual_values(field: Field, centre: float, scale: float) -> None:
     if (abs(gap - 273.15) < 45 and scale < 30) or ratio > 50 or (ratio < 0.02 and centre > 2 * scale):
         raise InputError(
             f"{field.name}: has a mean of {values.mean():.4g}, against {centre:.4g} when the model was fitted, which "
-            f"looks like other units. Convert it; if the units are the same, fit and apply with --units {field.name}=UNIT."
+            f"looks like other units. Convert it; if they are the same, fit with --units {field.name}=UNIT."
         )

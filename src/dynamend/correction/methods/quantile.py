@@ -21,7 +21,7 @@ from dynamend.evaluation.splits import FOLDS
 from dynamend.storable import storable
 
 _LEVELS = np.r_[0.001, 0.004, np.linspace(0.01, 0.97, 33), 0.98, 0.99, 0.995, 0.999]
-_TREND_YEARS = 4
+_TREND_YEARS = {False: 4, True: 12}  # the running mean of an amount is far noisier
 _TREND_WAVES = 2  # those of the first cycle, since summers and winters warm differently
 _JITTER = 1e-6  # tells apart dry frames, of which some must become wet if the simulation has too many
 
@@ -137,7 +137,7 @@ def _fit_detrending(training: Training, amount: bool) -> Detrending:
         fresh = (frames.times >= inputs.start) & (np.arange(len(frames.times)) >= (start > 0))
         phases = inputs.phases(frames.times[fresh])
         gram, cross = gram + phases.T @ phases, cross + phases.T @ np.asarray(frames.unheld)[fresh]
-    span = min(_TREND_YEARS * (inputs.year or np.inf), (inputs.end - inputs.start) / 3) or 1.0
+    span = min(_TREND_YEARS[amount] * (inputs.year or np.inf), (inputs.end - inputs.start) / 3) or 1.0
     return Detrending(np.linalg.solve(gram, cross), span, amount)
 
 
