@@ -6,38 +6,42 @@ mirror image each oscillation is even or odd, so a station also stands for its i
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from dynamend.arrays import Bools, Floats, Ints
+from dynamend.arrays import Bools, Floats
 from dynamend.numerics.exponentials import has_sine
 from dynamend.numerics.kriging import Kernel
 from dynamend.storable import storable
 
+_KERNEL = Kernel(smoothness=1.5, scales=np.ones(1), common=1, local=1, nugget=1e-6)
 _RANGE = 6.0  # station spacings
-_NEIGHBOURS = 6
-_STRONGEST = 1000
-_ALIKE = 0.8  # the correlation with the mirror image above which images are tried
+_NEIGHBOURS = 20
+_WAVE_NUMBERS = 150
+_QUIET = 0.02  # of the largest amplitude, under which a wave's direction does not matter
+_CHUNK = 128
+_STRONGEST = 200
+_ALIKE = 0.7  # a mirror image is tried if it differs by less than this share
 
 Amplitudes = NDArray[np.complex128]
 
 
 @storable
 class Waves:
-    """`values` (station, term) at `positions`, which multiply the `exponentials` of `rates`.
+    """`values` (station, term) at `positions`, about a `spacing` apart, which multiply `exponentials` of `rates`.
 
-    Each term travels as the nearest of `angles` does, with its wave `numbers` (angle, axis), so that terms which
-    nearly cancel stay together. Each of `mirrors` is (axis, its middle, +1 or -1 for each angle).
+    Each term goes with the nearest of `angles`, so that terms which nearly cancel stay together. Each of
+    `mirrors` is (axis, its middle, +1 or -1 for each angle).
     """
 
     positions: Floats
+    spacing: float
     values: Floats
     rates: Floats
     angles: Floats
-    numbers: Floats
-    kernel: Kernel
     mirrors: tuple[tuple[int, float, Floats], ...] = ()
 
     def without(self, dropped: Bools) -> "Waves":
@@ -55,12 +59,38 @@ class Waves:
         like = np.abs(np.r_[0, self.rates[:, 1]][:, None] - self.angles).argmin(axis=1)
         for axis, middle, signs in self.mirrors:
             images = _mirrored(known, axis, middle)
-            new = KDTree(known).query(images)[0] * self.kernel.scales.min() > 0.1 / _RANGE
+            new = KDTree(known).query(images)[0] > 0.1 * self.spacing
             known = np.vstack([known, images[new]])
             amplitudes = np.vstack([amplitudes, signs[like] * amplitudes[new]])
-        numbers = self.numbers[like].T
-        envelopes = self.kernel.weights(known, positions)[0] @ (amplitudes * np.exp(-1j * known @ numbers))
-        return envelopes * np.exp(1j * positions @ numbers)
+        usual, near = amplitudes.mean(axis=0) * (like == 0), KDTree(known).query(positions, _NEIGHBOURS)[1]
+        amplitudes -= usual
+        waves = amplitudes @ (like[:, None] == np.arange(len(self.angles)))
+        quiet, found = _QUIET * np.abs(waves).max(), np.empty((len(positions), len(like)), complex)
+        for start in range(0, len(near), _CHUNK):
+            rows = slice(start, start + _CHUNK)
+            offsets = (known[near[rows]] - positions[rows, None]) / self.spacing
+            weights = _weights(offsets, waves[near[rows]], quiet)
+            found[rows] = (weights[..., like] * amplitudes[near[rows]]).sum(axis=1)
+        return usual + found
+
+
+def _weights(offsets: Floats, waves: Amplitudes, quiet: float) -> Amplitudes:
+    """(place, neighbour, wave): kriging of the envelope, averaged over wave numbers by their local likelihood."""
+    axes, around = offsets.shape[-1], offsets / _RANGE
+    steps = 2 * np.pi * np.fft.fftfreq(int(_WAVE_NUMBERS ** (1 / max(axes, 2))))
+    numbers = np.array([*product(steps, repeat=axes)]).T
+    inverse = np.linalg.inv(_KERNEL.between(around, around) + _KERNEL.nugget * np.eye(_NEIGHBOURS))
+    weights = (inverse @ _KERNEL.between(around, 0 * around[:, :1])).repeat(waves.shape[-1], -1) + 0j
+    lively = np.abs(waves.imag).max(axis=1) > quiet
+    some = np.flatnonzero(lively.any(axis=1))
+    turns = np.exp(-1j * (offsets[some] @ numbers))
+    for wave in range(waves.shape[-1]):
+        own = lively[some, wave]
+        envelopes = waves[some[own], :, wave, None] * turns[own]
+        misfits = (envelopes.conj() * (inverse[some[own]] @ envelopes)).real.sum(axis=1, keepdims=True)
+        odds = (misfits.min(axis=-1, keepdims=True) / misfits) ** _NEIGHBOURS
+        weights[some[own], :, wave] *= (odds * turns[own]).sum(axis=-1) / odds.sum(axis=-1)
+    return weights
 
 
 def fit_waves(
@@ -71,17 +101,13 @@ def fit_waves(
     walls: Sequence[tuple[int, float, float]],
     left_out: Bools,
 ) -> Waves:
-    """With the kernel and mirrors that give the `left_out` stations best. Angles within `resolution` are one."""
-    distances, near = KDTree(positions).query(positions, range(2, _NEIGHBOURS + 2))
-    spacing, amplitudes, angles = distances[:, 0].mean(), _amplitudes(values, rates), np.r_[0, rates[:, 1]]
-    leaders = [0]
+    """With the mirrors that help at the `left_out` stations. Angles within `resolution` count as one."""
+    spacing = float(KDTree(positions).query(positions, [2])[0].mean())
+    amplitudes, angles, leaders = _amplitudes(values, rates), np.r_[0, rates[:, 1]], [0]
     for term in np.argsort(-np.abs(amplitudes).sum(axis=0)):
         if np.abs(angles[leaders] - angles[term]).min() > resolution:
             leaders.append(term)
-    leading = amplitudes[:, leaders]
-    numbers = _wave_numbers(positions, leading, near, spacing)
-    kernel = Kernel(1.5, np.full(positions.shape[1], 1 / (_RANGE * spacing)), 10, 1, 1e-6)
-    waves = Waves(positions, values, rates, angles[leaders], numbers, kernel)
+    waves, leading = Waves(positions, spacing, values, rates, angles[leaders]), amplitudes[:, leaders]
 
     def misses(trial: Waves) -> float:
         found = trial.without(left_out).amplitudes_at(positions[left_out])
@@ -90,33 +116,19 @@ def fit_waves(
     usual = leading.mean(axis=0)
     some = np.argsort(-np.abs(leading - usual).sum(axis=1))[:_STRONGEST]
     for axis, low, high in walls:
-        middle, own = (low + high) / 2, leading[some] - usual
-        images = waves.amplitudes_at(_mirrored(positions[some], axis, middle))[:, leaders] - usual
-        overlap = (own.conj() * images).real.sum(axis=0)
-        if np.abs(overlap).sum() > _ALIKE * np.linalg.norm(own) ** 2:
-            mirrors = (*waves.mirrors, (axis, middle, np.sign(overlap)))
+        middle, own = (low + high) / 2, leading[some]
+        images = waves.amplitudes_at(_mirrored(positions[some], axis, middle))[:, leaders]
+        signs = np.where((own.conj() * images).real.sum(axis=0) < 0, -1.0, 1.0)
+        if np.linalg.norm(own - signs * images) < _ALIKE * np.linalg.norm(own - usual):
+            mirrors = (*waves.mirrors, (axis, middle, signs))
             waves = min(waves, replace(waves, mirrors=mirrors), key=misses)
-    narrower = (replace(kernel, scales=kernel.scales * (1 + own)) for own in np.eye(positions.shape[1]))
-    return min(waves, *(replace(waves, kernel=each) for each in narrower), key=misses)
+    return waves
 
 
 def _amplitudes(values: Floats, rates: Floats) -> Amplitudes:
     amplitudes = values[:, : 1 + len(rates)].astype(complex)
     amplitudes.imag[:, 1 + np.flatnonzero(has_sine(rates))] = values[:, 1 + len(rates) :]
     return amplitudes
-
-
-def _wave_numbers(positions: Floats, amplitudes: Amplitudes, near: Ints, spacing: float) -> Floats:
-    """Those that bring neighbours most into phase. All waves go the way that the phases climb on the whole."""
-    apart = (positions[near] - positions[:, None]).reshape(near.size, -1)
-    products = (amplitudes[near] * amplitudes[:, None].conj()).reshape(near.size, -1)
-    climb = np.linalg.svd(products.imag.T @ apart)[2][0]
-    trials, numbers = np.linspace(-np.pi, np.pi, 129) / spacing, np.zeros(amplitudes.shape[1])
-    for wave in np.flatnonzero(amplitudes.imag.any(axis=0)):
-        some = np.argsort(-np.abs(products[:, wave]))[:_STRONGEST]
-        agreement = np.exp(-1j * np.outer(trials, apart[some] @ climb)) @ products[some, wave]
-        numbers[wave] = trials[agreement.real.argmax()]
-    return np.outer(numbers, climb)
 
 
 def _mirrored(positions: Floats, axis: int, middle: float) -> Floats:

@@ -10,7 +10,7 @@ from dynamend.arrays import Floats, Ints
 from dynamend.core.frames import between, bracket
 from dynamend.correction.inputs import Frames, Inputs
 from dynamend.correction.landscape import Places
-from dynamend.correction.methods.modal_terms import BIAS_SCALE, ModalTerms
+from dynamend.correction.methods.modal_terms import BIAS_SCALE, Familiar, ModalTerms
 from dynamend.correction.probe import Rows
 from dynamend.correction.spread import Spread, spread_kernels
 from dynamend.correction.training import Fitted, Training
@@ -40,13 +40,14 @@ class ModalMember:
     terms: ModalTerms
     centre: Floats
     rotation: Floats
+    familiar: Familiar
     spread: Spread
 
     def patterns(self, inputs: Inputs, places: Places) -> Floats:
         return self.spread.at(places)
 
     def series(self, inputs: Inputs, frames: Frames) -> Floats:
-        return (self.terms(inputs, frames)[0] - self.centre) @ self.rotation
+        return self.familiar((self.terms(inputs, frames)[0] - self.centre) @ self.rotation)
 
     def predict(self, patterns: Floats, series: Floats, rows: Rows) -> Floats:
         return rows.product(series, patterns)
@@ -238,9 +239,12 @@ def _fit_stations(
         for k, without in enumerate(EACH_FIT):
             coefficients[k, stations] = sums.solve(penalties[k], without).T
     places = training.places.take(training.stations)
+    familiar = Familiar.of(series[training.frames.times >= training.inputs.start], coefficients[-1])
     kernels = spread_kernels(training.landscape, places, coefficients[-1], series.T @ series / len(series))
     return [
-        ModalMember(trial.terms, trial.centre, rotation, Spread(places, values, kernels).without(group == k))
+        ModalMember(
+            trial.terms, trial.centre, rotation, familiar, Spread(places, values, kernels).without(group == k)
+        )
         for k, values in enumerate(coefficients)
     ]
 

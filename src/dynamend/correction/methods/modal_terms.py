@@ -18,6 +18,7 @@ BIAS_SCALE = 100.0  # so large that a station's bias is all but free of penalty
 _LEADING = 6  # modes of each source that get every memory; the others get the two shortest
 _SEASONAL = 24
 _FACTORS = 5
+_STRANGE, _LARGE = 5.0, 1.2  # times the most seen in training
 
 
 @storable
@@ -76,3 +77,27 @@ class ModalTerms:
             kept = np.flatnonzero(leading | (k < 2))
             found.append((past[:, k, kept], [[*labels[j], f"{kind} memory {k}"] for j in kept]))
         return found
+
+
+@storable
+class Familiar:
+    """Fades all but the bias where terms are far beyond their `peaks` and the correction is larger than it ever was.
+
+    A combination of terms that hardly moved in training can be huge in a new regime, although each driver is inside
+    its range. `response` turns terms into a vector whose length is the correction's size, at most 1 in training.
+    """
+
+    peaks: Floats
+    response: Floats
+
+    @classmethod
+    def of(cls, series: Floats, coefficients: Floats) -> "Familiar":
+        response = np.linalg.qr(coefficients[:, 1:], mode="r").T
+        largest = np.linalg.norm(series[:, 1:] @ response, axis=1).max()
+        return cls(np.abs(series[:, 1:]).max(axis=0), response / (largest + 1e-300))
+
+    def __call__(self, series: Floats) -> Floats:
+        terms = series[:, 1:]
+        strange = np.linalg.norm(terms / self.peaks, axis=1) / np.sqrt(max(len(self.peaks), 1))
+        excess = np.minimum(strange / _STRANGE, np.linalg.norm(terms @ self.response, axis=1) / _LARGE) - 1
+        return np.c_[series[:, 0], terms * np.exp(-((2 * excess.clip(0)) ** 2))[:, None]]
