@@ -76,7 +76,7 @@ class Search:
         """With inputs and a long record, linear models are a cheap guide to the order."""
         if not self.driven:
             return Shape("tanh", self.outputs + 2, 12)
-        shape = Shape("linear", self.outputs + 1, 4)
+        shape = Shape("linear", self.outputs + min(self.outputs, 3), 4)
         while len(self.folds) == 1 and self._affordable(higher := shape._replace(order=shape.order + 2)):
             if self._trial(higher).error > _CLEAR_LINEAR_GAIN * self._trial(shape).error:
                 break
