@@ -1,9 +1,11 @@
 import os
+import resource
 import signal
 import subprocess
 import sys
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -44,7 +46,7 @@ def test_dask_input_stays_lazy_and_any_chunking_gives_the_same(corrector, smooth
 
 def test_a_cluster_gives_the_same_although_a_worker_is_killed(corrector, tmp_path, monkeypatch):
     SIMULATION.to_netcdf(tmp_path / "simulation.nc")
-    monkeypatch.setattr(frames, "BLOCK_VALUES", 1200)
+    monkeypatch.setattr(frames, "BLOCK_VALUES", 2400)
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as watcher:
         victim, killed = next(iter(watcher.run(os.getpid).values())), []
@@ -75,6 +77,20 @@ def test_a_kill_while_writing_leaves_the_earlier_file_whole(tmp_path):
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path / "out.nc"]).returncode == -9
     assert (tmp_path / "out.nc").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("name", ["out.nc", "out.csv", "model.dyn"])
+def test_a_write_that_runs_out_of_room_leaves_the_earlier_file_whole(corrector, tmp_path, name):
+    (tmp_path / name).write_text("earlier")
+    write = corrector.save if name.endswith(".dyn") else partial(corrector.write, simulation=SIMULATION)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+    try:
+        with pytest.raises((dm.InputError, OSError)):
+            write(tmp_path / name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
 def test_input_past_the_limit_is_refused(monkeypatch):

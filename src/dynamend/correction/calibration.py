@@ -105,7 +105,7 @@ def calibrate(
 
 def _carry(error: Floats, left: Floats) -> float:
     """A correction that explains nearly all the error at unseen places may be carried further from the sensors."""
-    explained = max(1 - (left @ left) / (error @ error), 0) if error.any() else 0.5
+    explained = max(float(1 - (left @ left) / (error @ error)), 0.0) if error.any() else 0.5
     return float(0.8 + 1.4 * explained**3)
 
 

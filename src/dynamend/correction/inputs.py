@@ -114,7 +114,7 @@ class Inputs:
                 and source.name != ECHO
                 and (absent := np.isnan(values).all(axis=1)).any()
             ):
-                beyond[source.name] = np.maximum(beyond.get(source.name, 0 * held), _ABSENT * absent[:, None])
+                beyond[source.name] = np.maximum(beyond.get(source.name, 0 * held), _ABSENT * np.c_[absent])
             # Halfway to white: weak modes count for less than strong ones, but are not lost.
             drivers.append(
                 held @ source.modes[:, :rank] / np.sqrt(source.strengths[:rank] * source.strengths[0])

@@ -110,7 +110,7 @@ class Probe:
 
     def portions(self, rows: Ints, each: int = 1) -> list[Ints]:
         """`rows`, which stand for `each` rows apiece, cut so that the work on one portion stays small."""
-        width = 8 + sum(4 * tap.around.shape[1] * tap.centre.shape[1] for tap in self.taps) + 100 * self.near
+        width = 8 + sum(4 * tap.around[0].size * tap.centre[0].size for tap in self.taps) + 100 * self.near
         return [rows[start:stop] for start, stop in spans(len(rows), width * each)]
 
     def advance(self, frames: Frames) -> None:
