@@ -8,10 +8,11 @@ import numpy as np
 from dynamend.arrays import Bools, Floats
 from dynamend.correction.calibration import Tried, calibrate, held_out_rows
 from dynamend.correction.free_running import could_be_free, follows
-from dynamend.correction.methods import LOCAL, METHODS, NON_LINEAR
+from dynamend.correction.methods import FOR_ONE_RUN, LOCAL, METHODS, NON_LINEAR
 from dynamend.correction.model import Correction
 from dynamend.correction.skill import Candidate
 from dynamend.correction.training import PILOT_FOLD, Training
+from dynamend.evaluation.splits import FOLDS
 from dynamend.progress import log
 
 _UNCORRELATED = 0.15
@@ -20,6 +21,7 @@ _LARGE = 20_000_000  # values
 _CLEAR_LEAD = 0.95
 _HOPELESS = 6.0  # times the best RMSE: if local regression is that far behind, no local method will catch up
 _NEAR = 1.5
+_FAR_AHEAD = 10.0
 
 
 class Contest:
@@ -55,7 +57,10 @@ class Contest:
                 and self._pays(name, chosen)
             ):
                 chosen[name] = tried
-        model, weights = calibrate(self.training, list(chosen.values()), "quantile" in methods, amount)
+        blended, weights = self._seer([*chosen]) or [*chosen], np.zeros((len(chosen), 2))
+        model, weights[np.isin([*chosen], blended)] = calibrate(
+            self.training, [chosen[name] for name in blended], "quantile" in methods, amount
+        )
         raw = self._rmse(self.training.sample.error**2)
         candidates = [
             Candidate(
@@ -94,6 +99,24 @@ class Contest:
 
     def _rmse(self, squares: Floats) -> tuple[float, float]:
         return _mean(squares, self.seen) ** 0.5, _mean(squares, self.unseen) ** 0.5
+
+    def _seer(self, names: list[str]) -> list[str]:
+        """A method for one run that foretells the last block far better than the rest, and so is not blended.
+
+        Weights favour what fills the blocks inside the record, and a small share of that would spoil later times.
+        """
+        last = self.training.folds.block == FOLDS - 1
+        scores = {
+            name: [_mean(self.misses[name], last & rows) for rows in (self.seen, self.unseen)]
+            for name in names
+        }
+        for name in set(names) & set(FOR_ONE_RUN):
+            at, between = np.min(
+                [scores[other] for other in names if other != name] or [(np.inf, np.inf)], axis=0
+            )
+            if _FAR_AHEAD * scores[name][0] < at and not scores[name][1] > 2 * between:
+                return [name]
+        return []
 
     def _local_is_hopeless(self) -> bool:
         scores = {name: np.array(self._rmse(misses)) for name, misses in self.misses.items()}
