@@ -65,7 +65,7 @@ def _wrongness(quick: bool) -> Iterator[Cell]:
         yield Cell("heat", "D", diffusivity, {"diffusivity": diffusivity})
     for reynolds in () if quick else (1, 10, 50, 99, 100, 400, 2000):
         yield Cell("cavity", "Re", reynolds, {"reynolds": reynolds, "force": 120})
-    for force in () if quick else (-1200, -120, 0, 119, 120, 240, 1200):
+    for force in () if quick else (-1200, -120, 0, 119, 120, 240, 600):
         yield Cell("cavity", "force", force, {"force": force})
 
 

@@ -47,7 +47,8 @@ class ModalMember:
         return self.spread.at(places)
 
     def series(self, inputs: Inputs, frames: Frames) -> Floats:
-        return self.familiar((self.terms(inputs, frames)[0] - self.centre) @ self.rotation)
+        series = (self.terms(inputs, frames)[0] - self.centre) @ self.rotation
+        return self.familiar(series, frames.times < inputs.start)
 
     def predict(self, patterns: Floats, series: Floats, rows: Rows) -> Floats:
         return rows.product(series, patterns)

@@ -96,8 +96,10 @@ class Familiar:
         largest = np.linalg.norm(series[:, 1:] @ response, axis=1).max()
         return cls(np.abs(series[:, 1:]).max(axis=0), response / (largest + 1e-300))
 
-    def __call__(self, series: Floats) -> Floats:
+    def __call__(self, series: Floats, early: Bools) -> Floats:
+        """At `early` times, before the observed period, a run may be spinning up: strange terms alone are enough."""
         terms = series[:, 1:]
         strange = np.linalg.norm(terms / self.peaks, axis=1) / np.sqrt(max(len(self.peaks), 1))
-        excess = np.minimum(strange / _STRANGE, np.linalg.norm(terms @ self.response, axis=1) / _LARGE) - 1
-        return np.c_[series[:, 0], terms * np.exp(-((2 * excess.clip(0)) ** 2))[:, None]]
+        size = np.where(early, np.inf, np.linalg.norm(terms @ self.response, axis=1))
+        excess = (np.minimum(strange / _STRANGE, size / _LARGE) - 1).clip(0)
+        return np.c_[series[:, 0], terms * np.exp(-((2 * excess) ** 2))[:, None]]
