@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,12 @@ class Equation:
         added = np.ones((term.count, self.weights.shape[1]), bool)
         weights, active = np.vstack([self.weights, 0.0 * added]), np.vstack([self.active, added])
         return replace(self, terms=(*self.terms, term), weights=weights, active=active)
+
+    def without_bends(self) -> "Equation":
+        kept = [not isinstance(term, Bend) for term in self.terms]
+        counts = [self._first_row, *(term.count for term in self.terms)]
+        rows, terms = np.repeat([True, *kept], counts), tuple(compress(self.terms, kept))
+        return replace(self, terms=terms, weights=self.weights[rows], active=self.active[rows])
 
     def around(self, regression: Regression) -> "Equation":
         """The same prior and terms beside another regression."""

@@ -73,6 +73,8 @@ def _first_guess(task: Task, view: FieldData) -> VectorField:
         )
     # The equation's prior and forces are kept, and the network takes the place of its polynomial.
     law = known.law if known else None
+    if law and law.regression.degree > 1:
+        law = law.without_bends()  # these only patched a polynomial that did not fit
     rest = law(variables) - law.regression(variables) if law else 0
     network = networks.trained_network(
         coordinates, variables, rates - rest, widths, task.settings.seed, _FIRST_GUESS
