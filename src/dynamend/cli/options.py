@@ -11,7 +11,7 @@ from dynamend.errors import InputError
 from dynamend.io.reading import Reading
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
 
 
 def _text(name: str, metavar: str, help: str) -> Any:
