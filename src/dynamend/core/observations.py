@@ -22,11 +22,11 @@ class Points:
     def __len__(self) -> int:
         return len(self.times)
 
-    def take(self, rows: Ints | Bools) -> "Points":
+    def take(self, rows: Ints | Bools | slice) -> "Points":
         """Those rows, with only the places that they use."""
         place = self.place[rows]
         used = np.bincount(place, minlength=len(self.places)) > 0
-        return Points(self.times[rows], (np.cumsum(used) - 1)[place], self.places.take(used))
+        return Points(self.times[rows], (np.cumsum(used, dtype=np.int32) - 1)[place], self.places.take(used))
 
 
 @storable

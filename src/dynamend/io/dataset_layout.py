@@ -186,14 +186,19 @@ class DatasetLayout(Layout):
             raise InputError(
                 f"{self.label}: {name} does not change in time. Choose another variable with --var."
             )
-        parts = []
+        counts, places, parts = [], [], []
         for start, stop in spans(len(field.times), len(field.sites)):
             block = field.read(start, stop)
-            frame, site = np.nonzero(~np.isnan(block))
-            parts.append((field.times[start + frame], site, block[frame, site]))
-        times, place, values = map(np.concatenate, zip(*parts, strict=True))
+            seen = ~np.isnan(block)
+            counts.append(seen.sum(axis=1))
+            places.append(np.nonzero(seen)[1].astype(np.int32))
+            parts.append(block[seen])
+        place, values = np.concatenate(places), np.concatenate(parts)
+        del places, parts
         missing.refuse_codes(values, self.reading, f"{self.label}: {name}")
-        points = Points(times, place, self._with_level(field.sites)).take(np.arange(len(times)))
+        points = Points(
+            field.times.repeat(np.concatenate(counts)), place, self._with_level(field.sites)
+        ).take(slice(None))
         return Measured(Observations(points, values, self.window(name, field.times)), field.calendar)
 
     def _with_level(self, sites: Sites) -> Sites:
