@@ -36,7 +36,7 @@ class Elsewhere:
     def of(cls, correction: "Correction", inputs: Inputs, frames: Frames) -> "Elsewhere":
         times, drivers = frames.times, frames.drivers
         observed = times[times >= inputs.start]
-        longest = min(inputs.target.persistence / 2, np.ptp(observed) / (4 * _LAGS))
+        longest = min(inputs.target.persistence / 2, float(np.ptp(observed)) / (4 * _LAGS))
         lags = max(longest // inputs.step, 1) * inputs.step * np.arange(1, _LAGS + 1)
         late = np.flatnonzero(times >= np.median(observed))
         past, now = _lagged(times, drivers, times[late], lags), drivers[late]

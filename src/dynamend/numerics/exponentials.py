@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynamend.arrays import Bools, Floats
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.numerics.gaps import projections
 
 _COLUMNS = 128
@@ -44,7 +44,7 @@ class Pencil:
         return np.c_[np.where(steady, 0, np.abs(decay)), angle]
 
 
-def exponentials(rates: Floats, age: Floats) -> Floats:
+def exponentials(rates: Floats, age: Floats | Ints) -> Floats:
     """(age, term): a constant, each rate's cosine, and the sines that do not vanish on whole rows."""
     decay, angle = rates.T
     size, phase = np.exp(-age[:, None] * decay), age[:, None] * angle

@@ -18,7 +18,7 @@ from dynamend.progress import log
 from dynamend.report import study_figures
 from dynamend.report.page import writing
 from dynamend.systems.correction_cases import LOCAL, CorrectionCase
-from dynamend.workflows.generate import claim, generate, made_folder
+from dynamend.workflows.generate import claim, made_folder, solve
 
 _VARIABLE = {"heat": "temperature", "cavity": "u", "oscillator": "displacement"}
 _CAVITY_STRIDE = 5
@@ -146,7 +146,7 @@ def measure(cell: Cell) -> dict[str, Any]:
 
 def _case(cell: Cell) -> CorrectionCase:
     """The cavity is thinned to one component and every fifth frame, so that a study takes minutes."""
-    case: CorrectionCase = generate(cell.system, **cell.parameters)
+    case: CorrectionCase = solve(cell.system, cell.parameters)
     if cell.system != "cavity" or case.forcing is None:
         return case
     simulation, truth, forcing = (

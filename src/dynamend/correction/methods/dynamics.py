@@ -228,7 +228,9 @@ def _waves(training: Training, table: _Table, rates: Floats, spread: Spread) -> 
     asked, terms = places.take(np.flatnonzero(left_out)), exponentials(rates, np.arange(len(table.observed)))
     terms[:, 1:] -= terms[:, 1:].mean(axis=0)
     both = np.array([spread.without(left_out).at(asked), waves.without(left_out).at(asked.sites.positions)])
-    before, after = (((both - values[left_out]) @ np.linalg.qr(terms, mode="r").T) ** 2).sum(axis=(1, 2))
+    before, after = (((both - values[left_out]) @ np.transpose(np.linalg.qr(terms, mode="r"))) ** 2).sum(
+        axis=(1, 2)
+    )
     return waves if after < _CLEARLY * before else None
 
 

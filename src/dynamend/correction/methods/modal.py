@@ -75,7 +75,8 @@ class _Record:
         table = np.c_[design, self.errors]
         for whiten in self.whitenings:
             table = whiten(table)
-        return Sums.of(*np.hsplit(table, [design.shape[1]]), self.block, FOLDS)
+        terms, errors = np.hsplit(table, [design.shape[1]])
+        return Sums.of(terms, errors, self.block, FOLDS)
 
     def whitened(self, training: Training, residuals: Floats) -> "_Record":
         short = Whitening.of(residuals, training.chunks(self.times), most=0.8)
@@ -127,7 +128,7 @@ def _records(training: Training) -> list[_Record]:
     every, folds = training.every, training.every_fold
     fixed = np.flatnonzero(every.sensors.fixed)
     fixed = fixed[np.lexsort((every.times[fixed], every.place[fixed]))]
-    each = np.split(fixed, np.flatnonzero(np.diff(every.place[fixed])) + 1) if len(fixed) else []
+    each: list[Ints] = np.split(fixed, np.flatnonzero(np.diff(every.place[fixed])) + 1) if len(fixed) else []
     merged, each = _merged(training, each)
     alike: dict[int, list[Ints]] = {}
     for rows in each:
@@ -204,7 +205,9 @@ def _try(training: Training, records: list[_Record], terms: ModalTerms, start: _
     sums = [record.sums(design) for record, design in zip(records, designs, strict=True)]
     penalties = tune(sums, labels, training.evidence, start.penalties if start else None)
     weights = [each.solve(penalties.halves) for each in sums]
-    residuals = [r.errors - design @ w for r, design, w in zip(records, designs, weights, strict=True)]
+    residuals: list[Floats] = [
+        r.errors - design @ w for r, design, w in zip(records, designs, weights, strict=True)
+    ]
     return _Trial(terms, series - centre, centre, penalties, weights, residuals)
 
 

@@ -92,7 +92,7 @@ class Familiar:
 
     @classmethod
     def of(cls, series: Floats, coefficients: Floats) -> "Familiar":
-        response = np.linalg.qr(coefficients[:, 1:], mode="r").T
+        response = np.transpose(np.linalg.qr(coefficients[:, 1:], mode="r"))
         largest = np.linalg.norm(series[:, 1:] @ response, axis=1).max()
         return cls(np.abs(series[:, 1:]).max(axis=0), response / (largest + 1e-300))
 
