@@ -1,6 +1,7 @@
 """Data and scores that the flow-map benchmarks share."""
 
 import numpy as np
+import pandas as pd
 
 from dynamend.systems.odes import integrate, lorenz
 
@@ -24,4 +25,6 @@ def valid_steps(estimate, truth):
 
 
 def forecast_of(flow, truth):
-    return flow.forecast(truth[:, :1], steps=truth.shape[1] - 1)
+    names = list(flow.schema.states)
+    start = pd.DataFrame(truth[:, 0], columns=names).assign(run=range(len(truth)), time=0.0)
+    return flow.forecast(start, steps=truth.shape[1] - 1, members=0)[names].to_numpy().reshape(truth.shape)

@@ -3,7 +3,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from flowmap.flow_cases import error, noisy, spirals
+from flowmap.flow_cases import error, noisy, spirals, table
 
 import dynamend as dm
 from dynamend.systems.odes import LORENZ, TRUE_OSCILLATOR, WRONG_OSCILLATOR, integrate, lorenz
@@ -26,8 +26,9 @@ def test_wrong_coefficients_are_mended_and_a_missing_force_is_found():
     runs = integrate(TRUE_OSCILLATOR, [[1, 0], [-0.5, 1]], times, 0.1)
     flow = dm.fit_flow_map(noisy(runs[0, :300], 0.01), dt=0.1, prior=WRONG_OSCILLATOR)
     assert [term.frequency for term in flow.stepper.law.terms] == pytest.approx([2.9], rel=1e-3)
+    out = flow.forecast(table(runs[1:, :1], names=["x0", "x1"]), steps=399, members=0)
     assert (
-        error(flow, runs[1:])
+        np.abs(out[["x0", "x1"]].to_numpy() - runs[1]).max()
         < 0.05 * np.abs(integrate(WRONG_OSCILLATOR, runs[1, 0], times, 0.1) - runs[1]).max()
     )
 

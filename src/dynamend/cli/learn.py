@@ -31,7 +31,9 @@ def learn(
     prior: Prior = None,
     run: Annotated[str | None, _names("The column that tells runs apart.")] = None,
     dt: Annotated[float | None, _names("The step, if there is no time column.", metavar="STEP")] = None,
-    angle: Annotated[list[str] | None, _names("A state that is an angle.", metavar="NAME[=PERIOD]")] = None,
+    angle: Annotated[
+        list[str] | None, _names("A state that is an angle; NAME=0 if it is not.", metavar="NAME[=PERIOD]")
+    ] = None,
     bounds: Annotated[
         list[str] | None, _names("A state's limits; either may be empty.", metavar="NAME=LOW:HIGH")
     ] = None,

@@ -11,6 +11,14 @@ from dynamend.arrays import Bools, Floats, Ints
 from dynamend.storable import storable
 
 LONGEST_FILLED_GAP = 10  # steps
+_SLOWEST_RUN = 200  # steps; filling in longer gaps would take memory out of all proportion
+
+
+def longest_filled_gap(gaps: Ints) -> float:
+    """More than the usual limit for a series that is logged at a steady, slower rate of its own."""
+    usual = float(np.median(gaps)) if len(gaps) > 2 else 0
+    steady = usual > 0 and np.mean(np.abs(gaps - usual) <= usual / 4) > 0.75
+    return max(LONGEST_FILLED_GAP, 2 * usual * bool(steady))
 
 
 @storable
@@ -29,6 +37,11 @@ class Run:
 
     def __getitem__(self, rows: slice | Ints) -> "Run":
         return Run(self.times[rows], self.states[rows], self.inputs[rows])
+
+    @property
+    def measured_rows(self) -> int:
+        """How many rows have a state."""
+        return int(np.isfinite(self.states).any(axis=1).sum())
 
     def subdivided(self, counts: Ints) -> tuple["Run", Ints]:
         """Cut each interval into `counts` equal steps, and say where the rows went.
@@ -98,6 +111,10 @@ class Trajectories:
     def __len__(self) -> int:
         return sum(map(len, self.runs))
 
+    @property
+    def measured_rows(self) -> int:
+        return sum(run.measured_rows for run in self.runs)
+
     def with_runs(self, runs: Iterable[Run]) -> "Trajectories":
         return replace(self, runs=tuple(run for run in runs if len(run) > 1))
 
@@ -154,7 +171,11 @@ class Trajectories:
         for run in self.runs:
             steps = np.diff(run.times) / self.schema.dt
             counts = (np.round(steps) if self.schema.regular else np.ceil(steps / 1.5)).astype(int)
-            cuts = [0, *(np.flatnonzero(counts > LONGEST_FILLED_GAP) + 1), len(run)]
+            cuts = [
+                0,
+                *(np.flatnonzero(counts > min(longest_filled_gap(counts), _SLOWEST_RUN)) + 1),
+                len(run),
+            ]
             pieces += [run[a:b].subdivided(counts[a : b - 1])[0] for a, b in pairwise(cuts)]
         return self.with_runs(pieces)
 

@@ -11,7 +11,7 @@ from dynamend.flowmap.ensemble import MEMBERS, Calibration, cloud_on, matched_ga
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.flow_map import FlowMap
 from dynamend.flowmap.gridded.field_map import FieldMap
-from dynamend.flowmap.held_out import Part, Windows, split
+from dynamend.flowmap.held_out import Part, Windows, check_shown, split
 from dynamend.flowmap.selection import check_options, select
 from dynamend.flowmap.skill import assess
 from dynamend.flowmap.stepper import Stepper
@@ -61,8 +61,14 @@ def fit_flow_map(
 
 
 def fit_trajectories(data: Trajectories, method: str = "auto", settings: Settings = Settings()) -> FlowMap:  # noqa: B008
-    data = data.evened()
+    given, data = data.measured_rows, data.evened()
+    if lost := given - data.measured_rows:
+        log.warning(
+            f"Left out {lost:,} of {given:,} rows, which are too many steps of {data.schema.dt:g} from the rows"
+            " beside them. Learn from records with a much longer step separately."
+        )
     train, validation, test = split(data, settings.seed)
+    check_shown(train)
     judged = Windows.over(validation, train, _VALIDATION_WINDOWS, _VALIDATION_STEPS)
     method, winner, errors = select(train, judged, method, settings)
     log.info(f"Chose {winner.name}. Calibrating, testing and refitting on all rows.")

@@ -13,6 +13,7 @@ from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.forecasting import forecast_runs
 from dynamend.flowmap.lyapunov import leading_exponent
 from dynamend.flowmap.methods import METHODS, method
+from dynamend.flowmap.screening import reads_time
 from dynamend.flowmap.skill import FlowSkill
 from dynamend.flowmap.stepper import History, Stepper
 from dynamend.io import model_file
@@ -60,8 +61,17 @@ class FlowMap:
         An array, laid out as for fitting or holding just one row, comes back without intervals.
         """
         request = read_start(start, self.schema, steps, reading)
+        self._check_clock(request.timed)
         members = members if request.takes_intervals else 0
         return request.answer(self.predict(request.runs, members, request.labels), members > 0)
+
+    def _check_clock(self, timed: bool) -> None:
+        if not timed and reads_time(self.stepper, History(*self.starts), self.schema.dt):
+            raise InputError(
+                "the start has no times, but this model depends on the time, through a periodic force or its"
+                " prior. Give the start as a table or dataset with a time column, on the clock of the training"
+                " data. If those had no times, each of their runs began at 0."
+            )
 
     def predict(
         self, runs: Sequence[Run], members: int = MEMBERS, labels: Sequence[str] = ()

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +14,11 @@ from dynamend.errors import InputError
 from dynamend.flowmap.ensemble import Calibration, Cloud, clouds, member_starts
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.held_out import stacked
+from dynamend.flowmap.observed import Observed
 from dynamend.flowmap.rollout import Course
+from dynamend.flowmap.screening import guessed, screened
 from dynamend.flowmap.stepper import History, Leaper, Stepper
+from dynamend.io.names import listed
 from dynamend.io.starts import MOST_STEPS
 from dynamend.progress import log
 
@@ -39,18 +44,20 @@ def forecast_runs(
     schema = extent.schema
     plans = [_plan(stepper, schema, run, label) for run, label in zip(runs, labels, strict=True)]
     starts: dict[int, Floats] = {}
+    cautions: dict[str, list[str]] = defaultdict(list)
     for group in _groups(plans, lambda plan: len(plan.history)):
-        history = History(*stacked([plans[i].history for i in group], 0))
-        starts.update(zip(group, member_starts(stepper, history, members).swapaxes(0, 1), strict=True))
+        history, names = History(*stacked([plans[i].history for i in group], 0)), [labels[i] for i in group]
+        _refuse_guesses(stepper.starter, history, extent, calibration, names)
+        starts.update(zip(group, _starts(stepper, history, members, schema, names, cautions), strict=True))
     found = [Cloud(*np.empty((3, 0, len(schema.states))))] * len(plans)
     for group in _groups(plans, lambda plan: len(plan.ahead).bit_length() // 2):
         times, _, inputs = stacked([plans[i].ahead for i in group], schema.dt)
-        hidden = np.stack([starts[i] for i in group], axis=1)
+        hidden = np.stack(np.broadcast_arrays(*(starts[i] for i in group)), axis=1)
         blocks = clouds(stepper, hidden, Course(times, inputs), calibration.gain, extent)
         whole = np.concatenate([np.stack(block) for block in blocks], axis=1)
         for column, i in enumerate(group):
             found[i] = Cloud(*whole[:, : len(plans[i].ahead) - 1, column])
-    forecasts, cautions = [], defaultdict(list)
+    forecasts = []
     for plan, cloud, label in zip(plans, found, labels, strict=True):
         cloud, notes = _checked(plan.ahead, cloud, extent)
         if len(plan.asked) and len(plan.history) < stepper.history_needed:
@@ -65,6 +72,55 @@ def forecast_runs(
     for notes_of_kind in cautions.values():
         _caution(notes_of_kind)
     return forecasts
+
+
+def _refuse_guesses(
+    stepper: Stepper, history: History, extent: Extent, calibration: Calibration, labels: Sequence[str]
+) -> None:
+    if (unfixed := guessed(stepper, history, extent, calibration.floor[0]).any(axis=1)).any():
+        run = int(unfixed.argmax())
+        gaps = np.isnan(history.states[run, -stepper.history_needed :]).any(axis=0)
+        gaps = gaps if gaps.any() else np.isnan(history.states[run]).any(axis=0)
+        rows = (
+            f"{stepper.history_needed} rows in a row"
+            if stepper.history_needed > 1
+            else "one of its last rows"
+        )
+        raise InputError(
+            f"{labels[run]}: the history has gaps in {listed(dict.fromkeys(compress(extent.schema.states, gaps.tolist())))}"
+            f" that its other values do not fix, so a forecast would be a guess. Give every state in {rows}, or"
+            " a longer history."
+        )
+
+
+def _starts(
+    stepper: Stepper,
+    history: History,
+    members: int,
+    schema: Schema,
+    labels: Sequence[str],
+    cautions: dict[str, list[str]],
+) -> list[Floats]:
+    """Each run's (member, hidden) states, from its history less any spikes. Adds to `cautions`."""
+    if not isinstance(starter := stepper.starter, Observed):
+        return list(member_starts(stepper, history, members).swapaxes(0, 1))
+    found = screened(starter, history)
+    starts = list(member_starts(stepper, found.history, members).swapaxes(0, 1))
+    for run in np.flatnonzero(found.noisier):
+        own = History(*(part[run : run + 1] for part in found.history))
+        starts[run] = member_starts(replace(starter, noise=found.noise[run]), own, members)[:, 0]
+    for run, row, state in np.argwhere(found.spikes):
+        cautions["spike"].append(
+            f"{labels[run]}: {schema.states[state]} = {history.states[run, row, state]:.6g} is a lone spike in"
+            " the history, and counts as missing. If it is real, start from that row alone."
+        )
+    for run in np.flatnonzero(found.unexplained.any(axis=1)).tolist():
+        cautions["unexplained"].append(
+            f"{labels[run]}: the model follows {listed(compress(schema.states, found.unexplained[run]))} far"
+            " worse in this history than in training, which the intervals do not allow for. Check the units, the"
+            " inputs and the clock."
+        )
+    return starts
 
 
 def _groups(plans: list[_Plan], key: Callable[[_Plan], int]) -> Iterable[list[int]]:
@@ -142,4 +198,4 @@ def _caution(notes: list[str]) -> None:
     for note in notes[:_CAUTIONS_SHOWN]:
         log.warning(note)
     if len(notes) > _CAUTIONS_SHOWN:
-        log.warning(f"The same holds for {len(notes) - _CAUTIONS_SHOWN} more runs.")
+        log.warning(f"The same holds for {len(notes) - _CAUTIONS_SHOWN} more.")

@@ -29,7 +29,7 @@ class Part(NamedTuple):
 
 def split(data: Trajectories, seed: int) -> tuple[Trajectories, Part, Part]:
     """Training, validation and test data: whole runs if there are many alike, else the runs' ends."""
-    if (rows := int(np.isfinite(data.states).any(axis=1).sum())) < _FEWEST_ROWS:
+    if (rows := data.measured_rows) < _FEWEST_ROWS:
         raise InputError(
             f"only {rows} rows follow one another closely enough to learn from. Give {_FEWEST_ROWS} or more."
         )
@@ -53,6 +53,14 @@ def split(data: Trajectories, seed: int) -> tuple[Trajectories, Part, Part]:
         Part(validation, history),
         Part([r[-n - history :] for r, n in long], history),
     )
+
+
+def check_shown(train: Trajectories) -> None:
+    if (unseen := np.isfinite(train.states).sum(axis=0) < 2).any():
+        raise InputError(
+            f"{train.schema.states[unseen.argmax()]!r} has values only in the rows that are held out to test the"
+            " model. Cut the record to the time in which it was measured, or name the other states with --state."
+        )
 
 
 def _runs_for_share(lengths: Ints, total: int) -> int:

@@ -58,6 +58,9 @@ class Observed(Stepper):
             states[lost], covariance[lost] = self._restarted(row[lost], noise)
         return states
 
+    def start_otherwise(self, history: History, offset: Floats) -> Floats:
+        return replace(self, mean=self.mean + offset).start(history)
+
     def _restarted(self, row: Floats, noise: Floats) -> tuple[Floats, Floats]:
         variance = np.where(np.isnan(row), self.spread**2, noise)
         return np.where(np.isnan(row), self.mean, row), variance[:, None] * np.eye(len(noise))

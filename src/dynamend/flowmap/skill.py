@@ -9,6 +9,12 @@ from dynamend.flowmap.ensemble import Calibration, Cloud
 from dynamend.flowmap.held_out import Windows, lead_bins
 from dynamend.storable import storable
 
+TIME_UNITS = {"days": 86400.0, "hours": 3600.0, "minutes": 60.0, "seconds": 1.0}
+
+
+def time_unit(seconds: float) -> str:
+    return next((name for name, size in TIME_UNITS.items() if seconds > 3 * size), "seconds")
+
 
 @storable
 class FlowSkill:
@@ -17,7 +23,7 @@ class FlowSkill:
     `horizon` is the lead time up to which the model beat both persistence and the training mean; it equals
     `leads[-1]` when the test ended first. `rmse` is in each state's own units, over all leads up to the
     horizon. `coverage` is the share of test values inside the 90% interval. `example` holds the first test
-    forecast's `times`, `truth`, `states`, `lower` and `upper`.
+    forecast's `times`, `truth`, `states`, `lower` and `upper`. If the times were `dated`, leads are in seconds.
     """
 
     leads: Floats
@@ -29,6 +35,7 @@ class FlowSkill:
     coverage: float
     forecasts: int
     example: dict[str, Floats]
+    dated: bool = False
 
     @property
     def unbeaten(self) -> bool:
@@ -39,9 +46,9 @@ class FlowSkill:
         if not self.horizon:
             return "On test data the model did not beat persistence and the mean. Do not trust its forecasts."
         end = ", where the test ended" if self.unbeaten else ""
-        return (
-            f"On test data the model beat persistence and the mean up to a lead of {self.horizon:.4g}{end}."
-        )
+        unit = time_unit(self.horizon)
+        lead = f"{self.horizon / TIME_UNITS[unit]:.5g} {unit}" if self.dated else f"{self.horizon:.4g}"
+        return f"On test data the model beat persistence and the mean up to a lead of {lead}{end}."
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -83,6 +90,7 @@ def assess(windows: Windows, cloud: Cloud, calibration: Calibration) -> FlowSkil
         coverage=float(inside[np.isfinite(truth)].mean()),
         forecasts=truth.shape[1],
         example={"times": windows.course.times[0, 1:], **{name: v[:, 0].copy() for name, v in shown.items()}},
+        dated=schema.epoch is not None,
     )
 
 

@@ -57,6 +57,15 @@ class Stepper:
         """The hidden state (batch, hidden) at the history's last row. NumPy only."""
         raise NotImplementedError
 
+    def start_otherwise(self, history: History, offset: Floats) -> Floats:
+        """`start`, with its guess at each state that the history does not show moved by `offset` (state,)."""
+        return self.start(history)
+
+    @property
+    def starter(self) -> "Stepper":
+        """The stepper whose `start` this one uses."""
+        return self
+
     def step(self, hidden: Any, drive: Drive) -> Any:
         raise NotImplementedError
 

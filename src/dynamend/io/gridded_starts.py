@@ -33,6 +33,7 @@ class GriddedRequest:
     runs: list[Run]
     layers: tuple[Layer, ...]
     reading: Reading
+    timed: bool
 
     @property
     def labels(self) -> list[str]:
@@ -83,7 +84,9 @@ def read_gridded_start(
     data = open_data(source, reading)
     label, names = label_of(data, "the start"), [layer.name for layer in layers + input_layers]
     run = schema.run_name and find(schema.run_name, map(str, getattr(data, "coords", ())))
-    data = with_clock(_with_time_axis(data, reading), schema.dt, run, reading)
+    given = _with_time_axis(data, reading)
+    data = with_clock(given, schema.dt, run, reading)
+    timed = data is given
     parts = list(runs_of(data, run, names, reading))
     if (parts[0].calendar is None) != (schema.epoch is None):
         own, learned = ("dates", "plain numbers") if parts[0].calendar else ("plain numbers", "dates")
@@ -109,7 +112,7 @@ def read_gridded_start(
             f"{label}: no run ends in empty frames, so there is nothing to forecast. Add such frames, or "
             "pass --steps."
         )
-    return GriddedRequest(data, run_dimension(data, run, label), parts, runs, layers, reading)
+    return GriddedRequest(data, run_dimension(data, run, label), parts, runs, layers, reading, timed)
 
 
 def _with_time_axis(data: Any, reading: Reading) -> Any:

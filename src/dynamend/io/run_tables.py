@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats, Ints
-from dynamend.core.trajectories import LONGEST_FILLED_GAP
+from dynamend.core.trajectories import longest_filled_gap
 from dynamend.errors import InputError
 from dynamend.io.dates import row_times, time_columns
 from dynamend.io.missing import refuse_codes
@@ -27,6 +27,7 @@ _RUN_SPELLINGS = (
     "member",
     "realization",
 )
+_SHORTEST_STACKED_RUN = 5  # rows; shuffled rows ascend for two on average
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class RunTable:
         """Each run's row numbers in order of time, keyed by what messages call it."""
         order = np.arange(len(self.table)) if self.times is None else np.argsort(self.times, kind="stable")
         if self.run_name is None:
+            self._refuse_stacked_runs()
             return {self.label: order}
         codes, names = pd.factorize(self.table[self.run_name], use_na_sentinel=False)
         order = order[np.argsort(codes[order], kind="stable")]
@@ -69,6 +71,21 @@ class RunTable:
         return {
             f"{self.label}, run {station_text(name)}": rows for name, rows in zip(names, parts, strict=True)
         }
+
+    def _refuse_stacked_runs(self) -> None:
+        """Long stretches of rows that overlap in time would be shuffled into each other by sorting."""
+        if self.times is None or not (restarts := np.diff(self.times) < 0).any():
+            return
+        stretch = np.r_[0, np.cumsum(restarts)]
+        # Rows given twice, and sensors listed one after the other, do belong to one run.
+        rows = np.unique(self.times, return_index=True)[1]
+        filled = self.table.notna().to_numpy()[rows]
+        switches = ((np.diff(stretch[rows]) != 0) & (filled[1:] == filled[:-1]).all(axis=1)).sum()
+        if len(stretch) >= _SHORTEST_STACKED_RUN * (stretch[-1] + 1) and switches > 4 * (stretch[-1] + 1):
+            raise InputError(
+                f"{self.label}: time starts again in data row {restarts.argmax() + 2}. If there are several runs,"
+                " name the column that tells them apart with --run. If there is one, sort it by time."
+            )
 
     def clock(self, rows: Ints, dt: float | None, epoch: float | None) -> Floats:
         if self.times is None:
@@ -110,14 +127,19 @@ def repeated_time(label: str, time: float) -> InputError:
     )
 
 
+def is_constant(values: Floats) -> bool:
+    known = values[np.isfinite(values)]
+    return bool((known == known[:1]).all())
+
+
 def filled_inputs(times: Floats, inputs: Floats, constant: Sequence[bool]) -> Floats:
     """Short gaps bridged by straight lines; a constant is needed only once."""
     inputs = inputs.copy()
-    for column, is_constant in zip(inputs.T, constant, strict=True):
+    for column, is_fixed in zip(inputs.T, constant, strict=True):
         known, gaps = np.flatnonzero(np.isfinite(column)), np.flatnonzero(np.isnan(column))
         if len(known) and len(gaps):
             widths = np.r_[np.inf, np.diff(known), np.inf][np.searchsorted(known, gaps)]
-            gaps = gaps if is_constant else gaps[widths <= LONGEST_FILLED_GAP]
+            gaps = gaps if is_fixed else gaps[widths <= longest_filled_gap(np.diff(known))]
             column[gaps] = np.interp(times[gaps], times[known], column[known])
     return inputs
 

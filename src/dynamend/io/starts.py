@@ -20,12 +20,14 @@ from dynamend.io.run_tables import (
     array_table,
     dataset_table,
     filled_inputs,
+    is_constant,
     repeated_time,
     series_dims,
     with_named_variables,
 )
 
 MOST_STEPS = 20_000_000
+_MONTH = 365.2425 / 12 * calendars.DAY
 _SUFFIXES = ("", "_std", "_lower", "_upper")
 
 
@@ -41,6 +43,7 @@ class Request:
     schema: Schema
     wrap: Callable[[dict[str, Floats]], Any]
     takes_intervals: bool
+    timed: bool
 
     def answer(self, forecasts: Sequence[Forecast], intervals: bool) -> Any:
         """History rows keep their values, with an interval of no width."""
@@ -90,7 +93,10 @@ def _request(opened: RunTable, schema: Schema, reading: Reading, wrap: Any, take
             )
         if (np.diff(times) == 0).any():
             raise repeated_time(label, times[np.argmin(np.diff(times))] + (schema.epoch or 0))
-        filled = filled_inputs(times, inputs[rows], [name in schema.constants for name in schema.inputs])
+        given = zip(schema.inputs, inputs[rows].T, strict=True)
+        filled = filled_inputs(
+            times, inputs[rows], [n in schema.constants and is_constant(u) for n, u in given]
+        )
         if np.isnan(filled).any():
             row, column = np.argwhere(np.isnan(filled))[0]
             raise InputError(
@@ -104,7 +110,10 @@ def _request(opened: RunTable, schema: Schema, reading: Reading, wrap: Any, take
             " such rows, or pass --steps."
         )
     names = [find(name, opened.table) or name for name in schema.states]
-    return Request(runs, list(places), list(places.values()), states, names, schema, wrap, takes_intervals)
+    timed = opened.times is not None
+    return Request(
+        runs, list(places), list(places.values()), states, names, schema, wrap, takes_intervals, timed
+    )
 
 
 def _check_columns(opened: RunTable, schema: Schema, steps: int | None) -> None:
@@ -138,12 +147,33 @@ def _appended(opened: RunTable, schema: Schema, steps: int) -> RunTable:
     longer = pd.concat([table, table[kept].iloc[ends]], ignore_index=True).iloc[order].reset_index(drop=True)
     if opened.times is None:
         return replace(opened, table=longer)
-    times = np.r_[opened.times, opened.times[ends] + schema.dt * np.tile(np.arange(1, steps + 1), len(runs))][
-        order
-    ]
     name, *others = opened.time_names
+    zone = getattr(table[name].dtype, "tz", None)
+    later = (_later(opened.times[rows], schema, steps, opened.calendar, zone) for rows in runs)
+    times = np.concatenate([opened.times, *later])[order]
     longer = longer.drop(columns=others).assign(**{name: _like(table[name], times, opened.calendar)})
     return replace(opened, table=longer.rename(columns={name: "time"} if others else {}), times=times)
+
+
+def _later(times: Floats, schema: Schema, steps: int, calendar: str | None, zone: Any) -> Floats:
+    """The next times. If the training steps were months or days of unequal length, so are these."""
+    counts = np.arange(1, steps + 1)
+    months, days = round(schema.dt / _MONTH), round(schema.dt / calendars.DAY)
+    monthly = abs(schema.dt - months * _MONTH) < 0.01 * schema.dt
+    daily = abs(schema.dt - days * calendars.DAY) < 0.003 * schema.dt
+    if calendar != "standard" or not (schema.jitter and (monthly or daily) and np.isfinite(times).all()):
+        return times[-1] + schema.dt * counts
+    local = pd.DatetimeIndex(calendars.to_dates(times, calendar), tz="UTC").tz_convert(zone or "UTC")
+    last = local[-1].tz_localize(None).to_datetime64()
+    if monthly:
+        firsts = last.astype("M8[M]") + months * counts
+        day = 31 if local.is_month_end.all() else max(local.day[-2:])
+        dates = np.minimum(firsts.astype("M8[D]") + day, (firsts + 1).astype("M8[D]")) - 1
+    else:
+        dates = last.astype("M8[D]") + days * counts
+    stamps = pd.DatetimeIndex(dates + (last - last.astype("M8[D]")))
+    stamps = stamps.tz_localize(local.tz, ambiguous=np.ones(steps, bool), nonexistent="shift_forward")
+    return calendars.to_seconds(stamps.tz_convert(None).to_numpy())[0]
 
 
 def _like(column: pd.Series, times: Floats, calendar: str | None) -> Any:

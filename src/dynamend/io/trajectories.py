@@ -19,6 +19,7 @@ from dynamend.io.run_tables import (
     array_table,
     dataset_table,
     filled_inputs,
+    is_constant,
     repeated_time,
     with_named_variables,
 )
@@ -52,11 +53,8 @@ def read_trajectories(sources: Any, columns: Columns, reading: Reading = DEFAULT
         )
     epoch = float(np.floor(np.nanmin(first.times))) if first.calendar and first.times is not None else None
     runs = [run for table in tables for run in _runs(table, states, inputs, columns.dt, epoch, reading)]
-    constant = [
-        all(np.ptp(u[np.isfinite(u)]) == 0 for u in each if np.isfinite(u).any())
-        for each in _series(runs, "inputs")
-    ]
-    runs = [run for run in (_usable(run, constant) for run in runs) if len(run) > 1]
+    constant = [all(map(is_constant, each)) for each in _series(runs, "inputs")]
+    runs = _usable_runs(runs, constant, inputs)
     _check_content(runs, states, first.label)
     sampling = sampling_of(runs)
     if first.times is not None and columns.dt and abs(columns.dt / sampling.dt - 1) > 0.01:
@@ -171,9 +169,21 @@ def _series(runs: Sequence[Run], part: str) -> list[tuple[Floats, ...]]:
     return list(zip(*(getattr(run, part).T for run in runs), strict=True))
 
 
-def _usable(run: Run, constant: Sequence[bool]) -> Run:
+def _usable_runs(runs: Sequence[Run], constant: Sequence[bool], inputs: Sequence[str]) -> list[Run]:
+    runs = [replace(run, inputs=filled_inputs(run.times, run.inputs, constant)) for run in runs]
+    unknown = np.vstack(
+        [np.isnan(run.inputs) & np.isfinite(run.states).any(axis=1, keepdims=True) for run in runs]
+    )
+    if unknown.any():
+        log.warning(
+            f"Left out {unknown.any(axis=1).sum():,} of {len(unknown):,} rows, in which"
+            f" {listed(inputs[i] for i in np.flatnonzero(unknown.any(axis=0)))} is missing and cannot be interpolated."
+        )
+    return [run for run in map(_usable, runs) if len(run) > 1]
+
+
+def _usable(run: Run) -> Run:
     """From the first state to the last, without the rows whose inputs stay unknown."""
-    run = replace(run, inputs=filled_inputs(run.times, run.inputs, constant))
     run = run[np.flatnonzero(np.isfinite(run.inputs).all(axis=1))]
     known = np.flatnonzero(np.isfinite(run.states).any(axis=1))
     return run[known[0] : known[-1] + 1] if len(known) else run[:0]
@@ -199,10 +209,13 @@ def _angles(runs: Sequence[Run], states: Sequence[str], angles: Any, label: str)
     angles = [angles] if isinstance(angles, str | int) else angles
     periods = angles if isinstance(angles, Mapping) else dict.fromkeys(angles, 2 * np.pi)
     given = {_named(name, states, label, "--angle")[0]: period for name, period in periods.items()}
-    if not all(0 < period < np.inf for period in given.values()):
-        raise InputError("--angle: a period must be a positive number, as in --angle heading=360.")
+    if not all(0 <= period < np.inf for period in given.values()):
+        raise InputError(
+            "--angle: a period must be a positive number, as in --angle heading=360, or 0 for no angle."
+        )
     found = [
-        wrapping(each, given.get(name, 0)) for name, each in zip(states, _series(runs, "states"), strict=True)
+        (0, np.nan) if given.get(name) == 0 else wrapping(each, given.get(name, 0))
+        for name, each in zip(states, _series(runs, "states"), strict=True)
     ]
     return np.array([period for period, _ in found], float), np.array([low for _, low in found], float)
 

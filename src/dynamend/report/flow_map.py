@@ -10,6 +10,7 @@ from dynamend.core.gridded import columns
 from dynamend.flowmap.flow_map import FlowMap
 from dynamend.flowmap.gridded.field_map import FieldMap
 from dynamend.flowmap.rollout import Course, rollout
+from dynamend.flowmap.skill import TIME_UNITS, time_unit
 from dynamend.flowmap.stepper import History
 from dynamend.report import flow_plots
 from dynamend.report.flow_fields import add_field
@@ -18,7 +19,6 @@ from dynamend.report.page import Page, shown, writing
 _MOST_STATES, _MOST_LEADS = 6, 600
 _LONG_STEPS, _LONG_FLOPS, _LONG_OPERATIONS = 5000, 8e9, 4e5
 _FEWEST_LEADS = 8  # for a spectrum or an attractor
-_UNITS = {"days": 86400.0, "hours": 3600.0, "minutes": 60.0, "seconds": 1.0}
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,18 @@ class _Subject:
         example, dated = flow.skill.example, flow.schema.epoch is not None
         rows = np.flatnonzero(np.isfinite(example["truth"]).any(axis=1)).max(initial=0) + 1
         leads = example["times"][:rows] - example["times"][0] + flow.skill.leads[0]
-        unit = next((name for name, size in _UNITS.items() if leads[-1] > 3 * size), "seconds") * dated
+        unit = time_unit(leads[-1]) * dated
         if isinstance(flow, FieldMap):
             parts = {layer.name: part for layer, part in columns(flow.layers)}
         else:
             parts = {name: slice(k, k + 1) for k, name in enumerate(flow.schema.states)}
         shown_parts = dict(list(parts.items())[:_MOST_STATES])
         values = {name: values[:rows] for name, values in example.items()}
-        return cls(flow, leads / _UNITS.get(unit, 1), values, shown_parts, unit)
+        return cls(flow, leads / TIME_UNITS.get(unit, 1), values, shown_parts, unit)
 
     @property
     def unit_size(self) -> float:
-        return _UNITS.get(self.unit, 1)
+        return TIME_UNITS.get(self.unit, 1)
 
     @property
     def lead_name(self) -> str:

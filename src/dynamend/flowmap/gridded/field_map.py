@@ -43,6 +43,7 @@ class FieldMap(FlowMap):
         The dataset comes back with NAME_std, NAME_lower and NAME_upper, unless `members` is 0.
         """
         request = read_gridded_start(start, self.schema, self.layers, self.input_layers, steps, reading)
+        self._check_clock(request.timed)
         return request.answer(self.predict(request.runs, members, request.labels), members > 0)
 
     @property

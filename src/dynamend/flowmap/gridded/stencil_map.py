@@ -114,6 +114,9 @@ class StencilMap(Stepper):
     history_rows: ClassVar[int] = 8
 
     def start(self, history: History) -> Floats:
+        return self.start_otherwise(history, np.zeros_like(self.mean))
+
+    def start_otherwise(self, history: History, offset: Floats) -> Floats:
         """A gap takes the model's own forecast from the frames before."""
         frames = history.states.swapaxes(0, 1)
         if np.isfinite(frames[-1]).all():
@@ -121,6 +124,7 @@ class StencilMap(Stepper):
         states = np.broadcast_to(self.mean, frames[0].shape)
         for frame in frames[::-1]:
             states = np.where(np.isnan(frame), states, frame)
+        states = states + offset * np.isnan(frames[0])
         for number, frame in enumerate(frames[1:]):
             states = np.where(np.isnan(frame), self.step(states, history.drive(number)), frame)
         return states

@@ -39,12 +39,16 @@ class DelayMap(Stepper):
     wobble: Floats
 
     def start(self, history: History) -> Floats:
+        return self.start_otherwise(history, np.zeros_like(self.mean))
+
+    def start_otherwise(self, history: History, offset: Floats) -> Floats:
         """A gap takes the model's own forecast, and the system rests before the history begins."""
         rows = history.states.swapaxes(0, 1)
         first = np.broadcast_to(self.mean, rows[0].shape)
         for row in rows[::-1]:
             first = np.where(np.isnan(row), first, row)
-        hidden = np.tile(np.hstack([first, history.inputs[:, 0]]), self.lags)
+        hidden = np.tile(np.hstack([first + offset, history.inputs[:, 0]]), self.lags)
+        np.copyto(hidden[:, : len(self.mean)], rows[0], where=np.isfinite(rows[0]))
         for number, row in enumerate(rows[1:]):
             hidden = self.step(hidden, history.drive(number))
             np.copyto(hidden[:, : len(self.mean)], row, where=np.isfinite(row))

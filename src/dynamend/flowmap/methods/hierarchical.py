@@ -48,7 +48,11 @@ class Hierarchy(Leaper):
     wobble: Floats
 
     def start(self, history: History) -> Floats:
-        return self.levels[0].start(history)
+        return self.starter.start(history)
+
+    @property
+    def starter(self) -> Stepper:
+        return self.levels[0]
 
     def step(self, hidden: Any, drive: Drive) -> Any:
         return self.levels[0].step(hidden, drive)

@@ -33,8 +33,11 @@ class LectureNetwork(Stepper):
     wobble: Floats
 
     def start(self, history: History) -> Floats:
+        return self.start_otherwise(history, np.zeros_like(self.mean))
+
+    def start_otherwise(self, history: History, offset: Floats) -> Floats:
         """The last row, with the network's own forecast where a state is missing."""
-        states = np.where(np.isnan(history.states[:, 0]), self.mean, history.states[:, 0])
+        states = np.where(np.isnan(history.states[:, 0]), self.mean + offset, history.states[:, 0])
         for number, row in enumerate(history.states.swapaxes(0, 1)[1:]):
             states = np.where(np.isnan(row), self.step(states, history.drive(number)), row)
         return states
