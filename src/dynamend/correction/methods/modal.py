@@ -26,6 +26,7 @@ _TUNING_OUTPUTS = 12
 # O1, K1, N2, M2, MS4 and M4; the day's own harmonics are always there.
 _TIDE_HOURS = np.array([25.819342, 23.934470, 12.658348, 12.420601, 6.103339, 6.210301])
 _MOST_GAPS, _LONGEST_GAP = 0.15, 5  # as a share, and in readings
+_SIMPLE_MODES = 3
 _ERROR_MODES = 4
 _NOISELESS = 0.02  # share of the variance left, below which what drifts is signal
 _LOW_NOISE = 0.3
@@ -184,7 +185,11 @@ def _with_richer_terms(training: Training, records: list[_Record], best: _Trial)
     inputs = training.inputs
     if _share_left(records, best) < _LOW_NOISE:  # else noise would hide what these terms can add
         longer = replace(best.terms, spans=_spans(inputs, long=True), spin_up=True)
-        best = _better(best, _try(training, records, longer, best), _WORTHWHILE)
+        starts = [best, *_from_simple_sources(inputs, best)]
+        tried = min(
+            (_try(training, records, longer, start) for start in starts), key=lambda t: t.penalties.loss
+        )
+        best = _better(best, tried, _WORTHWHILE)
         products = replace(best.terms, feedback=_feedback(training, best))
         best = _better(best, _try(training, records, products, best), _WORTHWHILE)
     left = [(record.times, residuals) for record, residuals in zip(records, best.residuals, strict=True)]
@@ -192,6 +197,20 @@ def _with_richer_terms(training: Training, records: list[_Record], best: _Trial)
     if len(periods):
         best = _better(best, _try(training, records, replace(best.terms, periods=periods), best), 1.0)
     return best
+
+
+def _from_simple_sources(inputs: Inputs, trial: _Trial) -> list[_Trial]:
+    """A start that leans on the sources with few modes. The search settles near where it starts, and many modes
+    can mimic a true cause inside the record."""
+    rich = {
+        source.name: rank > _SIMPLE_MODES
+        for source, rank in zip(inputs.sources, inputs.ranks, strict=True)
+        if rank
+    }
+    if len(set(rich.values())) < 2:
+        return []
+    logs = {"": np.full(2, -14.0)} | {name: np.full(2, 12.0 * many) for name, many in rich.items()}
+    return [replace(trial, penalties=replace(trial.penalties, logs=logs))]
 
 
 def _better(first: _Trial, second: _Trial, share: float) -> _Trial:
