@@ -81,13 +81,14 @@ def _refuse_guesses(
         run = int(unfixed.argmax())
         gaps = np.isnan(history.states[run, -stepper.history_needed :]).any(axis=0)
         gaps = gaps if gaps.any() else np.isnan(history.states[run]).any(axis=0)
+        names = dict.fromkeys(np.array(extent.schema.states)[gaps])
         rows = (
             f"{stepper.history_needed} rows in a row"
             if stepper.history_needed > 1
             else "one of its last rows"
         )
         raise InputError(
-            f"{labels[run]}: the history has gaps in {listed(dict.fromkeys(compress(extent.schema.states, gaps.tolist())))}"
+            f"{labels[run]}: the history has gaps in {listed(names)}"
             f" that its other values do not fix, so a forecast would be a guess. Give every state in {rows}, or"
             " a longer history."
         )
@@ -106,7 +107,7 @@ def _starts(
         return list(member_starts(stepper, history, members).swapaxes(0, 1))
     found = screened(starter, history)
     starts = list(member_starts(stepper, found.history, members).swapaxes(0, 1))
-    for run in np.flatnonzero(found.noisier):
+    for run in np.flatnonzero(found.noisier).tolist():
         own = History(*(part[run : run + 1] for part in found.history))
         starts[run] = member_starts(replace(starter, noise=found.noise[run]), own, members)[:, 0]
     for run, row, state in np.argwhere(found.spikes):
