@@ -177,7 +177,7 @@ def _usable_runs(runs: Sequence[Run], constant: Sequence[bool], inputs: Sequence
     if unknown.any():
         log.warning(
             f"Left out {unknown.any(axis=1).sum():,} of {len(unknown):,} rows, in which"
-            f" {listed(inputs[i] for i in np.flatnonzero(unknown.any(axis=0)).tolist())} is missing and cannot be interpolated."
+            f" {listed(np.array(inputs)[unknown.any(axis=0)])} is missing and cannot be interpolated."
         )
     return [run for run in map(_usable, runs) if len(run) > 1]
 
