@@ -5,19 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dynamend.correction.corrector import Corrector as Corrector
+    from dynamend.correction.daily.backtesting import backtest as backtest
     from dynamend.correction.fitting import fit_corrector as fit_corrector
     from dynamend.correction.sensors import propose_sensors as propose_sensors
     from dynamend.errors import InputError as InputError
+    from dynamend.evaluation.leads import score_by_lead as score_by_lead
     from dynamend.evaluation.scoring import score as score
     from dynamend.explanation.explaining import explain as explain
     from dynamend.flowmap.export import export_onnx as export_onnx
     from dynamend.flowmap.export import hidden_state as hidden_state
     from dynamend.flowmap.fitting import fit_flow_map as fit_flow_map
     from dynamend.flowmap.flow_map import FlowMap as FlowMap
+    from dynamend.io.cluster import cluster as cluster
     from dynamend.io.files import open_data as open_data
     from dynamend.io.reading import Reading as Reading
     from dynamend.io.saving import save_data as save_data
-    from dynamend.io.cluster import cluster as cluster
     from dynamend.loading import load as load
     from dynamend.workflows.generate import generate as generate
 
@@ -28,6 +30,8 @@ _HOMES = {
     "load": "loading",
     "fit_corrector": "correction.fitting",
     "Corrector": "correction.corrector",
+    "backtest": "correction.daily.backtesting",
+    "score_by_lead": "evaluation.leads",
     "fit_flow_map": "flowmap.fitting",
     "FlowMap": "flowmap.flow_map",
     "export_onnx": "flowmap.export",

@@ -8,7 +8,7 @@ from typing import Any
 from dynamend.io import model_file
 
 _CLASS_HOMES = {
-    "corrector": "dynamend.correction.corrector",
+    "corrector": "dynamend.correction.daily.by_lead",
     "flow map": "dynamend.flowmap.flow_map",
     "field map": "dynamend.flowmap.gridded.field_map",
 }

@@ -1,6 +1,6 @@
 """The verbs `correct` and `apply`."""
 
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +21,12 @@ Smooth = Annotated[bool, Option("--smooth", help="Also use observations later th
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run the passes over the data on this Dask cluster.")
 ]
+Variables = Annotated[
+    list[str] | None, Option(metavar="SIM[=OBS]", help="A variable to correct (default: all on both sides).")
+]
+Predictors = Annotated[list[str] | None, Option(metavar="NAME", help="Use only these predictors.")]
+Method = Annotated[str, Option(metavar="NAME", help="auto tries several on held-out data.")]
+Periods = Annotated[list[str] | None, Option(metavar="SPAN", help="A known period, such as 12.42h.")]
 
 _QUOTE = "If the shell expanded a pattern, quote it: 'run_*.nc'."
 
@@ -34,17 +40,12 @@ def correct(
         ),
     ],
     output: Output,
-    var: Annotated[
-        list[str] | None,
-        Option(metavar="SIM[=OBS]", help="A variable to correct (default: all on both sides)."),
-    ] = None,
+    var: Variables = None,
     forcing: Forcing = None,
-    predictor: Annotated[list[str] | None, Option(metavar="NAME", help="Use only these predictors.")] = None,
+    predictor: Predictors = None,
     at: At = None,
-    method: Annotated[str, Option(metavar="NAME", help="auto tries several on held-out data.")] = "auto",
-    period: Annotated[
-        list[str] | None, Option(metavar="SPAN", help="A known period, such as 12.42h.")
-    ] = None,
+    method: Method = "auto",
+    period: Periods = None,
     paper: Annotated[
         list[str] | None,
         Option(metavar="NAME=VALUE", help="A setting of --method paper, such as k=5 or lstm=64,32."),
@@ -76,7 +77,7 @@ def correct(
         "reading": reading,
     }
     points = None if at is None else dm.open_data(at, reading)
-    periods = [_period(text) for text in period or ()]
+    periods = [period_of(text) for text in period or ()]
     seen = simulation if observations is None else observations
     with ExitStack() as outputs:  # each gets its name only when all are written
         outputs.enter_context(_cluster(scheduler, output, at))
@@ -109,6 +110,9 @@ def apply(
     output: Output,
     forcing: Forcing = None,
     observations: Annotated[str | None, Option(metavar="FILE", help="Observations of this period.")] = None,
+    state: Annotated[
+        Path | None, Option(metavar="FILE", help="Carry the memory from call to call in this file.")
+    ] = None,
     at: At = None,
     smooth: Smooth = False,
     scheduler: Scheduler = None,
@@ -123,11 +127,12 @@ def apply(
         raise InputError(
             f"Got {len(files)} simulations, but takes one; observations go after --observations. {_QUOTE}"
         )
-    check_outputs(output, inputs=[model, *files, *(forcing or ()), observations, at, *side_files(reading)])
-    corrector = dm.load(model)
-    if not hasattr(corrector, "apply"):
-        raise InputError(f"{model}: is a flow map, not a corrector. Run it with `dynamend forecast`.")
-    with _cluster(scheduler, output, at):
+    check_outputs(output, [state], [model, *files, *(forcing or ()), observations, at, *side_files(reading)])
+    corrector = corrector_in(model)
+    with (
+        _cluster(scheduler, output, at),
+        corrector.resumed(state) if state else nullcontext(corrector) as corrector,
+    ):
         corrector.write(
             output,
             files[0],
@@ -140,7 +145,14 @@ def apply(
     show(f"Wrote {output}", {"output": str(output)}, as_json)
 
 
-def _period(text: str) -> float:
+def corrector_in(model: Path) -> Any:
+    corrector = dm.load(model)
+    if not hasattr(corrector, "apply"):
+        raise InputError(f"{model}: is a flow map, not a corrector. Run it with `dynamend forecast`.")
+    return corrector
+
+
+def period_of(text: str) -> float:
     """A number in the simulation's own time, or a span such as 12.42h in seconds."""
     from dynamend.io.dates import span_of
 

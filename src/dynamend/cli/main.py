@@ -6,6 +6,7 @@ import sys
 import typer
 
 from dynamend.cli.correct import apply, correct
+from dynamend.cli.daily import backtest, update
 from dynamend.cli.demo import demo
 from dynamend.cli.explain import explain
 from dynamend.cli.export import export
@@ -27,6 +28,8 @@ app = typer.Typer(
 )
 app.command()(correct)
 app.command()(apply)
+app.command()(update)
+app.command()(backtest)
 app.command()(score)
 app.command()(demo)
 app.command()(generate)

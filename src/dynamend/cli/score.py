@@ -31,11 +31,20 @@ def score(
     reading: Reading,
 ) -> None:
     """Score an estimate against the truth."""
+    from dynamend.io.archives import archive_of
     from dynamend.io.saving import check_outputs
 
     check_outputs(others=[report], inputs=[estimate, truth, baseline, *side_files(reading)])
+    estimated = dm.open_data(estimate, reading)
+    if archive_of(estimated, reading):
+        by_lead = dm.score_by_lead(estimated, truth, baseline, variables=var, reading=reading)
+        if report:
+            from dynamend.report import leads
+
+            leads.write_report(by_lead, report)
+        return show(by_lead, by_lead.summary(), as_json)
     components = [name.strip() for name in vector.split(",")] if vector else None
-    scores = dm.score(estimate, truth, baseline, variables=var, vector=components, reading=reading)
+    scores = dm.score(estimated, truth, baseline, variables=var, vector=components, reading=reading)
     if report:
         from dynamend.report.scores import write_report
 

@@ -1,5 +1,6 @@
 """Using observations of the time being corrected: what the correction leaves at them is kriged and fades."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,13 +37,17 @@ class Analysis:
 
 @dataclass(frozen=True)
 class Readings:
-    """Residuals (row, column) at `anchors`, in order of their update. Update u has rows from `first[u]` on."""
+    """Residuals (row, column) at `anchors`, in order of their update. Update u has rows from `first[u]` on.
+
+    A forecast for some time may use only those up to when it was `issued`.
+    """
 
     anchors: Places
     times: Floats
     first: Ints
     anchor: Ints
     values: Floats
+    issued: Callable[[Floats], Floats] | None = None
 
     @classmethod
     def of(cls, inputs: Inputs, places: Places, times: Floats, place: Ints, values: Floats) -> "Readings":
@@ -111,7 +116,7 @@ class Tracker:
         """
         means = np.empty((len(times), *self.progress.mean.shape[::2]))
         known, slack = np.empty(means.shape[:2]), 1e-3 * self.analysis.spans[0] * self.sign
-        ahead, done = self.sign * times + slack, 0
+        ahead, done = self.sign * (self.readings.issued or np.asarray)(times) + slack, 0
         signal = np.ones(self.progress.mean.shape[1:])
         signal[0, 0] -= self.analysis.noise / self.analysis.shares[0]
         while done < len(times):

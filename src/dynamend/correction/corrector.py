@@ -1,7 +1,8 @@
 """A fitted corrector: applying it, saving it and showing its skill."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from contextlib import contextmanager
+from dataclasses import asdict, field, replace
 from os import PathLike
 from typing import Any
 
@@ -9,9 +10,13 @@ import numpy as np
 import pandas as pd
 
 import dynamend.correction.methods  # noqa: F401  (a saved model names their classes)
-from dynamend.arrays import Floats
+from dynamend.arrays import Floats, Ints
+from dynamend.core.field import Field
 from dynamend.core.passes import CLIENT
 from dynamend.correction.compatibility import Expected, conformed
+from dynamend.correction.daily.ledger import Ledger
+from dynamend.correction.daily.state import Cycle, Track, carried
+from dynamend.correction.daily.updating import Update, update
 from dynamend.correction.estimation import Run
 from dynamend.correction.model import Correction
 from dynamend.correction.paper_correction import PaperCorrection, PaperRun
@@ -38,6 +43,9 @@ class Corrector:
     pairs: dict[str, str]
     method: str
     seed: int
+    ledgers: dict[str, Ledger] = field(default_factory=dict)
+    tracks: dict[str, Track] = field(default_factory=dict)
+    cycle: Cycle | None = field(default=None, metadata={"stored": False})
 
     @property
     def skill(self) -> pd.DataFrame:
@@ -104,6 +112,27 @@ class Corrector:
         reading: Reading = DEFAULT,
     ) -> dict[str, Run | PaperRun]:
         """Each variable's correction, ready to give estimates for chosen frames or points."""
+        same, chosen = self.conformed(simulation, forcing, reading)
+
+        def seen(fields: Mapping[str, Field]) -> dict[str, Any]:
+            return (
+                {}
+                if observations is None
+                else problem.to_observations(observations, self.pairs, fields, reading)
+            )
+
+        if self.cycle:
+            return {**self.cycle.runs(self.corrections, same, chosen, seen, smooth)}
+        given = seen(same)
+        return {
+            name: model.run(same, chosen[name], given.get(name), smooth)
+            for name, model in self.corrections.items()
+        }
+
+    def conformed(
+        self, simulation: Source, forcing: Sources, reading: Reading
+    ) -> tuple[dict[str, Field], dict[str, Ints | None]]:
+        """The fields on the sites of the fit, and which of those each has."""
         data = open_data(simulation, reading)
         names = [name for name, then in self.expected.items() if then.step is not None]
         fields = problem.gather_fields(data, forcing=forcing, names=names, static=(), reading=reading)
@@ -113,14 +142,22 @@ class Corrector:
                 f"{listed(problem.gather_fields(data, forcing=forcing, reading=reading))}. Give the same variables, "
                 "and the same --forcing."
             )
-        same, chosen = conformed(fields, self.expected, label_of(data))
-        seen = (
-            {} if observations is None else problem.to_observations(observations, self.pairs, same, reading)
-        )
-        return {
-            name: model.run(same, chosen[name], seen.get(name), smooth)
-            for name, model in self.corrections.items()
-        }
+        return conformed(fields, self.expected, label_of(data))
+
+    @contextmanager
+    def resumed(self, state: str | PathLike[str]) -> Iterator["Corrector"]:
+        """A corrector whose calls carry on from each other, and from those that left the `state` file.
+
+        The file is written when the block ends without an error.
+        """
+        with carried(state, self.corrections) as cycle:
+            yield replace(self, cycle=cycle)
+
+    def update(
+        self, simulation: Source, observations: Source, *, forcing: Sources = (), reading: Reading = DEFAULT
+    ) -> Update:
+        """Take in observations later than those it has. The result holds the new corrector."""
+        return update(self, simulation, observations, forcing, reading)
 
     def save(self, path: str | PathLike[str]) -> None:
         model_file.write(path, "corrector", self)

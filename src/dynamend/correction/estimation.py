@@ -1,6 +1,6 @@
 """Running a correction through a simulation, block by block."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,9 +19,11 @@ from dynamend.correction.inputs import aligned
 from dynamend.correction.kriged import Kriged
 from dynamend.correction.model import Correction, Placed
 from dynamend.correction.probe import Probe, Rows
+from dynamend.correction.residuals import Residuals
 from dynamend.correction.screening import require_usual_errors
 from dynamend.correction.sweep import Sweep, lazy_columns
 from dynamend.correction.switching import placed_at
+from dynamend.numerics.memory import Memory
 from dynamend.progress import log
 
 SUFFIXES = ("", "_std", "_lower", "_upper")
@@ -29,7 +31,15 @@ _FORGOTTEN = 15  # spans after which a reading is worth less than a millionth
 
 
 class Run:
-    """One variable's correction on one simulation, with the observations that it may use."""
+    """One variable's correction on one simulation, with the observations that it may use.
+
+    A run that carries on from another has that one's memory to `start` from, and `earlier` residuals in place
+    of observations. A forecast uses only those up to when it was `issued`.
+    """
+
+    start: Memory | None = None
+    earlier: Residuals | None = None
+    issued: Callable[[Floats], Floats] | None = None
 
     def __init__(
         self,
@@ -60,7 +70,7 @@ class Run:
             times
         )  # first, so that the work on many observations is freed before the grid's
         probe, placed = self._at(self.model.inputs.target.sites)
-        return Sweep(self, probe, placed, self._kriged(readings, placed, times))
+        return Sweep(self, probe, placed, self._kriged(readings, placed, times), probe.recalled(self.start))
 
     def at(self, points: Points) -> dict[str, Floats]:
         """One value for each point; NaN where the simulation has none."""
@@ -96,7 +106,7 @@ class Run:
 
     def _rows(self, points: Points, probe: Probe, placed: Placed) -> Iterator[tuple[Ints, Rows]]:
         frame, share, _ = bracket(self.times, points.times)
-        for start, block, inside in self.model.inputs.stream(self.fields, frame):
+        for start, block, inside in self.model.inputs.stream(self.fields, frame, probe.recalled(self.start)):
             probe.advance(block)
             placed.advance(block)
             for some in probe.portions(inside):
@@ -111,35 +121,50 @@ class Run:
         )
 
     def _readings(self, times: Floats) -> Readings | None:
-        analysis, given = self.model.analysis, self.observations
-        if analysis is None or given is None:
+        analysis, given, found = self.model.analysis, self.observations, self.earlier
+        if analysis is None:
             return None
-        reach = _FORGOTTEN * analysis.spans[analysis.shares > 0].max()
-        recent = (given.points.times >= times.min() - reach) & (
-            given.points.times <= times.max() + reach * self.smooth + analysis.spans[0]
-        )
-        if not recent.any():
-            return None
-        if not recent.all():
-            given = replace(given, points=given.points.take(recent), values=given.values[recent])
-        matches = match(self.field, given)
-        if not len(points := matches.points):
-            log.warning(
-                "%s: no observation can be compared with this simulation, so none is used.", self.field.name
+        if given is not None:
+            first = (self.issued or np.asarray)(times).min()
+            recent = (given.points.times >= first - self.reach) & (
+                given.points.times <= times.max() + self.reach * self.smooth + analysis.spans[0]
             )
+            if not recent.all():
+                given = replace(given, points=given.points.take(recent), values=given.values[recent])
+            if recent.any() and not (found := self.residuals(given)):
+                log.warning(
+                    "%s: no observation can be compared with this simulation, so none is used.",
+                    self.field.name,
+                )
+        if not found:
+            return None
+        points = found.points
+        corners = Probe(self.model.inputs, points.places, near=False, wide=False).corners
+        places = self.model.landscape.describe(self.model.inputs, points.places, corners)
+        readings = Readings.of(self.model.inputs, places, points.times, points.place, found.values)
+        return replace(readings, issued=self.issued)
+
+    @property
+    def reach(self) -> float:
+        """How long a reading counts."""
+        analysis = self.model.analysis
+        return _FORGOTTEN * analysis.spans[analysis.shares > 0].max() if analysis else 0.0
+
+    def residuals(self, given: Observations) -> Residuals | None:
+        """None if no observation can be compared with the simulation."""
+        if not len(given.values) or not len(points := (matches := match(self.field, given)).points):
             return None
         require_usual_errors(self.field.name, matches, self.model.uncertainty.raw)
-        probe, placed = self._at(located(points.places, self.model.inputs.target.sites))
         left = np.empty((len(points), 2))
-        for some, rows in self._rows(points, probe, placed):
-            left[some] = placed.residuals(rows, matches.observed[some] - matches.simulated[some])
+        for some, _, found in self.compared(points, matches.observed - matches.simulated):
+            left[some] = found
         # A mean is known only when its window closes.
         delay = (given.window[1] - given.window[0]) / 2 if given.window and not self.smooth else 0
-        del matches
-        return Readings.of(
-            self.model.inputs,
-            placed.places,
-            points.times + delay if delay else points.times,
-            points.place,
-            left,
-        )
+        places = located(points.places, self.model.inputs.target.sites)
+        return Residuals(Points(points.times + delay if delay else points.times, points.place, places), left)
+
+    def compared(self, points: Points, error: Floats) -> Iterator[tuple[Ints, Rows, Floats]]:
+        """Portions of the points: their numbers, their inputs, and what the correction leaves of their `error`."""
+        probe, placed = self._at(located(points.places, self.model.inputs.target.sites))
+        for some, rows in self._rows(points, probe, placed):
+            yield some, rows, placed.residuals(rows, error[some])

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -17,6 +18,8 @@ from dynamend.correction import rehearsal, screening
 from dynamend.correction.amounts import is_amount
 from dynamend.correction.compatibility import Expected
 from dynamend.correction.corrector import Corrector
+from dynamend.correction.daily.by_lead import fit_by_lead
+from dynamend.correction.daily.ledger import Ledger, open_ledger
 from dynamend.correction.elsewhere import Elsewhere
 from dynamend.correction.inputs import aligned, find_echo, fit_inputs
 from dynamend.correction.methods import BLENDED, FOR_ONE_RUN, METHODS
@@ -30,6 +33,8 @@ from dynamend.correction.skill import Candidate, Evidence
 from dynamend.correction.training import Errors, gather_training
 from dynamend.errors import InputError
 from dynamend.evaluation.splits import Sensors, final_test
+from dynamend.io.archives import archive_of
+from dynamend.io.files import open_data
 from dynamend.io.pairing import Variables
 from dynamend.io.problem import Sources, gather
 from dynamend.io.reading import DEFAULT, Reading, Source
@@ -55,16 +60,28 @@ def fit_corrector(
     `periods` are known periods of the error, in seconds if times are dates. `paper` holds settings of
     that method, such as "k=5".
     """
+    check_options(method, periods, paper)
+    simulation = open_data(simulation, reading)
+    options: dict[str, Any] = {
+        "forcing": forcing,
+        "variables": variables,
+        "predictors": predictors,
+        "reading": reading,
+    }
+    if archive := archive_of(simulation, reading):
+        fit = partial(fit_corrector, method=method, seed=seed, paper=paper, **options)
+        return fit_by_lead(archive, observations, reading, periods, fit)
+    problem = gather(simulation, observations, **options)
+    return fit_problem(problem, method, periods, seed, paper)
+
+
+def check_options(method: str, periods: Sequence[float], paper: Sequence[str] = ()) -> None:
     if method not in ("auto", *METHODS, "paper"):
         raise InputError(f"There is no method {method!r}. Choose from: auto, {', '.join(METHODS)}, paper.")
     if paper and method != "paper":
         raise InputError("--paper holds settings of the paper's network. Add --method paper.")
     if not all(0 < period < np.inf for period in periods):
         raise InputError("A period must be a positive length of time.")
-    problem = gather(
-        simulation, observations, forcing=forcing, variables=variables, predictors=predictors, reading=reading
-    )
-    return fit_problem(problem, method, periods, seed, paper)
 
 
 def fit_problem(
@@ -82,16 +99,19 @@ def fit_problem(
         if name in problem.units_unconfirmed and not problem.fields[name].circular:
             screening.require_same_units(name, matched[name])
     fits: Mapping[str, tuple[Correction | PaperCorrection, Evidence]]
+    ledgers: dict[str, Ledger] = {}
     if method == "paper":
         fits = fit_paper_corrections(problem.fields, matched, PaperSettings.parse(paper), seed)
     else:
         with threadpool_limits(
             1
         ):  # the matrices are small, and sums then come out the same on any machine size
-            fits = {
+            found = {
                 name: _fit_variable(problem.fields, name, matched.pop(name), method, periods, seed)
                 for name in [*matched]
             }
+        fits = {name: (model, evidence) for name, (model, evidence, _) in found.items()}
+        ledgers = {name: ledger for name, (_, _, ledger) in found.items() if ledger}
     return Corrector(
         corrections={name: model for name, (model, _) in fits.items()},
         evidence={name: evidence for name, (_, evidence) in fits.items()},
@@ -99,12 +119,13 @@ def fit_problem(
         pairs=problem.pairs,
         method=method,
         seed=seed,
+        ledgers=ledgers,
     )
 
 
 def _fit_variable(
     fields: Mapping[str, Field], name: str, matches: Matches, method: str, periods: Sequence[float], seed: int
-) -> tuple[Correction, Evidence]:
+) -> tuple[Correction, Evidence, Ledger | None]:
     reasons = "".join(f"; {count} {reason}" for reason, count in matches.dropped.items())
     log.info("%s: matched %d observations%s", name, len(matches.observed), reasons)
     matched, matches = len(matches.observed), thinned(matches)
@@ -151,7 +172,17 @@ def _fit_variable(
         reason=_reason(candidates, free and method == "auto"),
         cautions=cautions,
     )
-    return model, evidence
+    return model, evidence, _ledger(contest, model, candidates)
+
+
+def _ledger(contest: Contest, model: Correction, candidates: list[Candidate]) -> Ledger | None:
+    if model.analysis is None or model.elsewhere:
+        return None
+    left = contest.training.sample.error.copy()
+    for candidate in candidates[1:]:
+        if tried := contest.tried[candidate.method]:
+            left -= candidate.weight_at_stations * tried.held_out(contest.training)
+    return open_ledger(contest.training, model, left, contest.seen)
 
 
 def _screened(matches: Matches, circular: bool, amount: bool) -> tuple[Errors, Bools]:

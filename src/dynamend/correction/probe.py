@@ -1,5 +1,6 @@
 """Reading the inputs at given places: their values, neighbourhoods and memory."""
 
+from copy import deepcopy
 from dataclasses import dataclass, fields
 from functools import reduce
 from typing import Any
@@ -12,6 +13,7 @@ from dynamend.core.sites import Sites
 from dynamend.correction.inputs import ECHO, Frames, Inputs
 from dynamend.correction.source import Source
 from dynamend.correction.stencil import Corners, neighbours, reaches
+from dynamend.numerics.memory import Memory
 
 MEMORY_STEPS = np.array([2.0, 8.0, 32.0])
 _WIDE_POINTS = 52
@@ -112,6 +114,14 @@ class Probe:
         """`rows`, which stand for `each` rows apiece, cut so that the work on one portion stays small."""
         width = 8 + sum(4 * tap.around.shape[1] * tap.centre.shape[1] for tap in self.taps) + 100 * self.near
         return [rows[start:stop] for start, stop in spans(len(rows), width * each)]
+
+    def recalled(self, everywhere: Memory | None) -> Memory:
+        """A copy of a memory that was kept for every site, cut down to those in use here; or an empty one."""
+        memory = deepcopy(everywhere) or Memory()
+        for tap in self.taps:
+            if held := memory.held.get(name := f"near {tap.source.name}"):
+                memory.held[name] = (held[0], *(values[..., tap.used] for values in held[1:]))
+        return memory
 
     def advance(self, frames: Frames) -> None:
         self.frames = frames

@@ -99,3 +99,9 @@ def to_dates(times: Any, calendar: str | None) -> np.ndarray:
         seconds = np.fmax.reduce(starts) + (seconds - days * DAY)
     unit, ticks = ("s", 1) if (np.nan_to_num(seconds) % 1 == 0).all() else ("us", 1e6)
     return np.round(seconds * ticks).astype(f"datetime64[{unit}]")
+
+
+def time_text(time: float, calendar: str | None) -> str:
+    if calendar is None:
+        return f"t = {time:.6g}"
+    return str(to_dates(np.array([time]), calendar)[0])[:16].replace("T", " ").removesuffix(" 00:00")

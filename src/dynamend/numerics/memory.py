@@ -1,13 +1,14 @@
 """Causal exponential filters on elapsed time, whose state carries from one block to the next."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from dynamend.arrays import Floats
+from dynamend.storable import storable
 
 
-@dataclass
+@storable
 class Memory:
     """What a pass over a record carries along, by name. A block may begin with the frame that ended the last."""
 

@@ -10,15 +10,17 @@ import numpy as np
 
 from dynamend.core.matching import match
 from dynamend.correction.corrector import Corrector
+from dynamend.correction.daily.by_lead import ArchiveCorrector
 from dynamend.correction.skill import Evidence, HeldOut
+from dynamend.io.calendars import time_text
 from dynamend.io.files import open_data
 from dynamend.io.names import label_of
 from dynamend.io.problem import Sources
 from dynamend.io.reading import DEFAULT, Reading, Source
 from dynamend.progress import log
-from dynamend.report import correction_fields, correction_series, held_out
+from dynamend.report import correction_fields, correction_series, held_out, leads
 from dynamend.report.page import MAX_TABLE_ROWS, Page, shown, writing
-from dynamend.report.subject import Subject, place_name, time_text
+from dynamend.report.subject import Subject, place_name
 
 MOST_PLOTTED = 6
 
@@ -32,6 +34,8 @@ def write_report(
     reading: Reading = DEFAULT,
 ) -> None:
     """Give it what the corrector was fitted on. Without `observations`, the simulation holds them."""
+    if isinstance(corrector, ArchiveCorrector):
+        return leads.write_report(corrector.skill_by_lead, path, corrector.reasons)
     with _without_repeats():
         simulated = open_data(simulation, reading)
         observed = simulated if observations is None else open_data(observations, reading)

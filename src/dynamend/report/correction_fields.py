@@ -7,9 +7,10 @@ import numpy as np
 from dynamend.arrays import Floats, Ints
 from dynamend.core.frames import bracket
 from dynamend.core.sites import Sites
+from dynamend.io.calendars import time_text
 from dynamend.report import maps, plots
 from dynamend.report.page import ESTIMATE, RAW, TRUTH, Page
-from dynamend.report.subject import Subject, time_text
+from dynamend.report.subject import Subject
 
 _FEWEST_SITES, _SCALE_READINGS, _MOST_DOTS = 6, 300, 5000
 

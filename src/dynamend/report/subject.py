@@ -15,7 +15,6 @@ from dynamend.correction.estimation import Run
 from dynamend.correction.model import wrapped
 from dynamend.correction.paper_correction import PaperRun
 from dynamend.correction.skill import Evidence
-from dynamend.io.calendars import to_dates
 from dynamend.report.plots import with_units
 
 FEWEST_AT_A_STATION = 8
@@ -81,9 +80,3 @@ def _digits(places: Sites) -> int:
     some = np.nan_to_num(places.positions[:: 1 + len(places) // 100])
     spread = np.ptp(some, axis=0).max(initial=0)
     return int(np.clip(3.5 + np.log10(np.abs(some).max() / spread), 3, 9)) if spread else 6
-
-
-def time_text(time: float, calendar: str | None) -> str:
-    if calendar is None:
-        return f"t = {time:.6g}"
-    return str(to_dates(np.array([time]), calendar)[0])[:16].replace("T", " ").removesuffix(" 00:00")

@@ -1,0 +1,1 @@
+"""Running every day: state between calls, updates, forecast archives and backtests."""

@@ -1,0 +1,154 @@
+"""The sums that let a correction take in new observations without the old ones.
+
+An update is a ridge regression of what the fit leaves on the local predictors, plus a bias for each station.
+The fitted record enters through its sums of squares alone, as rows that leave nothing. For a linear
+correction that is the refit itself.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from dynamend.arrays import Bools, Floats, Ints
+from dynamend.correction.daily.shifts import Shift, Watch
+from dynamend.correction.methods.bias import BiasMember
+from dynamend.correction.methods.pooling import PooledMember
+from dynamend.correction.methods.regression import LinearError
+from dynamend.correction.model import Correction
+from dynamend.correction.probe import near_labels
+from dynamend.correction.spread import Spread
+from dynamend.correction.training import Training
+from dynamend.evaluation.splits import FOLDS
+from dynamend.numerics.ridge import Sums, tune
+from dynamend.storable import storable
+
+_ROWS = 20_000
+_MOST_SHARED = 0.9
+
+
+@storable
+class Ledger:
+    """Predictors are less their `centre` and led by a 1. Rows of one time have `shared` of their noise in common.
+
+    For each station, `totals` sums its predictors and `left` its new residuals, after its `jumps` are taken
+    off. `taken` has the time of its last reading, and then that of the other places. `fitted` is the number
+    of members that the fit made, and `offsets` are the fit's.
+    """
+
+    centre: Floats
+    statics: Floats
+    shared: float
+    gram: Floats
+    cross: Floats
+    penalties: Floats
+    totals: Floats
+    left: Floats
+    jumps: Floats
+    taken: Floats
+    watch: Watch
+    fitted: int
+    offsets: Floats
+
+    def told(
+        self, times: Floats, station: Ints, near: Floats, residuals: Floats, gate: float
+    ) -> tuple["Ledger", list[Shift], Bools]:
+        """`station` is -1 elsewhere. Also returns the shifts, and which rows were beyond the `gate` and ignored."""
+        fixed, taken = station >= 0, self.taken.copy()
+        np.maximum.at(taken, station, times)
+        residuals = residuals - np.append(self.jumps, 0)[station]
+        watch, shifts = self.watch.told(times[fixed], station[fixed], residuals[fixed])
+        totals, left, jumps = self.totals.copy(), self.left.copy(), self.jumps.copy()
+        for shift in shifts:  # its bias starts afresh
+            own, after = station == shift.station, times >= shift.time
+            residuals[own & after] -= shift.size
+            jumps[shift.station] += shift.size
+            fixed &= ~own | after
+            totals[shift.station] *= (shift.readings - (own & after).sum()) / totals[shift.station, 0]
+            left[shift.station] = 0
+        sound = np.abs(residuals) <= gate
+        table = np.c_[np.ones(len(near)), near - self.centre, residuals]
+        sums, white = _summed(table[fixed & sound], station[fixed & sound], len(left)), table[sound]
+        white = _whitened(white, times[sound], self.shared)
+        return (
+            replace(
+                self,
+                gram=self.gram + white[:, :-1].T @ white[:, :-1],
+                cross=self.cross + white[:, :-1].T @ white[:, -1],
+                totals=totals + sums[:, :-1],
+                left=left + sums[:, -1],
+                jumps=jumps,
+                taken=taken,
+                watch=watch,
+            ),
+            shifts,
+            ~sound,
+        )
+
+    def applied(self, model: Correction, share: float = 1.0) -> Correction:
+        """The fit's members and two more, which count by `share`. A station's bias is not spread to other places."""
+        assert model.analysis
+        sums = Sums(self.gram[None], self.cross[None], np.zeros(1))
+        weights, gate = sums.solve(self.penalties), model.analysis.gate
+        linear = LinearError(float(weights[0] - self.centre @ weights[1:]), weights[1:])
+        bias = (self.left - self.totals @ weights) / np.maximum(self.totals[:, 0], 1) + self.jumps
+        members, blend = model.members[: self.fitted], model.weights[: self.fitted]
+        members.append(PooledMember(linear, np.arange(0), None, -gate, gate, self.statics))
+        blend = np.vstack([blend, [share, share]])
+        if model.stations:
+            stations = model.observed.take(np.arange(model.stations))
+            members.append(BiasMember(Spread(stations, bias[:, None], [model.analysis.kernel])))
+            blend = np.vstack([blend, [share, 0]])
+        return replace(model, members=members, weights=blend, offsets=self.offsets + share * bias)
+
+
+def open_ledger(training: Training, model: Correction, left: Floats, held_out: Bools) -> Ledger:
+    """`left` is what the blend leaves of the sample's errors; it is fair where `held_out`."""
+    sample, labels, near = training.sample, near_labels(training.inputs), training.rows.near
+    station = np.where(sample.sensors.fixed, np.searchsorted(training.stations, sample.place), -1)
+    moments, moment = np.unique(sample.times, return_inverse=True)
+    rows = np.flatnonzero(moment % min(1 + len(sample) // _ROWS, len(moments)) == 0)
+    centre, shared = near.mean(axis=0, dtype=float), _shared_noise(moment, left)
+    table = np.c_[np.ones(len(rows)), near[rows] - centre, sample.error[rows] - sample.error.mean()]
+    white = _whitened(table, sample.times[rows], shared) * np.sqrt(len(training.every) / len(rows))
+    sums = Sums.of(white[:, 1:-1], white[:, -1:], training.folds.tuning[rows], FOLDS)
+    penalties = tune([sums], labels, training.evidence).halves
+    fixed, count = station >= 0, model.stations
+    totals = _summed(table[fixed[rows], :-1], station[rows][fixed[rows]], count)
+    readings = np.bincount(training.every.place, minlength=len(training.places))[training.stations]
+    totals *= (readings / np.maximum(totals[:, 0], 1))[:, None]
+    totals[:, 0] = readings
+    statics, watched = near[:, : labels.count(["static"])], fixed & held_out
+    return Ledger(
+        centre=centre,
+        statics=np.array([statics.min(axis=0), statics.max(axis=0)]),
+        shared=shared,
+        gram=white[:, :-1].T @ white[:, :-1],
+        cross=np.zeros(1 + len(centre)),
+        penalties=np.c_[np.zeros(2), penalties],
+        totals=totals,
+        left=np.zeros(count),
+        jumps=np.zeros(count),
+        taken=np.full(count + 1, training.every.times.max()),
+        watch=Watch.of(sample.times[watched], station[watched], left[watched], count),
+        fitted=len(model.members),
+        offsets=model.offsets,
+    )
+
+
+def _summed(table: Floats, group: Ints, count: int) -> Floats:
+    return (
+        sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group)))), (count, len(group))) @ table
+    )
+
+
+def _shared_noise(moment: Ints, residuals: Floats) -> float:
+    sizes, total = np.bincount(moment), residuals @ residuals
+    pairs, products = sizes @ (sizes - 1), (np.bincount(moment, residuals) ** 2).sum() - total
+    return float(np.clip(products / pairs * len(moment) / total, 0, _MOST_SHARED)) if pairs and total else 0.0
+
+
+def _whitened(table: Floats, times: Floats, shared: float) -> Floats:
+    _, moment, sizes = np.unique(times, return_inverse=True, return_counts=True)
+    strength = 1 - np.sqrt((1 - shared) / (1 - shared + sizes * shared))
+    return table - (_summed(table, moment, len(sizes)) * (strength / sizes)[:, None])[moment]
