@@ -113,6 +113,9 @@ def apply(
     state: Annotated[
         Path | None, Option(metavar="FILE", help="Carry the memory from call to call in this file.")
     ] = None,
+    issued: Annotated[
+        str | None, Option(metavar="TIME", help="It is a forecast, which knows observations up to then.")
+    ] = None,
     at: At = None,
     smooth: Smooth = False,
     scheduler: Scheduler = None,
@@ -133,7 +136,7 @@ def apply(
         _cluster(scheduler, output, at),
         corrector.resumed(state) if state else nullcontext(corrector) as corrector,
     ):
-        corrector.write(
+        (corrector.issued_at(issued, reading) if issued else corrector).write(
             output,
             files[0],
             forcing=forcing or (),

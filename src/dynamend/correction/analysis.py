@@ -39,7 +39,7 @@ class Analysis:
 class Readings:
     """Residuals (row, column) at `anchors`, in order of their update. Update u has rows from `first[u]` on.
 
-    A forecast for some time may use only those up to when it was `issued`.
+    A forecast for some time may use only those up to when it was `issued`, and is then `amended`.
     """
 
     anchors: Places
@@ -48,6 +48,7 @@ class Readings:
     anchor: Ints
     values: Floats
     issued: Callable[[Floats], Floats] | None = None
+    amended: Callable[[Floats, Floats], Floats] | None = None
 
     @classmethod
     def of(cls, inputs: Inputs, places: Places, times: Floats, place: Ints, values: Floats) -> "Readings":
@@ -126,7 +127,7 @@ class Tracker:
             kept = np.exp(-(self.sign * times[rows, None] - self.progress.time).clip(0) / self.analysis.spans)
             means[rows] = np.einsum("tk,akc->tac", kept, self.progress.mean * signal)
             known[rows] = ((kept @ self.progress.known) * kept).sum(axis=-1).T
-        return means, known.clip(0, 1)
+        return self.readings.amended(times, means) if self.readings.amended else means, known.clip(0, 1)
 
     def _next(self) -> float:
         done, times = self.progress.updates, self.readings.times[:: self.sign]

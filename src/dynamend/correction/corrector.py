@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, field, replace
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -23,6 +24,7 @@ from dynamend.correction.paper_correction import PaperCorrection, PaperRun
 from dynamend.correction.skill import Evidence
 from dynamend.errors import InputError
 from dynamend.io import model_file, output, problem
+from dynamend.io.dates import moment_of
 from dynamend.io.files import open_data
 from dynamend.io.names import label_of, listed
 from dynamend.io.problem import Sources
@@ -152,6 +154,11 @@ class Corrector:
         """
         with carried(state, self.corrections) as cycle:
             yield replace(self, cycle=cycle)
+
+    def issued_at(self, time: object, reading: Reading = DEFAULT) -> "Corrector":
+        """A corrector for a forecast: it uses observations up to `time`, and foresees their errors from there."""
+        moment = moment_of(time, "--issued", next(iter(self.expected.values())).calendar, reading)
+        return replace(self, cycle=replace(self.cycle or Cycle(), issued=partial(np.minimum, moment)))
 
     def update(
         self, simulation: Source, observations: Source, *, forcing: Sources = (), reading: Reading = DEFAULT

@@ -18,6 +18,7 @@ from dynamend.correction.excursions import Excursions
 from dynamend.correction.inputs import aligned
 from dynamend.correction.kriged import Kriged
 from dynamend.correction.model import Correction, Placed
+from dynamend.correction.outlook import Foresight
 from dynamend.correction.probe import Probe, Rows
 from dynamend.correction.residuals import Residuals
 from dynamend.correction.screening import require_usual_errors
@@ -142,6 +143,10 @@ class Run:
         corners = Probe(self.model.inputs, points.places, near=False, wide=False).corners
         places = self.model.landscape.describe(self.model.inputs, points.places, corners)
         readings = Readings.of(self.model.inputs, places, points.times, points.place, found.values)
+        if self.issued and self.model.outlook:
+            readings = replace(
+                readings, amended=Foresight.of(self.model.outlook, analysis, readings, self.issued)
+            )
         return replace(readings, issued=self.issued)
 
     @property

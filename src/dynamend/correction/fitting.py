@@ -20,11 +20,13 @@ from dynamend.correction.compatibility import Expected
 from dynamend.correction.corrector import Corrector
 from dynamend.correction.daily.by_lead import fit_by_lead
 from dynamend.correction.daily.ledger import Ledger, open_ledger
+from dynamend.correction.daily.state import last_frames
 from dynamend.correction.elsewhere import Elsewhere
 from dynamend.correction.inputs import aligned, find_echo, fit_inputs
 from dynamend.correction.methods import BLENDED, FOR_ONE_RUN, METHODS
 from dynamend.correction.model import Correction, wrapped
 from dynamend.correction.outliers import gross_outliers
+from dynamend.correction.outlook import fit_outlook
 from dynamend.correction.paper import PaperSettings
 from dynamend.correction.paper_correction import PaperCorrection, fit_paper_corrections
 from dynamend.correction.selection import Contest, contenders
@@ -120,6 +122,9 @@ def fit_problem(
         method=method,
         seed=seed,
         ledgers=ledgers,
+        tracks=last_frames(problem.fields, max(each.taken[-1] for each in ledgers.values()))
+        if ledgers
+        else {},
     )
 
 
@@ -172,17 +177,24 @@ def _fit_variable(
         reason=_reason(candidates, free and method == "auto"),
         cautions=cautions,
     )
-    return model, evidence, _ledger(contest, model, candidates)
+    model, ledger = _for_cycles(contest, model, candidates)
+    return model, evidence, ledger
 
 
-def _ledger(contest: Contest, model: Correction, candidates: list[Candidate]) -> Ledger | None:
+def _for_cycles(
+    contest: Contest, model: Correction, candidates: list[Candidate]
+) -> tuple[Correction, Ledger | None]:
+    """What forecasts and updates need to know of the held-out residuals."""
     if model.analysis is None or model.elsewhere:
-        return None
-    left = contest.training.sample.error.copy()
+        return model, None
+    training, sample = contest.training, contest.training.sample
+    left, rows = sample.error.copy(), contest.seen & training.whole
     for candidate in candidates[1:]:
         if tried := contest.tried[candidate.method]:
-            left -= candidate.weight_at_stations * tried.held_out(contest.training)
-    return open_ledger(contest.training, model, left, contest.seen)
+            left -= candidate.weight_at_stations * tried.held_out(training)
+    station = np.searchsorted(training.stations, sample.place[rows])
+    outlook = fit_outlook(model.analysis, sample.times[rows], station, left[rows])
+    return replace(model, outlook=outlook), open_ledger(training, model, left, contest.seen)
 
 
 def _screened(matches: Matches, circular: bool, amount: bool) -> tuple[Errors, Bools]:

@@ -15,6 +15,7 @@ from dynamend.correction.inputs import Frames, Inputs
 from dynamend.correction.jury import Jury
 from dynamend.correction.kriged import Added
 from dynamend.correction.landscape import Landscape, Places, same_place
+from dynamend.correction.outlook import Outlook
 from dynamend.correction.probe import Rows
 from dynamend.correction.reach import Closeness
 from dynamend.correction.training import Member
@@ -47,6 +48,7 @@ class Correction:
     amount: bool
     circular: bool
     elsewhere: Elsewhere | None = None
+    outlook: Outlook | None = None
 
     def run(
         self,

@@ -39,6 +39,17 @@ def span_of(text: str, option: str) -> float:
     return length
 
 
+def moment_of(given: object, option: str, calendar: str | None, reading: Reading) -> float:
+    """One time, of the simulation's kind."""
+    table = pd.DataFrame({"time": [str(given) if calendar else pd.to_numeric(str(given), errors="coerce")]})
+    times, found = row_times(table, ["time"], reading, option, calendar or "standard")
+    if found != calendar or np.isnan(times[0]):
+        raise InputError(
+            f"{option} {given}: give {'a date' if calendar else 'a number'}, as the simulation has."
+        )
+    return float(times[0])
+
+
 def time_columns(table: pd.DataFrame, reading: Reading) -> list[str]:
     """One column; or a date and a time of day; or year, month and so on; or none."""
     spelt = {plain(name): name for name in table.columns}

@@ -23,7 +23,7 @@ from dynamend.errors import InputError
 from dynamend.evaluation.leads import LeadScores, beside, misses
 from dynamend.io.archives import archive_of
 from dynamend.io.calendars import DAY, time_text
-from dynamend.io.dates import row_times, span_of
+from dynamend.io.dates import moment_of, span_of
 from dynamend.io.files import open_data
 from dynamend.io.pairing import Variables
 from dynamend.io.problem import Sources, gather
@@ -116,13 +116,7 @@ def _start(start: Any, problem: Problem, interval: float, reading: Reading) -> f
     if start is None:
         times = match(field, given).points.times
         return float(np.quantile(times if len(times) else field.times, _FITTED_SHARE) // interval * interval)
-    table = pd.DataFrame({"time": [str(start) if field.calendar else pd.to_numeric(start, errors="coerce")]})
-    times, calendar = row_times(table, ["time"], reading, "--start", field.calendar or "standard")
-    if calendar != field.calendar or np.isnan(times[0]):
-        raise InputError(
-            f"--start {start}: give a time like the simulation's, such as {time_text(field.times[-1], field.calendar)}."
-        )
-    return float(times[0])
+    return moment_of(start, "--start", field.calendar, reading)
 
 
 def _up_to(problem: Problem, time: float) -> Problem:

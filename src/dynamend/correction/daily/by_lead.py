@@ -78,6 +78,9 @@ class ArchiveCorrector(Corrector):
                 }
         return Update(replace(self, bands=fitted), intakes)
 
+    def issued_at(self, time: object, reading: Reading = DEFAULT) -> Corrector:
+        raise InputError("This model reads the issue time from the forecast. Drop --issued.")
+
     def nearest(self, band: Band) -> int:
         return int(np.abs(np.array(self.numbers) - band.number).argmin())
 
@@ -134,7 +137,11 @@ def fit_by_lead(
     table = LeadScores.of(rows, archive.calendar is not None).table.to_dict("list") if rows else {}
     numbers = tuple(band.number for band, _ in chosen)
     return ArchiveCorrector(
-        **vars(fits[0]), bands=fits, numbers=numbers, banding=archive.banding, held_out=table
+        **vars(replace(fits[0], ledgers={}, tracks={})),
+        bands=fits,
+        numbers=numbers,
+        banding=archive.banding,
+        held_out=table,
     )
 
 

@@ -51,13 +51,16 @@ class Ledger:
     offsets: Floats
 
     def told(
-        self, times: Floats, station: Ints, near: Floats, residuals: Floats, gate: float
+        self, times: Floats, station: Ints, near: Floats, residuals: Floats, gate: float, warm: Bools
     ) -> tuple["Ledger", list[Shift], Bools]:
-        """`station` is -1 elsewhere. Also returns the shifts, and which rows were beyond the `gate` and ignored."""
+        """`station` is -1 elsewhere. Also returns the shifts, and which rows were beyond the `gate` and ignored.
+
+        Only rows that are `warm`, with a past behind them, can show a shift.
+        """
         fixed, taken = station >= 0, self.taken.copy()
         np.maximum.at(taken, station, times)
         residuals = residuals - np.append(self.jumps, 0)[station]
-        watch, shifts = self.watch.told(times[fixed], station[fixed], residuals[fixed])
+        watch, shifts = self.watch.told(*(values[fixed & warm] for values in (times, station, residuals)))
         totals, left, jumps = self.totals.copy(), self.left.copy(), self.jumps.copy()
         for shift in shifts:  # its bias starts afresh
             own, after = station == shift.station, times >= shift.time

@@ -26,7 +26,7 @@ from dynamend.storable import storable
 
 Seen: TypeAlias = Callable[[Mapping[str, Field]], dict[str, Observations]]
 
-_MOST_FRAMES = 512
+_MOST_FRAMES, _WARMING_FRAMES = 512, 96
 _CHEAP_VALUES, _MOST_VALUES = 2**19, 2**25
 
 
@@ -144,6 +144,18 @@ def carried(path: str | PathLike[str], models: Mapping[str, Any]) -> Iterator[Cy
         state = found
     yield Cycle(state.tracks)
     model_file.write(path, "state", state)
+
+
+def last_frames(fields: Mapping[str, Field], until: float) -> dict[str, Track]:
+    """A track with the end of the fitted run, as far as that is small, so that the first update has a past."""
+    moving = {name: field for name, field in fields.items() if field.times is not None}
+    times = np.asarray(next(iter(moving.values())).times)
+    times = times[: np.searchsorted(times, until) + 1]
+    width = sum(
+        len(f.sites) * max(usual_step(times) / usual_step(np.asarray(f.times)), 1) for f in moving.values()
+    )
+    kept = min(int(_CHEAP_VALUES / width), _WARMING_FRAMES, len(times))
+    return {"": Track(times[-kept], [Stage(times[-kept]).holding(moving, until)])} if kept else {}
 
 
 def _require_state(path: object, kind: str) -> None:

@@ -12,6 +12,7 @@ from dynamend.correction.daily.ledger import Ledger
 from dynamend.correction.daily.state import Cycle, TooOldError
 from dynamend.correction.estimation import Run
 from dynamend.correction.landscape import same_place
+from dynamend.correction.probe import MEMORY_STEPS
 from dynamend.correction.screening import require_usual_errors
 from dynamend.errors import InputError
 from dynamend.io import problem
@@ -117,7 +118,9 @@ def _take_in(ledger: Ledger, run: Run, given: Observations) -> tuple[Ledger, Int
     near, left = np.empty((len(new), len(ledger.centre)), np.float32), np.empty(len(new))
     for some, rows, found in run.compared(points.take(new), (matches.observed - matches.simulated)[new]):
         near[some], left[some] = rows.near, found[:, 0]
-    ledger, shifts, wild = ledger.told(points.times[new], station[new], near, left, model.analysis.gate)
+    times, remembers = points.times[new], bool(run.start and run.start.held)
+    warm = remembers | (np.searchsorted(run.times, times) >= MEMORY_STEPS[-1])
+    ledger, shifts, wild = ledger.told(times, station[new], near, left, model.analysis.gate, warm)
     shifted = [
         Shifted(_name(stations, shift.station), time_text(shift.time, run.field.calendar), shift.size)
         for shift in shifts
