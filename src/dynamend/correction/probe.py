@@ -119,8 +119,9 @@ class Probe:
         """A copy of a memory that was kept for every site, cut down to those in use here; or an empty one."""
         memory = deepcopy(everywhere) or Memory()
         for tap in self.taps:
-            if held := memory.held.get(name := f"near {tap.source.name}"):
-                memory.held[name] = (held[0], *(values[..., tap.used] for values in held[1:]))
+            if (name := f"near {tap.source.name}") in memory.held:
+                time, last, state = memory.held[name]
+                memory.held[name] = (time, last[tap.used], state[:, tap.used])
         return memory
 
     def advance(self, frames: Frames) -> None:

@@ -209,10 +209,10 @@ class _GridArchive(Archive):
 
 def _changed(bands: Sequence[Band], results: Sequence[Any]) -> list[str]:
     """The corrected variables, which are those that gained a spread, and all that were added."""
-    new = [name for name in results[0] if name not in bands[0].data]
+    new: list[Any] = [name for name in results[0] if name not in bands[0].data]
     spreads = {str(name).removesuffix("_std") for name in results[0] if str(name).endswith("_std")}
-    old = [name for name in bands[0].data if name in results[0]]
-    differs = [
+    old: list[Any] = [name for name in bands[0].data if name in results[0]]
+    differs: list[Any] = [
         name
         for name in old
         if (name in spreads or split_units(name)[0] in spreads or str(name).rpartition("_")[0] in spreads)

@@ -11,7 +11,7 @@ import pandas as pd
 from dynamend.correction import skill
 from dynamend.correction.corrector import Corrector
 from dynamend.correction.daily.state import Cycle
-from dynamend.correction.daily.updating import Update
+from dynamend.correction.daily.updating import Intake, Update
 from dynamend.errors import InputError
 from dynamend.evaluation.leads import LeadScores, beside, misses
 from dynamend.io.archives import Archive, Band, archive_of
@@ -44,14 +44,15 @@ class ArchiveCorrector(Corrector):
         dated = next(iter(self.expected.values())).calendar is not None
         return LeadScores(pd.DataFrame(self.held_out), dated, "At later times, without recent observations.")
 
-    def apply(self, simulation: Source, *, reading: Reading = DEFAULT, **options: Any) -> Data:  # type: ignore[override]
+    def apply(self, simulation: Source, *, reading: Reading = DEFAULT, **options: Any) -> Data:
         """Each forecast uses only the `observations` up to its issue time."""
         if options.get("at") is not None:
             raise InputError(
                 "--at cannot say which forecast of an archive it means. Correct the whole archive."
             )
         archive, bands = self._opened(simulation, reading)
-        seen, results = beside(self.banding, bands, options.pop("observations", None), reading), []
+        seen = beside(self.banding, bands, options.pop("observations", None), reading)
+        results: list[Data] = []
         for band, given in zip(bands, seen, strict=True):
             cycle = replace(
                 self.cycle or Cycle(), key=str(band.number), issued=band.issued, quiet=bool(results)
@@ -60,15 +61,16 @@ class ArchiveCorrector(Corrector):
             results.append(corrector.apply(band.data, observations=given, reading=reading, **options))
         return archive.assembled(bands, results)
 
-    def write(  # type: ignore[override]
+    def write(
         self, path: str | PathLike[str], simulation: Source, *, reading: Reading = DEFAULT, **options: Any
     ) -> None:
         save_data(self.apply(simulation, reading=reading, **options), path, reading)
 
-    def update(  # type: ignore[override]
+    def update(
         self, simulation: Source, observations: Source, *, reading: Reading = DEFAULT, **options: Any
     ) -> Update:
-        bands, fitted, intakes = self._opened(simulation, reading)[1], list(self.bands), {}
+        bands, fitted = self._opened(simulation, reading)[1], list(self.bands)
+        intakes: dict[str, Intake] = {}
         for band, given in zip(bands, beside(self.banding, bands, observations, reading), strict=True):
             if band.number in self.numbers:
                 found = fitted[k := self.nearest(band)].update(band.data, given, reading=reading, **options)
@@ -127,7 +129,8 @@ def fit_by_lead(
     bands, interval = archive.bands(*archive.banding), archive.banding[1]
     pairs = list(zip(bands, beside(archive.banding, bands, observations, reading), strict=True))
     chosen = [pairs[k] for k in np.unique(np.linspace(0, len(bands) - 1, _MOST_FITS).round().astype(int))]
-    fits, rows = [], []
+    fits: list[Corrector] = []
+    rows: list[pd.DataFrame] = []
     for count, (band, seen) in enumerate(chosen, start=1):
         log.info("Band of leads %d of %d", count, len(chosen))
         # Inside a band the lead is the phase of the cycle. That of the day is a predictor anyway.
@@ -145,7 +148,7 @@ def fit_by_lead(
     )
 
 
-def _held_out(band: Band, corrector: Corrector) -> Iterator[Any]:
+def _held_out(band: Band, corrector: Corrector) -> Iterator[pd.DataFrame]:
     for name, evidence in corrector.evidence.items():
         for test in evidence.tests:
             if test.test == skill.LATER:

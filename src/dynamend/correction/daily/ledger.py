@@ -1,6 +1,7 @@
 """The sums that let a correction take in new observations without the old ones.
 
-An update is a ridge regression of what the fit leaves on the local predictors, plus a bias for each station.
+An update is a ridge regression of what the fit leaves on the local predictors and on the fit's own correction,
+plus a bias for each station.
 The fitted record enters through its sums of squares alone, as rows that leave nothing. For a linear
 correction that is the refit itself.
 """
@@ -29,11 +30,13 @@ _MOST_SHARED = 0.9
 
 @storable
 class Ledger:
-    """Predictors are less their `centre` and led by a 1. Rows of one time have `shared` of their noise in common.
+    """Predictors are less their `centre`, led by a 1 and ended by the fit's correction.
+
+    Rows of one time have `shared` of their noise in common.
 
     For each station, `totals` sums its predictors and `left` its new residuals, after its `jumps` are taken
-    off. `taken` has the time of its last reading, and then that of the other places. `fitted` is the number
-    of members that the fit made, and `offsets` are the fit's.
+    off. `taken` has the time of its last reading, and then that of the other places. `blend` and `offsets`
+    are the fit's.
     """
 
     centre: Floats
@@ -47,7 +50,7 @@ class Ledger:
     jumps: Floats
     taken: Floats
     watch: Watch
-    fitted: int
+    blend: Floats
     offsets: Floats
 
     def told(
@@ -60,7 +63,8 @@ class Ledger:
         fixed, taken = station >= 0, self.taken.copy()
         np.maximum.at(taken, station, times)
         residuals = residuals - np.append(self.jumps, 0)[station]
-        watch, shifts = self.watch.told(*(values[fixed & warm] for values in (times, station, residuals)))
+        watched = fixed & warm
+        watch, shifts = self.watch.told(times[watched], station[watched], residuals[watched])
         totals, left, jumps = self.totals.copy(), self.left.copy(), self.jumps.copy()
         for shift in shifts:  # its bias starts afresh
             own, after = station == shift.station, times >= shift.time
@@ -93,9 +97,9 @@ class Ledger:
         assert model.analysis
         sums = Sums(self.gram[None], self.cross[None], np.zeros(1))
         weights, gate = sums.solve(self.penalties), model.analysis.gate
-        linear = LinearError(float(weights[0] - self.centre @ weights[1:]), weights[1:])
+        linear = LinearError(float(weights[0] - self.centre @ weights[1:]), weights[1:-1])
         bias = (self.left - self.totals @ weights) / np.maximum(self.totals[:, 0], 1) + self.jumps
-        members, blend = model.members[: self.fitted], model.weights[: self.fitted]
+        members, blend = model.members[: len(self.blend)], self.blend * (1 + share * weights[-1])
         members.append(PooledMember(linear, np.arange(0), None, -gate, gate, self.statics))
         blend = np.vstack([blend, [share, share]])
         if model.stations:
@@ -111,10 +115,13 @@ def open_ledger(training: Training, model: Correction, left: Floats, held_out: B
     station = np.where(sample.sensors.fixed, np.searchsorted(training.stations, sample.place), -1)
     moments, moment = np.unique(sample.times, return_inverse=True)
     rows = np.flatnonzero(moment % min(1 + len(sample) // _ROWS, len(moments)) == 0)
-    centre, shared = near.mean(axis=0, dtype=float), _shared_noise(moment, left)
-    table = np.c_[np.ones(len(rows)), near[rows] - centre, sample.error[rows] - sample.error.mean()]
+    own = sample.error - left
+    centre, shared = np.r_[near.mean(axis=0, dtype=float), own.mean()], _shared_noise(moment, left)
+    table = np.c_[
+        np.ones(len(rows)), np.c_[near[rows], own[rows]] - centre, sample.error[rows] - sample.error.mean()
+    ]
     white = _whitened(table, sample.times[rows], shared) * np.sqrt(len(training.every) / len(rows))
-    sums = Sums.of(white[:, 1:-1], white[:, -1:], training.folds.tuning[rows], FOLDS)
+    sums = Sums.of(white[:, 1:-2], white[:, -1:], training.folds.tuning[rows], FOLDS)
     penalties = tune([sums], labels, training.evidence).halves
     fixed, count = station >= 0, model.stations
     totals = _summed(table[fixed[rows], :-1], station[rows][fixed[rows]], count)
@@ -128,13 +135,13 @@ def open_ledger(training: Training, model: Correction, left: Floats, held_out: B
         shared=shared,
         gram=white[:, :-1].T @ white[:, :-1],
         cross=np.zeros(1 + len(centre)),
-        penalties=np.c_[np.zeros(2), penalties],
+        penalties=np.c_[np.zeros(2), penalties, np.full(2, white[:, -1] @ white[:, -1] / training.evidence)],
         totals=totals,
         left=np.zeros(count),
         jumps=np.zeros(count),
         taken=np.full(count + 1, training.every.times.max()),
         watch=Watch.of(sample.times[watched], station[watched], left[watched], count),
-        fitted=len(model.members),
+        blend=model.weights,
         offsets=model.offsets,
     )
 

@@ -92,7 +92,7 @@ class Stage:
 def memory_at(run: Run, time: float) -> Memory:
     """After the frames before `time`, for every site, since the next call may ask for any place."""
     model, memory = run.model, deepcopy(run.start) or Memory()
-    site = model.inputs.target.sites.take(model.inputs.target.wet.argmax(keepdims=True))
+    site = model.inputs.target.sites.take(model.inputs.target.wet.argmax(0, keepdims=True))
     probe = Probe(model.inputs, site, near=True, wide=False)
     placed = placed_at(model, model.landscape.describe(model.inputs, site, probe.corners))
     for tap in probe.taps:

@@ -194,7 +194,7 @@ def _today(
     recent, given = stage.run(model, whole), stage.observations.get(new.name)
     run = Run(model, {**whole, new.name: new}, present, None, False)
     run.start = memory_at(recent, run.times[0])
-    run.earlier = Residuals.joined([recent.earlier, given and recent.residuals(given)])
+    run.earlier = Residuals.joined([recent.earlier, recent.residuals(given) if given else None])
     if given and len(given.values) and not run.earlier:
         log.warning("%s: no observation can be compared with this simulation, so none is used.", new.name)
     return run

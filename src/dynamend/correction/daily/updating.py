@@ -12,6 +12,7 @@ from dynamend.correction.daily.ledger import Ledger
 from dynamend.correction.daily.state import Cycle, TooOldError
 from dynamend.correction.estimation import Run
 from dynamend.correction.landscape import same_place
+from dynamend.correction.model import wrapped
 from dynamend.correction.probe import MEMORY_STEPS
 from dynamend.correction.screening import require_usual_errors
 from dynamend.errors import InputError
@@ -116,8 +117,10 @@ def _take_in(ledger: Ledger, run: Run, given: Observations) -> tuple[Ledger, Int
         return ledger, Intake(0, 0, [])
     require_usual_errors(run.field.name, matches, model.uncertainty.raw)
     near, left = np.empty((len(new), len(ledger.centre)), np.float32), np.empty(len(new))
-    for some, rows, found in run.compared(points.take(new), (matches.observed - matches.simulated)[new]):
-        near[some], left[some] = rows.near, found[:, 0]
+    error = (matches.observed - matches.simulated)[new]
+    error = wrapped(error) if model.circular else error
+    for some, rows, found in run.compared(points.take(new), error):
+        near[some], left[some] = np.c_[rows.near, error[some] - found[:, 0]], found[:, 0]
     times, remembers = points.times[new], bool(run.start and run.start.held)
     warm = remembers | (np.searchsorted(run.times, times) >= MEMORY_STEPS[-1])
     ledger, shifts, wild = ledger.told(times, station[new], near, left, model.analysis.gate, warm)
