@@ -14,13 +14,14 @@ import dynamend.correction.methods  # noqa: F401  (a saved model names their cla
 from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.passes import CLIENT
-from dynamend.correction.compatibility import Expected, conformed
+from dynamend.correction.compatibility import Expected, conformed, with_options
 from dynamend.correction.daily.ledger import Ledger
 from dynamend.correction.daily.state import Cycle, Track, carried
 from dynamend.correction.daily.updating import Update, update
 from dynamend.correction.estimation import Run
 from dynamend.correction.model import Correction
 from dynamend.correction.paper_correction import PaperCorrection, PaperRun
+from dynamend.correction.screening import require_usual_values
 from dynamend.correction.skill import Evidence
 from dynamend.errors import InputError
 from dynamend.io import model_file, output, problem
@@ -48,6 +49,7 @@ class Corrector:
     ledgers: dict[str, Ledger] = field(default_factory=dict)
     tracks: dict[str, Track] = field(default_factory=dict)
     cycle: Cycle | None = field(default=None, metadata={"stored": False})
+    options: dict[str, Any] = field(default_factory=dict)
 
     @property
     def skill(self) -> pd.DataFrame:
@@ -69,6 +71,7 @@ class Corrector:
         With `at`, that table with those columns added. `observations` up to each time are used too, and
         with `smooth` also later ones.
         """
+        reading = with_options(reading, self.options)
         data = open_data(simulation, reading)
         runs = self.runs(data, forcing=forcing, observations=observations, smooth=smooth, reading=reading)
         if at is None and output.is_lazy(data, list(runs), reading) and (columns := _lazy(runs)):
@@ -95,6 +98,7 @@ class Corrector:
         **options: Any,
     ) -> None:
         """As `apply`, but into a file, without holding a gridded result in memory."""
+        reading = with_options(reading, self.options)
         if at is not None:
             return save_data(self.apply(simulation, at=at, reading=reading, **options), path, reading)
         data = open_data(simulation, reading)
@@ -114,6 +118,7 @@ class Corrector:
         reading: Reading = DEFAULT,
     ) -> dict[str, Run | PaperRun]:
         """Each variable's correction, ready to give estimates for chosen frames or points."""
+        reading = with_options(reading, self.options)
         same, chosen = self.conformed(simulation, forcing, reading)
 
         def seen(fields: Mapping[str, Field]) -> dict[str, Any]:
@@ -144,7 +149,13 @@ class Corrector:
                 f"{listed(problem.gather_fields(data, forcing=forcing, reading=reading))}. Give the same variables, "
                 "and the same --forcing."
             )
-        return conformed(fields, self.expected, label_of(data))
+        same, chosen = conformed(fields, self.expected, label_of(data))
+        for name, model in self.corrections.items():
+            if isinstance(model, Correction) and not (
+                model.circular or (same[name].units and self.expected[name].units)
+            ):
+                require_usual_values(same[name], model.inputs.target.centre, model.inputs.target.scale)
+        return same, chosen
 
     @contextmanager
     def resumed(self, state: str | PathLike[str]) -> Iterator["Corrector"]:
@@ -157,14 +168,16 @@ class Corrector:
 
     def issued_at(self, time: object, reading: Reading = DEFAULT) -> "Corrector":
         """A corrector for a forecast: it uses observations up to `time`, and foresees their errors from there."""
-        moment = moment_of(time, "--issued", next(iter(self.expected.values())).calendar, reading)
+        moment = moment_of(
+            time, "--issued", next(iter(self.expected.values())).calendar, with_options(reading, self.options)
+        )
         return replace(self, cycle=replace(self.cycle or Cycle(), issued=partial(np.minimum, moment)))
 
     def update(
         self, simulation: Source, observations: Source, *, forcing: Sources = (), reading: Reading = DEFAULT
     ) -> Update:
         """Take in observations later than those it has. The result holds the new corrector."""
-        return update(self, simulation, observations, forcing, reading)
+        return update(self, simulation, observations, forcing, with_options(reading, self.options))
 
     def save(self, path: str | PathLike[str]) -> None:
         model_file.write(path, "corrector", self)

@@ -21,7 +21,7 @@ from dynamend.correction.model import Correction, Placed
 from dynamend.correction.outlook import Foresight
 from dynamend.correction.probe import Probe, Rows
 from dynamend.correction.residuals import Residuals
-from dynamend.correction.screening import require_usual_errors
+from dynamend.correction.screening import faulty, require_usual_errors
 from dynamend.correction.sweep import Sweep, lazy_columns
 from dynamend.correction.switching import placed_at
 from dynamend.numerics.memory import Memory
@@ -125,11 +125,14 @@ class Run:
         analysis, given, found = self.model.analysis, self.observations, self.earlier
         if analysis is None:
             return None
-        if given is not None:
+        if given is not None and found is None:
             first = (self.issued or np.asarray)(times).min()
             recent = (given.points.times >= first - self.reach) & (
                 given.points.times <= times.max() + self.reach * self.smooth + analysis.spans[0]
             )
+            inside = (given.points.times >= self.times[0]) & (given.points.times <= self.times[-1])
+            if not (recent | inside).any():
+                log.warning("%s: the observations are from another period, so none is used.", self.field.name)
             if not recent.all():
                 given = replace(given, points=given.points.take(recent), values=given.values[recent])
             if recent.any() and not (found := self.residuals(given)):
@@ -166,7 +169,10 @@ class Run:
         # A mean is known only when its window closes.
         delay = (given.window[1] - given.window[0]) / 2 if given.window and not self.smooth else 0
         places = located(points.places, self.model.inputs.target.sites)
-        return Residuals(Points(points.times + delay if delay else points.times, points.place, places), left)
+        whole = Residuals(Points(points.times + delay if delay else points.times, points.place, places), left)
+        gate = self.model.analysis.gate if self.model.analysis else np.inf
+        bad = faulty(matches, left[:, 0], gate, self.model.ignored)
+        return None if bad.all() else whole.take(~bad) if bad.any() else whole
 
     def compared(self, points: Points, error: Floats) -> Iterator[tuple[Ints, Rows, Floats]]:
         """Portions of the points: their numbers, their inputs, and what the correction leaves of their `error`."""

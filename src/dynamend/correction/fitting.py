@@ -16,7 +16,7 @@ from dynamend.core.passes import in_one_go
 from dynamend.core.problem import Problem
 from dynamend.correction import rehearsal, screening
 from dynamend.correction.amounts import is_amount
-from dynamend.correction.compatibility import Expected
+from dynamend.correction.compatibility import Expected, lasting_options
 from dynamend.correction.corrector import Corrector
 from dynamend.correction.daily.by_lead import fit_by_lead
 from dynamend.correction.daily.ledger import Ledger, open_ledger
@@ -62,7 +62,7 @@ def fit_corrector(
     `periods` are known periods of the error, in seconds if times are dates. `paper` holds settings of
     that method, such as "k=5".
     """
-    check_options(method, periods, paper)
+    check_options(method, periods, seed, paper)
     simulation = open_data(simulation, reading)
     options: dict[str, Any] = {
         "forcing": forcing,
@@ -74,14 +74,16 @@ def fit_corrector(
         fit = partial(fit_corrector, method=method, seed=seed, paper=paper, **options)
         return fit_by_lead(archive, observations, reading, periods, fit)
     problem = gather(simulation, observations, **options)
-    return fit_problem(problem, method, periods, seed, paper)
+    return replace(fit_problem(problem, method, periods, seed, paper), options=lasting_options(reading))
 
 
-def check_options(method: str, periods: Sequence[float], paper: Sequence[str] = ()) -> None:
+def check_options(method: str, periods: Sequence[float], seed: int, paper: Sequence[str] = ()) -> None:
     if method not in ("auto", *METHODS, "paper"):
         raise InputError(f"There is no method {method!r}. Choose from: auto, {', '.join(METHODS)}, paper.")
     if paper and method != "paper":
         raise InputError("--paper holds settings of the paper's network. Add --method paper.")
+    if seed < 0:
+        raise InputError(f"--seed {seed}: give a whole number from 0 up.")
     if not all(0 < period < np.inf for period in periods):
         raise InputError("A period must be a positive length of time.")
 
@@ -105,9 +107,8 @@ def fit_problem(
     if method == "paper":
         fits = fit_paper_corrections(problem.fields, matched, PaperSettings.parse(paper), seed)
     else:
-        with threadpool_limits(
-            1
-        ):  # the matrices are small, and sums then come out the same on any machine size
+        # The matrices are small, and with one thread sums come out the same on any number of cores.
+        with threadpool_limits(1):
             found = {
                 name: _fit_variable(problem.fields, name, matched.pop(name), method, periods, seed)
                 for name in [*matched]
@@ -135,6 +136,9 @@ def _fit_variable(
     log.info("%s: matched %d observations%s", name, len(matches.observed), reasons)
     matched, matches = len(matches.observed), thinned(matches)
     amount = not fields[name].circular and is_amount(matches.observed)
+    matches = replace(
+        matches, points=replace(matches.points, places=located(matches.points.places, fields[name].sites))
+    )
     errors, wild = _screened(matches, fields[name].circular, amount)
     later, withheld = final_test(errors.sensors, np.random.default_rng(seed))
     echo = find_echo(fields, name, matches, until=errors.times[~later].max())
@@ -163,7 +167,9 @@ def _fit_variable(
         log.info("%s: fitting for other runs", name)
         elsewhere = Elsewhere.of(contest.select(spare, amount)[0], inputs, training.frames)
         model = replace(model, elsewhere=elsewhere)
-    model, cautions = rehearsal.heed(model, tests)
+    model, share, cautions = rehearsal.heed(model, tests)
+    model = replace(model, ignored=matches.points.times[wild] + 1j * matches.observed[wild])
+    candidates = [candidate.scaled(share) for candidate in candidates]
     for caution in cautions:
         log.warning("%s: %s", name, caution)
     evidence = Evidence(
@@ -210,6 +216,7 @@ def _screened(matches: Matches, circular: bool, amount: bool) -> tuple[Errors, B
     if amount or circular:  # showers and wind shifts are real spikes
         return errors, np.zeros(len(errors), bool)
     wild = gross_outliers(points.times, errors.sensors.sensor, matches.observed, matches.simulated)
+    wild &= ~screening.seen_by_many(points.times, error, matches.observed, wild)
     return errors.take(~wild) if wild.any() else errors, wild
 
 

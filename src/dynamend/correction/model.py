@@ -49,6 +49,7 @@ class Correction:
     circular: bool
     elsewhere: Elsewhere | None = None
     outlook: Outlook | None = None
+    ignored: np.ndarray | None = None  # time + i · value of each gross outlier
 
     def run(
         self,

@@ -54,7 +54,7 @@ def backtest(
     Each forecast uses only the observations up to its issue time. A forecast archive has its own issue
     times and leads. The other options are those of `fit_corrector`.
     """
-    check_options(method, periods)
+    check_options(method, periods, seed)
     if method == "paper":
         require_blends({"": None})
     data = open_data(simulation, reading)
@@ -134,8 +134,8 @@ def _up_to(problem: Problem, time: float) -> Problem:
 def _runs(corrector: Corrector, problem: Problem) -> Iterator[tuple[Run, Matches]]:
     for name, model in corrector.corrections.items():
         given = problem.observations[name]
-        run: Any = model.run(problem.fields, None, None, False)
-        run.earlier = run.residuals(given)
+        run: Any = model.run(problem.fields, None, given, False)
+        run.earlier = run.residuals(given)  # once, for all leads
         yield run, match(run.field, given)
 
 
@@ -182,11 +182,10 @@ def _replayed(
 
 def _last_errors(run: Run, matches: Matches, rows: Any, issues: Floats) -> Floats:
     """The simulation's last error known at each row's own place, or none."""
-    assert run.earlier
     place, slack = matches.points.place, 1e-4 * run.model.inputs.step
-    known = pd.DataFrame(
-        {"time": run.earlier.points.times, "place": place, "error": matches.observed - matches.simulated}
-    )
+    window = run.observations and run.observations.window
+    times = matches.points.times + ((window[1] - window[0]) / 2 if window else 0)
+    known = pd.DataFrame({"time": times, "place": place, "error": matches.observed - matches.simulated})
     asked = pd.DataFrame({"time": issues + slack, "place": place[rows]}).sort_values("time")
     found = pd.merge_asof(asked, known.sort_values("time"), on="time", by="place").set_index(asked.index)
     return found["error"].sort_index().fillna(0).to_numpy()

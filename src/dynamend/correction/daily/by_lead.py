@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dynamend.correction import skill
+from dynamend.correction.compatibility import with_options
 from dynamend.correction.corrector import Corrector
 from dynamend.correction.daily.state import Cycle
 from dynamend.correction.daily.updating import Intake, Update
@@ -46,6 +47,7 @@ class ArchiveCorrector(Corrector):
 
     def apply(self, simulation: Source, *, reading: Reading = DEFAULT, **options: Any) -> Data:
         """Each forecast uses only the `observations` up to its issue time."""
+        reading = with_options(reading, self.options)
         if options.get("at") is not None:
             raise InputError(
                 "--at cannot say which forecast of an archive it means. Correct the whole archive."
@@ -69,6 +71,7 @@ class ArchiveCorrector(Corrector):
     def update(
         self, simulation: Source, observations: Source, *, reading: Reading = DEFAULT, **options: Any
     ) -> Update:
+        reading = with_options(reading, self.options)
         bands, fitted = self._opened(simulation, reading)[1], list(self.bands)
         intakes: dict[str, Intake] = {}
         for band, given in zip(bands, beside(self.banding, bands, observations, reading), strict=True):
