@@ -42,7 +42,7 @@ def applied(corrector, path, frames, readings=None):
 def test_day_by_day_equals_one_long_run(case, tmp_path, monkeypatch, caplog, skipped):
     monkeypatch.setattr(states, "_CHEAP_VALUES", 1)  # so that most of the past is memory, not frames
     simulation, readings, corrector = case
-    days = [day(simulation, number) for number in range(12 if skipped else 30) if number != skipped]
+    days = [day(simulation, number) for number in range(10 if skipped else 30) if number != skipped]
     whole = xr.concat(days, "time")
     with caplog.at_level(logging.WARNING):
         parts = [applied(corrector, tmp_path / "state", each, during(readings, each)) for each in days]
@@ -92,7 +92,9 @@ def test_an_update_learns_a_changed_error_as_a_refit_does(case):
     change = measured(0.3 * simulation).h * (readings.time >= simulation.time.values[FITTED])
     readings = readings.assign(h=readings.h + change)
     given, test = during(readings, simulation[:360]), during(readings, simulation[360:])
-    updated = corrector.update(simulation[FITTED:360], given).corrector
+    result = corrector.update(simulation[FITTED:360], given)
+    assert not result.variables["h"].shifted
+    updated = result.corrector
     refitted = dm.fit_corrector(simulation, given, method="regression")
     old, new, full = (rmse(m.apply(simulation, at=test).h, test.h) for m in (corrector, updated, refitted))
     assert new < 0.9 * old

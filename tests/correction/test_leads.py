@@ -23,7 +23,7 @@ def case():
     )
     archive = field.isel(time=frames).drop_vars("time")
     archive = (archive + archive.forecast_period / pd.Timedelta("10h")).to_dataset(name="h")
-    readings = measured(field + drift, stations(5), noise=0.02)
+    readings = measured(field + drift, stations(7), noise=0.02)
     truth = (field + drift).isel(time=frames).drop_vars("time")
     return archive, readings, truth, dm.fit_corrector(archive, readings, method="regression")
 
@@ -63,7 +63,7 @@ def test_forecasts_one_at_a_time_equal_the_archive(case, tmp_path):
 )
 def test_any_two_of_issue_lead_and_valid_time_make_a_table_an_archive(case, columns):
     archive, readings, *_ = case
-    table = archive.interp(stations(5)).to_dataframe().reset_index().sample(frac=1, random_state=0)
+    table = archive.interp(stations(7)).to_dataframe().reset_index().sample(frac=1, random_state=0)
     issue, lead = table.pop("forecast_reference_time"), table.pop("forecast_period")
     for name in columns:
         table[name] = {"i": issue, "l": lead / pd.Timedelta("1h")}.get(name[0], issue + lead)
@@ -73,14 +73,14 @@ def test_any_two_of_issue_lead_and_valid_time_make_a_table_an_archive(case, colu
 
 def test_a_table_keeps_its_rows_and_can_be_replayed_and_updated(case):
     archive, readings, truth, _ = case
-    table = archive.assign(true=truth).interp(stations(5)).to_dataframe().reset_index()
+    table = archive.assign(true=truth).interp(stations(7)).to_dataframe().reset_index()
     table = table[table.forecast_period.isin(pd.to_timedelta(["24h", "48h"]))].sample(frac=1, random_state=0)
     true = table.pop("true")
     corrector = dm.fit_corrector(
         table, readings[readings.time.dt.hour == 0].query("time < '2020-02-15'"), method="bias"
     )
     result = corrector.update(table, readings[readings.time.dt.hour == 0])
-    assert [intake.taken for intake in result.variables.values()] == [5 * 16, 5 * 17]
+    assert [intake.taken for intake in result.variables.values()] == [7 * 16, 7 * 17]
     assert rmse(result.corrector.apply(table).h.values, true.values) < 0.13
     scores = dm.backtest(table, readings[readings.time.dt.hour == 0], method="bias").table
     assert scores.lead.tolist() == [24, 48]

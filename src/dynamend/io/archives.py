@@ -20,7 +20,7 @@ from dynamend.io.dates import row_times, span_of, time_columns
 from dynamend.io.names import find, label_of, plain, split_units, without_index
 from dynamend.io.reading import Data, Reading
 
-_ISSUE = "(forecast)?ref(erence)?time|(issue|init|initiali[sz]ation|base)(time|date)|issued(at)?|init|issue"
+_ISSUE = "(forecast)?ref(erence)?time|(issue|init|initiali[sz]ation|base)(time|date)|issued(at)?"
 _LEAD = "(forecastperiod|lead(time)?|step)(?P<units>h|hours?|days?|minutes?|seconds?)?|forecast(?P<hour>hour)"
 
 

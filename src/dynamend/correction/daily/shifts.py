@@ -15,6 +15,7 @@ _FEWEST_READINGS = 4
 _FEWEST_WINDOWS = 8
 _DEVIATIONS = 5.0
 _OVER_RECORD = 1.5
+_STANDS_OUT = 3.0
 
 
 class Shift(NamedTuple):
@@ -58,28 +59,29 @@ class Watch:
     def told(self, times: Floats, station: Ints, residuals: Floats) -> tuple["Watch", list[Shift]]:
         if not len(self.spans) or not len(times):
             return self, []
-        fresh, contrasts = np.unique(station), np.r_[self.contrasts, _contrasts(times, residuals)]
+        contrasts = np.r_[self.contrasts, _contrasts(times, residuals)]
         times, station = np.r_[self.times, times], np.r_[self.station, station]
         order = np.lexsort((times, station))
         times, station, contrasts, shifts = times[order], station[order], contrasts[order], []
-        for number, first, stop in zip(fresh, *np.searchsorted(station, [fresh, fresh + 1]), strict=True):
-            when, own = times[first:stop], contrasts[first:stop]
-            if self._is_beyond(when, own, self.limits[number]):
-                onset = _onset(own)
-                shifts.append(
-                    Shift(int(number), when[onset], float(np.median(own[onset:])), len(own) - onset)
-                )
-                own[onset:] -= shifts[-1].size
+        numbers, firsts = np.unique(station, return_index=True)
+        records = list(
+            zip(numbers, np.split(times, firsts[1:]), np.split(contrasts, firsts[1:]), strict=True)
+        )
+        excess = np.array([self._excess(*record) for record in records])
+        # Where many stations stray, the simulation's error has changed, not a gauge.
+        usual = np.quantile(excess, 0.75, method="lower") if len(excess) > 1 else 0
+        for number, when, own in (records[k] for k in np.flatnonzero(excess > max(1, _STANDS_OUT * usual))):
+            onset = _onset(own)
+            shifts.append(Shift(int(number), when[onset], float(np.median(own[onset:])), len(own) - onset))
+            own[onset:] -= shifts[-1].size
         kept = times > times.max() - self.spans[-1]
         return replace(self, times=times[kept], station=station[kept], contrasts=contrasts[kept]), shifts
 
-    def _is_beyond(self, times: Floats, contrasts: Floats, limits: Floats) -> bool:
-        """A window counts only once the readings reach back through most of it."""
+    def _excess(self, station: int, times: Floats, contrasts: Floats) -> float:
+        """In limits. A window counts only once the readings reach back through most of it."""
         windows = [contrasts[times > times[-1] - span] for span in self.spans if np.ptp(times) > 0.7 * span]
-        return any(
-            len(window) >= _FEWEST_READINGS and abs(np.median(window)) > limit
-            for window, limit in zip(windows, limits, strict=False)
-        )
+        pairs = zip(windows, self.limits[station] + 1e-150, strict=False)
+        return max((abs(np.median(w)) / limit for w, limit in pairs if len(w) >= _FEWEST_READINGS), default=0)
 
 
 def _contrasts(times: Floats, residuals: Floats) -> Floats:
