@@ -40,3 +40,18 @@ def rmse(first, second):
 
 def covered(corrected, truth):
     return float(np.mean(np.asarray((corrected.h_lower <= truth) & (truth <= corrected.h_upper))))
+
+
+def peninsula(frames=120, seed=0):
+    """Two bays that meet only in the north. Returns the simulation, the truth and twelve gauges' readings.
+
+    The error changes smoothly along the water, from one bay's head round the tip to the other's.
+    """
+    simulation = weather(frames, seed, size=(31, 24))
+    lon, lat = simulation.lon, simulation.lat
+    simulation = simulation.where((abs(lon - 1.5) > 0.12) | (lat > 51.6))
+    side = np.arctan2(lon - 1.5, 3 * (lat - 51.6)) / np.pi
+    truth = simulation + side * (1 + 0.5 * xr.DataArray(red_noise(frames, 0.9, seed + 1), dims="time"))
+    places = stations(12, seed, lon=(0.1, 2.5))
+    places["lon"] = places["lon"] + 0.4 * (places["lon"] > 1.3)
+    return simulation, truth, measured(truth, places, noise=0.02)

@@ -50,6 +50,12 @@ def correct(
         list[str] | None,
         Option(metavar="NAME=VALUE", help="A setting of --method paper, such as k=5 or lstm=64,32."),
     ] = None,
+    bounds: Annotated[
+        list[str] | None, Option(metavar="NAME=LOW,HIGH", help="Keep it within limits; either may be empty.")
+    ] = None,
+    conserve: Annotated[
+        list[str] | None, Option(metavar="NAME|U,V", help="Keep its integral, or add no divergence to U,V.")
+    ] = None,
     smooth: Smooth = False,
     scheduler: Scheduler = None,
     save: Annotated[Path | None, Option(metavar="MODEL", help="Keep the fitted model for `apply`.")] = None,
@@ -90,6 +96,8 @@ def correct(
             seed=seed,
             periods=periods,
             paper=paper or (),
+            bounds=dict(map(_bounds, bounds or ())),
+            conserve=conserve or (),
             **given,
         )
         scratch = outputs.enter_context(staged(output))
@@ -160,6 +168,17 @@ def period_of(text: str) -> float:
     from dynamend.io.dates import span_of
 
     return abs(span_of(text, "--period"))
+
+
+def _bounds(text: str) -> tuple[str, tuple[float | None, float | None]]:
+    name, _, ends = text.rpartition("=")
+    try:
+        low, high = (float(end) if end.strip() else None for end in ends.split(","))
+    except ValueError as error:
+        raise InputError(
+            f"--bounds {text}: write it as NAME=LOW,HIGH, such as ice=0,1 or depth=0,"
+        ) from error
+    return name, (low, high)
 
 
 def _cluster(address: str | None, output: Path, at: str | None) -> AbstractContextManager[None]:

@@ -18,7 +18,11 @@ from dynamend.correction.compatibility import Expected, conformed, with_options
 from dynamend.correction.daily.ledger import Ledger
 from dynamend.correction.daily.state import Cycle, Track, carried
 from dynamend.correction.daily.updating import Update, update
+from dynamend.correction.dressing import Dressing
+from dynamend.correction.ensembles import apply_to_members, write_members
 from dynamend.correction.estimation import Run
+from dynamend.correction.limited import LimitedRun, limited
+from dynamend.correction.limits import Limits
 from dynamend.correction.model import Correction
 from dynamend.correction.paper_correction import PaperCorrection, PaperRun
 from dynamend.correction.screening import require_usual_values
@@ -27,6 +31,7 @@ from dynamend.errors import InputError
 from dynamend.io import model_file, output, problem
 from dynamend.io.dates import moment_of
 from dynamend.io.files import open_data
+from dynamend.io.members import members_of
 from dynamend.io.names import label_of, listed
 from dynamend.io.problem import Sources
 from dynamend.io.reading import DEFAULT, Data, Reading, Source
@@ -50,6 +55,8 @@ class Corrector:
     tracks: dict[str, Track] = field(default_factory=dict)
     cycle: Cycle | None = field(default=None, metadata={"stored": False})
     options: dict[str, Any] = field(default_factory=dict)
+    limits: Limits | None = None
+    dressings: dict[str, Dressing] = field(default_factory=dict)
 
     @property
     def skill(self) -> pd.DataFrame:
@@ -73,6 +80,10 @@ class Corrector:
         """
         reading = with_options(reading, self.options)
         data = open_data(simulation, reading)
+        if members := members_of(data, reading):
+            return apply_to_members(
+                self, members, at, reading, forcing=forcing, observations=observations, smooth=smooth
+            )
         runs = self.runs(data, forcing=forcing, observations=observations, smooth=smooth, reading=reading)
         if at is None and output.is_lazy(data, list(runs), reading) and (columns := _lazy(runs)):
             return output.lazily_corrected(data, columns, reading)
@@ -102,6 +113,8 @@ class Corrector:
         if at is not None:
             return save_data(self.apply(simulation, at=at, reading=reading, **options), path, reading)
         data = open_data(simulation, reading)
+        if members := members_of(data, reading):
+            return write_members(self, members, path, reading, **options)
         runs = self.runs(data, reading=reading, **options)
         spread = output.chunked(data, path) if CLIENT.get() else None
         if spread is not None and output.is_lazy(spread, list(runs), reading) and (columns := _lazy(runs)):
@@ -129,12 +142,13 @@ class Corrector:
             )
 
         if self.cycle:
-            return {**self.cycle.runs(self.corrections, same, chosen, seen, smooth)}
+            return limited(self.cycle.runs(self.corrections, same, chosen, seen, smooth), self.limits)
         given = seen(same)
-        return {
+        runs = {
             name: model.run(same, chosen[name], given.get(name), smooth)
             for name, model in self.corrections.items()
         }
+        return limited(runs, self.limits)
 
     def conformed(
         self, simulation: Source, forcing: Sources, reading: Reading
@@ -233,6 +247,8 @@ class Corrector:
         ]
 
 
-def _lazy(runs: Mapping[str, Run | PaperRun]) -> dict[str, dict[str, Any]]:
-    """Empty for the paper's network, which runs in this process."""
+def _lazy(runs: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Empty for the paper's network and for limits, which run in this process."""
+    if any(isinstance(run, LimitedRun) for run in runs.values()):
+        return {}
     return {name: run.lazy() for name, run in runs.items() if isinstance(run, Run)}

@@ -22,7 +22,9 @@ from dynamend.correction.daily.by_lead import fit_by_lead
 from dynamend.correction.daily.ledger import Ledger, open_ledger
 from dynamend.correction.daily.state import last_frames
 from dynamend.correction.elsewhere import Elsewhere
+from dynamend.correction.ensembles import fit_dressings
 from dynamend.correction.inputs import aligned, find_echo, fit_inputs
+from dynamend.correction.limits import Asked, Bounds
 from dynamend.correction.methods import BLENDED, FOR_ONE_RUN, METHODS
 from dynamend.correction.model import Correction, wrapped
 from dynamend.correction.outliers import gross_outliers
@@ -37,6 +39,7 @@ from dynamend.errors import InputError
 from dynamend.evaluation.splits import Sensors, final_test
 from dynamend.io.archives import archive_of
 from dynamend.io.files import open_data
+from dynamend.io.members import members_of
 from dynamend.io.pairing import Variables
 from dynamend.io.problem import Sources, gather
 from dynamend.io.reading import DEFAULT, Reading, Source
@@ -54,13 +57,16 @@ def fit_corrector(
     periods: Sequence[float] = (),
     seed: int = 0,
     paper: Sequence[str] = (),
+    bounds: Bounds | None = None,
+    conserve: str | Sequence[str] = (),
     reading: Reading = DEFAULT,
 ) -> Corrector:
     """Learn a simulation's error from observations. Each side is a path, or an xarray or pandas object.
 
     Without `observations` the simulation holds them, and `variables` pairs the names as "SIM=OBS".
     `periods` are known periods of the error, in seconds if times are dates. `paper` holds settings of
-    that method, such as "k=5".
+    that method, such as "k=5". `bounds` maps a variable to (low, high), with None for an open end. `conserve`
+    lists variables whose integral is kept, and velocities such as "u,v" that gain no divergence.
     """
     check_options(method, periods, seed, paper)
     simulation = open_data(simulation, reading)
@@ -70,11 +76,25 @@ def fit_corrector(
         "predictors": predictors,
         "reading": reading,
     }
-    if archive := archive_of(simulation, reading):
+    members = members_of(simulation, reading)
+    if archive := archive_of(members.mean if members else simulation, reading):
+        if members:
+            raise InputError(
+                f"The simulation has both issue times and members ({members.axis}), which cannot be fitted "
+                "together. Give one lead's forecasts, or one member's."
+            )
+        options |= {"bounds": bounds, "conserve": conserve}
         fit = partial(fit_corrector, method=method, seed=seed, paper=paper, **options)
         return fit_by_lead(archive, observations, reading, periods, fit)
     problem = gather(simulation, observations, **options)
-    return replace(fit_problem(problem, method, periods, seed, paper), options=lasting_options(reading))
+    asked = Asked.of(problem, bounds, conserve)
+    corrector = fit_problem(problem, method, periods, seed, paper)
+    return replace(
+        corrector,
+        options=lasting_options(reading),
+        limits=asked.settled(problem, corrector.corrections),
+        dressings=fit_dressings(corrector, members, reading),
+    )
 
 
 def check_options(method: str, periods: Sequence[float], seed: int, paper: Sequence[str] = ()) -> None:

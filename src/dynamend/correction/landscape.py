@@ -9,6 +9,7 @@ import numpy as np
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.interpolation import match_names
 from dynamend.core.sites import Sites
+from dynamend.core.waterways import detours
 from dynamend.correction.inputs import ECHO, Inputs
 from dynamend.correction.stencil import Corners
 from dynamend.numerics.kriging import ALL_AT_ONCE, Kernel, fit_kernels
@@ -51,6 +52,7 @@ class Landscape:
     Behaviour is the loadings of the simulation's modes: places that it moves together tend to share their
     errors, even if others are nearer, as along a coast. Each `group` of traits gets its own range, and each
     trait has a `kind`. `walls` holds (axis, low end, high end) of each plain axis that does not wrap.
+    Where land is in the way, position begins with the `detours` (site, k) that the way round it adds.
     """
 
     rotation: Floats
@@ -59,10 +61,13 @@ class Landscape:
     scales: Floats
     group: Ints
     kind: Ints
+    detours: Floats | None = None
 
     def describe(self, inputs: Inputs, sites: Sites, corners: dict[str, Corners]) -> Places:
         parts = [sites.embedded @ self.rotation, _stretched(sites, self.walls), *_behaviour(inputs, corners)]
-        return Places(sites, (np.hstack(parts) - self.centre) * self.scales, len(self.rotation))
+        around = [] if self.detours is None else [corners[inputs.target.name](self.detours)]
+        spatial = len(self.rotation) + sum(part.shape[1] for part in around)
+        return Places(sites, (np.hstack([*around, *parts]) - self.centre) * self.scales, spatial)
 
     def fit_kernel(self, samples: Samples) -> Kernel:
         """From (traits, values as (place, draw)), the fullest first.
@@ -130,7 +135,22 @@ def fit_landscape(inputs: Inputs, sites: Sites, corners: dict[str, Corners]) -> 
     spreads[axes : axes + len(walls)] = spreads[walled]
     scales = np.divide(1, np.sqrt(2 * spreads), out=np.zeros(len(spreads)), where=spreads > 1e-20)
     centre = traits.mean(axis=0) * (np.array(kind) != _STRETCHED)
-    return Landscape(rotation, walls, centre, scales[group], np.array(group), np.array(kind))
+    landscape = Landscape(rotation, walls, centre, scales[group], np.array(group), np.array(kind))
+    around = detours(domain, inputs.target.wet)
+    return landscape if around is None else _over_water(landscape, around, corners[inputs.target.name])
+
+
+def _over_water(landscape: Landscape, around: Floats, observed: Corners) -> Landscape:
+    """Detours are lengths as positions are, and a group of their own."""
+    each = np.ones(around.shape[1], int)
+    return replace(
+        landscape,
+        centre=np.r_[observed(around).mean(axis=0), landscape.centre],
+        scales=np.r_[each * landscape.scales[0], landscape.scales],
+        group=np.r_[each * (landscape.group.max() + 1), landscape.group],
+        kind=np.r_[each * _OPEN, landscape.kind],
+        detours=around,
+    )
 
 
 def _east_north_up(sites: Sites) -> Floats:

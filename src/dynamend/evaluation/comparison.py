@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from dynamend.io import units
 from dynamend.io.fields import units_of
 from dynamend.io.files import open_data
 from dynamend.io.layouts import layout_of
+from dynamend.io.members import members_of
 from dynamend.io.names import find, label_of, require
 from dynamend.io.pairing import Variables, asked_pairs
 from dynamend.io.problem import gather, gather_fields
@@ -31,7 +33,8 @@ _MOST_CELLS_PER_VALUE = 4
 @dataclass(frozen=True, eq=False)
 class Comparison:
     """One variable, in the estimate's units. `columns` has "truth" and "estimate", and perhaps "baseline",
-    "lower" and "upper", each with one value for each of `points`."""
+    "lower" and "upper", each with one value for each of `points`. An ensemble is its mean, and also has
+    (row, member) values as "estimate members" or "baseline members"."""
 
     points: Points
     columns: dict[str, Floats]
@@ -70,8 +73,7 @@ def compare(
     asked = asked_pairs(variables)
     if isinstance(estimate, pd.DataFrame):
         asked, reading = _as_trajectories(estimate, truth, asked, reading)
-    sides = [estimate, truth] if baseline is None else [estimate, truth, baseline]
-    found = _row_by_row(sides, asked, reading) or _interpolated(estimate, truth, baseline, asked, reading)
+    found = _with_members({"estimate": estimate, "baseline": baseline}, truth, asked, reading)
     for name, comparison in found.items():
         for column, reason in (("truth", NO_VALUE), ("estimate", NO_ESTIMATE), ("baseline", NO_BASELINE)):
             if column in comparison.columns:
@@ -83,6 +85,27 @@ def compare(
                 "the files cover the same times and places."
             )
         found[name] = _nearest_turn(comparison) if comparison.circular else comparison
+    return found
+
+
+def _with_members(
+    sides: dict[str, Any], truth: Data, asked: dict[str, str], reading: Reading
+) -> dict[str, Comparison]:
+    def beside(estimate: Data, baseline: "Data | None") -> dict[str, Comparison]:
+        given = [estimate, truth] if baseline is None else [estimate, truth, baseline]
+        return _row_by_row(given, asked, reading) or _interpolated(estimate, truth, baseline, asked, reading)
+
+    if members_of(truth, reading):
+        return beside(**sides)
+    ensembles = {
+        side: m for side, data in sides.items() if data is not None and (m := members_of(data, reading))
+    }
+    sides = sides | {side: members.mean for side, members in ensembles.items()}
+    found = beside(**sides)
+    for side, members in ensembles.items():
+        each = [{n: c.columns[side] for n, c in beside(**sides | {side: m}).items()} for m in members.each()]
+        for name, comparison in found.items():
+            comparison.columns[f"{side} members"] = np.stack([one[name] for one in each], axis=-1)
     return found
 
 
@@ -184,6 +207,8 @@ def _nearest_turn(comparison: Comparison) -> Comparison:
     columns, truth = dict(comparison.columns), comparison.columns["truth"]
     for name in columns.keys() & {"estimate", "baseline"}:
         columns[name] = truth + (columns[name] - truth + 180) % 360 - 180
+    for name in columns.keys() & {"estimate members", "baseline members"}:
+        columns[name] = truth[:, None] + (columns[name] - truth[:, None] + 180) % 360 - 180
     if {"lower", "upper"} <= columns.keys():
         columns["lower"] = columns["estimate"] - (columns["estimate"] - columns["lower"]) % 360
         columns["upper"] = columns["estimate"] + (columns["upper"] - columns["estimate"]) % 360

@@ -56,6 +56,29 @@ def coverage(interval: tuple[Floats, Floats], truth: Floats) -> float:
     return _mean(((lower <= truth) & (truth <= upper)) + 0 * (lower + upper + truth))
 
 
+def crps(members: Floats, truth: Floats) -> float:
+    """mean(|e - t|) - mean(|e - e'|) / 2 over the members, along the last axis, that have a value."""
+    errors = np.sort(members - truth[..., None], axis=-1)
+    count = np.isfinite(errors).sum(axis=-1, keepdims=True).clip(1)
+    weights = (2 * np.arange(errors.shape[-1]) + 1 - count) / count
+    return _mean(np.nansum((np.abs(errors) - weights * errors) / count, axis=-1) + 0 * errors[..., 0])
+
+
+def rank_histogram(members: Floats, truth: Floats) -> Floats:
+    """The share of t with 0, 1, ... members below it, in complete rows. A tie is shared among its ranks."""
+    errors = members - truth[..., None]
+    errors, bins = errors[np.isfinite(errors).all(axis=-1)], errors.shape[-1] + 1
+    below, tied = (errors < 0).sum(axis=-1), (errors == 0).sum(axis=-1) + 1
+    steps = np.bincount(below, 1 / tied, bins + 1) - np.bincount(below + tied, 1 / tied, bins + 1)
+    return np.cumsum(steps)[:-1] / max(len(errors), 1)
+
+
+def rank_unevenness(members: Floats, truth: Floats) -> float:
+    """The share of t that would have to change rank to make the rank histogram flat."""
+    shares = rank_histogram(members, truth)
+    return float(np.abs(shares - 1 / len(shares)).sum() / 2) if shares.any() else np.nan
+
+
 def mmsd(estimate: Floats, truth: Floats) -> float:
     """mean((‖e‖ - ‖t‖)²), for vectors along the last axis."""
     return mse(_length(estimate), _length(truth))

@@ -44,7 +44,19 @@ class Scores:
 
     def summary(self) -> dict[str, Any]:
         dropped = {name: comparison.dropped for name, comparison in self.comparisons.items()}
-        return {"estimate": self.estimate, "baseline": self.baseline, "dropped": dropped}
+        ranks = {"rank_histograms": self.rank_histograms} if self.rank_histograms else {}
+        return {"estimate": self.estimate, "baseline": self.baseline, "dropped": dropped} | ranks
+
+    @property
+    def rank_histograms(self) -> dict[str, dict[str, list[float]]]:
+        """By variable and side, for ensembles."""
+        found: dict[str, dict[str, list[float]]] = {}
+        for name, comparison in self.comparisons.items():
+            for side in ("baseline", "estimate"):
+                if (members := comparison.columns.get(f"{side} members")) is not None:
+                    shares = metrics.rank_histogram(members, comparison.columns["truth"])
+                    found.setdefault(name, {})[side] = shares.tolist()
+        return found
 
     def notes(self) -> list[str]:
         return [
@@ -57,7 +69,12 @@ class Scores:
         table = self.to_frame().to_string(
             float_format=lambda value: f"{value:,.0f}" if 1e4 <= value < 1e10 else f"{value:.4g}", na_rep="-"
         )
-        return "\n".join([table, *self.notes()])
+        ranks = [
+            f"{name}: rank histogram of the {side} (%): " + " ".join(f"{100 * share:.0f}" for share in shares)
+            for name, sides in self.rank_histograms.items()
+            for side, shares in sides.items()
+        ]
+        return "\n".join([table, *ranks, *self.notes()])
 
 
 def score(
@@ -97,6 +114,12 @@ def _scalar_scores(comparison: Comparison, side: str) -> dict[str, float]:
         if own is None or true is None or len(true) < _FEWEST_FRAMES:
             own, true = values, truth
         found["wasserstein"] = metrics.wasserstein(own, true)
+    if (members := columns.get(f"{side} members")) is not None:
+        found |= {
+            metric.__name__: metric(members, truth) for metric in (metrics.crps, metrics.rank_unevenness)
+        }
+    elif columns.keys() & {"estimate members", "baseline members"}:
+        found["crps"] = found["mae"]
     if side == "estimate" and {"lower", "upper"} <= columns.keys():
         found["coverage"] = metrics.coverage((columns["lower"], columns["upper"]), truth)
         found["interval_width"] = metrics.mae(columns["upper"], columns["lower"])
@@ -113,13 +136,13 @@ def _vectors(comparisons: dict[str, Comparison], asked: Sequence[str] | None) ->
             raise InputError("--vector needs two or more variables with values at the same times and places.")
         return [names]
     spellings = [
-        [other for letter in "vw" if (other := _partner(name, letter)) in comparisons] for name in comparisons
+        [other for letter in "vw" if (other := partner(name, letter)) in comparisons] for name in comparisons
     ]
     groups = [[name, *others] for name, others in zip(comparisons, spellings, strict=True) if others]
     return [names for names in groups if aligned(names)]
 
 
-def _partner(name: str, letter: str) -> str | None:
+def partner(name: str, letter: str) -> str | None:
     """The other component of u, uo, ua, u10, ubar, u_wind and the like."""
     if not re.fullmatch(r"u(o|a|as|bar|wnd|vel|\d+|_.*)?", name, re.IGNORECASE):
         return None

@@ -9,20 +9,28 @@ from dynamend.core.sites import Sites
 from dynamend.errors import InputError
 from dynamend.io.files import open_data
 from dynamend.io.layout import Layout
+from dynamend.io.members import members_of
 from dynamend.io.names import label_of, listed
 from dynamend.io.positions import middle_longitude
 from dynamend.io.reading import Reading, Source
 from dynamend.io.table_layout import TableLayout
 
+_AVERAGED = ("the simulation", "the observations", "the forcing")
+
 
 def layout_of(
     source: Source, reading: Reading, role: str, wanted: Sequence[str] = (), beside: Sites | None = None
 ) -> Layout:
-    """`role` is what messages call an object. `beside` are the simulation's sites, for the other sources."""
+    """`role` is what messages call an object. `beside` are the simulation's sites, for the other sources.
+
+    An ensemble is read as its mean.
+    """
     if role == "the observations" and reading.time_zone:
         reading = replace(reading, time_zone=reading.time_zone.removeprefix("obs:"))
     data = open_data(source, reading)
     label, stations = label_of(data, role), stations_of(reading)
+    if role in _AVERAGED and (members := members_of(data, reading)):
+        data = members.mean
     if not isinstance(data, pd.DataFrame):
         from dynamend.io import rows, staggered, ugrid
         from dynamend.io.dataset_layout import DatasetLayout

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from itertools import zip_longest
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -170,9 +171,11 @@ def _template(layout: Any, blocks: Blocks) -> tuple[Any, list[str]]:
 
 
 def _fill(layout: Any, blocks: Blocks, arrays: Mapping[str, Any]) -> None:
-    for name, parts in blocks.items():
-        own = _own(layout, name)
-        for start, stop, values in parts:
+    """Side by side, so that variables which are computed together need not wait in memory."""
+    for parts in zip_longest(*blocks.values()):
+        for name, part in zip(blocks, parts, strict=True):
+            own = _own(layout, name)
+            start, stop, values = part or (0, 0, {})
             for column, block in values.items():
                 layout.put(arrays[own + column.removeprefix(name)], own, start, stop, block)
 

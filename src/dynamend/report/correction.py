@@ -18,7 +18,7 @@ from dynamend.io.names import label_of
 from dynamend.io.problem import Sources
 from dynamend.io.reading import DEFAULT, Reading, Source
 from dynamend.progress import log
-from dynamend.report import correction_fields, correction_series, held_out, leads
+from dynamend.report import budgets, correction_fields, correction_series, held_out, leads
 from dynamend.report.page import MAX_TABLE_ROWS, Page, shown, writing
 from dynamend.report.subject import Subject, place_name
 
@@ -53,6 +53,7 @@ def write_report(
                     _figures(page, Subject(run, match(run.field, run.observations), evidence))
                 _method(page, evidence, corrector.summary()["predictors"])
                 _left_out(page, evidence, run.field.calendar)
+            budgets.add(page, runs, corrector.limits)
 
 
 @contextmanager

@@ -23,6 +23,18 @@ def write_report(scores: Scores, path: str | PathLike[str], subtitle: str = "") 
             page.table(table.loc[name].reset_index().to_dict("records"))
             if name in scores.comparisons and number < _MOST_PLOTTED:
                 _plot(page, name, scores.comparisons[name])
+                _ranks(page, scores.rank_histograms.get(name, {}))
+
+
+def _ranks(page: Page, sides: dict[str, list[float]]) -> None:
+    if not sides:
+        return
+    caption = "How many members lie below the truth. Flat is calibrated; high ends mean too little spread."
+    with page.figure(caption, 1, len(sides)) as axes:
+        for panel, (side, shares) in zip(axes[0], sides.items(), strict=True):
+            panel.bar(range(len(shares)), shares)
+            panel.axhline(1 / len(shares), color="black", linestyle=":")
+            panel.set(title=side, xlabel="members below the truth", ylabel="share")
 
 
 def _plot(page: Page, name: str, comparison: Comparison) -> None:

@@ -12,6 +12,7 @@ from dynamend.core.matching import Matches
 from dynamend.core.observations import Points
 from dynamend.core.sites import Sites
 from dynamend.correction.estimation import Run
+from dynamend.correction.limited import LimitedRun
 from dynamend.correction.model import wrapped
 from dynamend.correction.paper_correction import PaperRun
 from dynamend.correction.skill import Evidence
@@ -59,9 +60,11 @@ class Subject:
 
     def unaided(self, points: Points) -> dict[str, Floats]:
         """Estimates without the help of any reading, which at a station would only repeat it."""
-        run = copy(self.run)
+        given: object = self.run
+        run = copy(given.free if isinstance(given, LimitedRun) else self.run)
         run.observations = None
-        return self.columns(run.at(points))
+        bounded = LimitedRun(run, given.bounds) if isinstance(given, LimitedRun) else run
+        return self.columns(bounded.at(points))
 
     def columns(self, named: dict[str, Floats]) -> dict[str, Floats]:
         return {key.removeprefix(self.name)[1:] or "value": values for key, values in named.items()}

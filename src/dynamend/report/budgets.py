@@ -1,0 +1,60 @@
+"""How the correction changed each variable's range and integral, and each velocity's divergence."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dynamend.arrays import Floats
+from dynamend.core.budgets import best_stencil, cell_sizes, divergence
+from dynamend.core.field import Field
+from dynamend.correction.conservation import Divergence
+from dynamend.correction.limits import Limits, at_frames, is_velocity, sample_frames
+from dynamend.evaluation.scoring import partner
+from dynamend.report.page import Page
+
+
+def add(page: Page, runs: Mapping[str, Any], limits: Limits | None) -> None:
+    both = {name: _raw_and_corrected(run) for name, run in runs.items() if not run.field.circular}
+    if not both:
+        return
+    page.heading("Range, integral and divergence")
+    page.text(
+        "At a few times spread over the run. The mean is the integral over the size of the grid; scattered sites "
+        "count alike. The held-out scores above come before any limits."
+    )
+    page.table([_integral(runs[name].field, *values) for name, values in both.items()])
+    stencils = {
+        law.names: law.stencil for law in (limits.conserved if limits else ()) if isinstance(law, Divergence)
+    }
+    spelt = [(name, *(other for c in "vw" if (other := partner(name, c) or "") in both)) for name in both]
+    rows = []
+    for names in dict.fromkeys([*stencils, *spelt]):
+        fields = [runs[name].field for name in names]
+        if len(names) > 1 and is_velocity(fields):
+            raw, corrected = ([both[name][side] for name in names] for side in range(2))
+            stencil = stencils.get(names) or best_stencil(fields[0].sites, raw)[0]
+            before, after = (divergence(fields[0].sites, side, stencil)[0] for side in (raw, corrected))
+            row = {"velocity": ",".join(names), "stencil": stencil}
+            rows.append(row | {"raw RMS divergence": before, "corrected RMS divergence": after})
+    page.table(rows)
+
+
+def _raw_and_corrected(run: Any) -> tuple[Floats, Floats]:
+    frames = sample_frames(run.field)
+    raw = at_frames(run.field, frames)
+    corrected = np.full(raw.shape, np.nan)
+    own = slice(None) if run.present is None else run.present
+    corrected[:, own] = np.vstack([columns[run.field.name] for _, _, columns in run.blocks(frames)])
+    return raw, corrected
+
+
+def _integral(field: Field, raw: Floats, corrected: Floats) -> dict[str, object]:
+    sites = field.sites
+    sizes = cell_sizes(sites) if sites.shape and len(sites) > 1 else np.ones(len(sites))
+    whole = np.maximum(np.isfinite(raw) @ sizes, 1e-300)
+    before, after = (np.nan_to_num(values) @ sizes / whole for values in (raw, corrected))
+    row: dict[str, object] = {"variable": field.name}
+    for side, values in (("raw", raw), ("corrected", corrected)):
+        row |= {f"{side} least": np.fmin.reduce(values, None), f"{side} most": np.fmax.reduce(values, None)}
+    return row | {"raw mean": before.mean(), "largest change of the mean": np.abs(after - before).max()}
