@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dynamend.arrays import Floats
 from dynamend.core.interpolation import located
 from dynamend.core.matching import match
 from dynamend.core.observations import Observations
@@ -117,7 +118,7 @@ def _take_in(ledger: Ledger, run: Run, given: Observations) -> tuple[Ledger, Int
         return ledger, Intake(0, 0, [])
     require_usual_errors(run.field.name, matches, model.uncertainty.raw)
     near, left = np.empty((len(new), len(ledger.centre)), np.float32), np.empty(len(new))
-    error = (matches.observed - matches.simulated)[new]
+    error: Floats = (matches.observed - matches.simulated)[new]
     error = wrapped(error) if model.circular else error
     for some, rows, found in run.compared(points.take(new), error):
         near[some], left[some] = np.c_[rows.near, error[some] - found[:, 0]], found[:, 0]
