@@ -6,10 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.budgets import best_stencil, has_divergence
 from dynamend.core.field import Field
 from dynamend.core.problem import Problem
+from dynamend.core.sites import Sites
 from dynamend.correction.conservation import Divergence, Integral, floored
 from dynamend.errors import InputError
 from dynamend.io.names import require
@@ -20,6 +21,7 @@ Bounds: TypeAlias = Mapping[str, tuple[float | None, float | None]]
 
 UNBOUNDED = (-np.inf, np.inf)
 _SAMPLE_FRAMES, _SAMPLE_VALUES = 16, 2**22
+_EXTRAPOLATED = 100  # times the variance: held-out sensors cannot vouch for cells beyond the outermost
 _NOT_FREE = 0.01  # of the terms that a divergence sums
 
 
@@ -126,4 +128,13 @@ def _divergence(problem: Problem, corrections: Mapping[str, Any], names: tuple[s
         blocks = corrections[name].run(problem.fields, None, None, False).blocks(frames)
         stds = np.ma.masked_invalid([columns[name + "_std"][0] for _, _, columns in blocks])
         variances.append((stds**2).mean(axis=0).filled(np.nan))
-    return Divergence(names, stencil, floored(np.concatenate(variances)).reshape(len(names), -1))
+    give = floored(np.concatenate(variances)).reshape(len(names), -1)
+    outside = [_beyond(fields[0].sites, problem.observations[name].points.places) for name in names]
+    return Divergence(names, stencil, give * np.where(outside, _EXTRAPOLATED, 1))
+
+
+def _beyond(sites: Sites, observed: Sites) -> Bools:
+    """The sites outside the box that the observed places span."""
+    low, high = np.fmin.reduce(observed.positions), np.fmax.reduce(observed.positions)
+    slack = 1e-6 * np.ptp(sites.positions, axis=0)
+    return ((sites.positions < low - slack) | (sites.positions > high + slack)).any(axis=1)
