@@ -1,6 +1,6 @@
 """The verbs `correct` and `apply`."""
 
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +21,12 @@ Smooth = Annotated[bool, Option("--smooth", help="Also use observations later th
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run the passes over the data on this Dask cluster.")
 ]
+Variables = Annotated[
+    list[str] | None, Option(metavar="SIM[=OBS]", help="A variable to correct (default: all on both sides).")
+]
+Predictors = Annotated[list[str] | None, Option(metavar="NAME", help="Use only these predictors.")]
+Method = Annotated[str, Option(metavar="NAME", help="auto tries several on held-out data.")]
+Periods = Annotated[list[str] | None, Option(metavar="SPAN", help="A known period, such as 12.42h.")]
 
 _QUOTE = "If the shell expanded a pattern, quote it: 'run_*.nc'."
 
@@ -34,20 +40,21 @@ def correct(
         ),
     ],
     output: Output,
-    var: Annotated[
-        list[str] | None,
-        Option(metavar="SIM[=OBS]", help="A variable to correct (default: all on both sides)."),
-    ] = None,
+    var: Variables = None,
     forcing: Forcing = None,
-    predictor: Annotated[list[str] | None, Option(metavar="NAME", help="Use only these predictors.")] = None,
+    predictor: Predictors = None,
     at: At = None,
-    method: Annotated[str, Option(metavar="NAME", help="auto tries several on held-out data.")] = "auto",
-    period: Annotated[
-        list[str] | None, Option(metavar="SPAN", help="A known period, such as 12.42h.")
-    ] = None,
+    method: Method = "auto",
+    period: Periods = None,
     paper: Annotated[
         list[str] | None,
         Option(metavar="NAME=VALUE", help="A setting of --method paper, such as k=5 or lstm=64,32."),
+    ] = None,
+    bounds: Annotated[
+        list[str] | None, Option(metavar="NAME=LOW,HIGH", help="Keep it within limits; either may be empty.")
+    ] = None,
+    conserve: Annotated[
+        list[str] | None, Option(metavar="NAME|U,V", help="Keep its integral, or add no divergence to U,V.")
     ] = None,
     smooth: Smooth = False,
     scheduler: Scheduler = None,
@@ -76,7 +83,7 @@ def correct(
         "reading": reading,
     }
     points = None if at is None else dm.open_data(at, reading)
-    periods = [_period(text) for text in period or ()]
+    periods = [period_of(text) for text in period or ()]
     seen = simulation if observations is None else observations
     with ExitStack() as outputs:  # each gets its name only when all are written
         outputs.enter_context(_cluster(scheduler, output, at))
@@ -89,6 +96,8 @@ def correct(
             seed=seed,
             periods=periods,
             paper=paper or (),
+            bounds=dict(map(_bounds, bounds or ())),
+            conserve=conserve or (),
             **given,
         )
         scratch = outputs.enter_context(staged(output))
@@ -109,6 +118,12 @@ def apply(
     output: Output,
     forcing: Forcing = None,
     observations: Annotated[str | None, Option(metavar="FILE", help="Observations of this period.")] = None,
+    state: Annotated[
+        Path | None, Option(metavar="FILE", help="Carry the memory from call to call in this file.")
+    ] = None,
+    issued: Annotated[
+        str | None, Option(metavar="TIME", help="It is a forecast, which knows observations up to then.")
+    ] = None,
     at: At = None,
     smooth: Smooth = False,
     scheduler: Scheduler = None,
@@ -123,12 +138,13 @@ def apply(
         raise InputError(
             f"Got {len(files)} simulations, but takes one; observations go after --observations. {_QUOTE}"
         )
-    check_outputs(output, inputs=[model, *files, *(forcing or ()), observations, at, *side_files(reading)])
-    corrector = dm.load(model)
-    if not hasattr(corrector, "apply"):
-        raise InputError(f"{model}: is a flow map, not a corrector. Run it with `dynamend forecast`.")
-    with _cluster(scheduler, output, at):
-        corrector.write(
+    check_outputs(output, [state], [model, *files, *(forcing or ()), observations, at, *side_files(reading)])
+    corrector = corrector_in(model)
+    with (
+        _cluster(scheduler, output, at),
+        corrector.resumed(state) if state else nullcontext(corrector) as corrector,
+    ):
+        (corrector.issued_at(issued, reading) if issued else corrector).write(
             output,
             files[0],
             forcing=forcing or (),
@@ -140,11 +156,29 @@ def apply(
     show(f"Wrote {output}", {"output": str(output)}, as_json)
 
 
-def _period(text: str) -> float:
+def corrector_in(model: Path) -> Any:
+    corrector = dm.load(model)
+    if not hasattr(corrector, "apply"):
+        raise InputError(f"{model}: is a flow map, not a corrector. Run it with `dynamend forecast`.")
+    return corrector
+
+
+def period_of(text: str) -> float:
     """A number in the simulation's own time, or a span such as 12.42h in seconds."""
     from dynamend.io.dates import span_of
 
     return abs(span_of(text, "--period"))
+
+
+def _bounds(text: str) -> tuple[str, tuple[float | None, float | None]]:
+    name, _, ends = text.rpartition("=")
+    try:
+        low, high = (float(end) if end.strip() else None for end in ends.split(","))
+    except ValueError as error:
+        raise InputError(
+            f"--bounds {text}: write it as NAME=LOW,HIGH, such as ice=0,1 or depth=0,"
+        ) from error
+    return name, (low, high)
 
 
 def _cluster(address: str | None, output: Path, at: str | None) -> AbstractContextManager[None]:

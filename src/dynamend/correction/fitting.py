@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -17,11 +18,17 @@ from dynamend.correction import rehearsal, screening
 from dynamend.correction.amounts import is_amount
 from dynamend.correction.compatibility import Expected, lasting_options
 from dynamend.correction.corrector import Corrector
+from dynamend.correction.daily.by_lead import fit_by_lead
+from dynamend.correction.daily.ledger import Ledger, open_ledger
+from dynamend.correction.daily.state import last_frames
 from dynamend.correction.elsewhere import Elsewhere
+from dynamend.correction.ensembles import fit_dressings
 from dynamend.correction.inputs import aligned, find_echo, fit_inputs
+from dynamend.correction.limits import Asked, Bounds
 from dynamend.correction.methods import BLENDED, FOR_ONE_RUN, METHODS
 from dynamend.correction.model import Correction, wrapped
 from dynamend.correction.outliers import gross_outliers
+from dynamend.correction.outlook import fit_outlook
 from dynamend.correction.paper import PaperSettings
 from dynamend.correction.paper_correction import PaperCorrection, fit_paper_corrections
 from dynamend.correction.selection import Contest, contenders
@@ -30,6 +37,9 @@ from dynamend.correction.skill import Candidate, Evidence
 from dynamend.correction.training import Errors, gather_training
 from dynamend.errors import InputError
 from dynamend.evaluation.splits import Sensors, final_test
+from dynamend.io.archives import archive_of
+from dynamend.io.files import open_data
+from dynamend.io.members import members_of
 from dynamend.io.pairing import Variables
 from dynamend.io.problem import Sources, gather
 from dynamend.io.reading import DEFAULT, Reading, Source
@@ -47,14 +57,47 @@ def fit_corrector(
     periods: Sequence[float] = (),
     seed: int = 0,
     paper: Sequence[str] = (),
+    bounds: Bounds | None = None,
+    conserve: str | Sequence[str] = (),
     reading: Reading = DEFAULT,
 ) -> Corrector:
     """Learn a simulation's error from observations. Each side is a path, or an xarray or pandas object.
 
     Without `observations` the simulation holds them, and `variables` pairs the names as "SIM=OBS".
     `periods` are known periods of the error, in seconds if times are dates. `paper` holds settings of
-    that method, such as "k=5".
+    that method, such as "k=5". `bounds` maps a variable to (low, high), with None for an open end. `conserve`
+    lists variables whose integral is kept, and velocities such as "u,v" that gain no divergence.
     """
+    check_options(method, periods, seed, paper)
+    simulation = open_data(simulation, reading)
+    options: dict[str, Any] = {
+        "forcing": forcing,
+        "variables": variables,
+        "predictors": predictors,
+        "reading": reading,
+    }
+    members = members_of(simulation, reading)
+    if archive := archive_of(members.mean if members else simulation, reading):
+        if members:
+            raise InputError(
+                f"The simulation has both issue times and members ({members.axis}), which cannot be fitted "
+                "together. Give one lead's forecasts, or one member's."
+            )
+        options |= {"bounds": bounds, "conserve": conserve}
+        fit = partial(fit_corrector, method=method, seed=seed, paper=paper, **options)
+        return fit_by_lead(archive, observations, reading, periods, fit)
+    problem = gather(simulation, observations, **options)
+    asked = Asked.of(problem, bounds, conserve)
+    corrector = fit_problem(problem, method, periods, seed, paper)
+    return replace(
+        corrector,
+        options=lasting_options(reading),
+        limits=asked.settled(problem, corrector.corrections),
+        dressings=fit_dressings(corrector, members, reading),
+    )
+
+
+def check_options(method: str, periods: Sequence[float], seed: int, paper: Sequence[str] = ()) -> None:
     if method not in ("auto", *METHODS, "paper"):
         raise InputError(f"There is no method {method!r}. Choose from: auto, {', '.join(METHODS)}, paper.")
     if paper and method != "paper":
@@ -63,10 +106,6 @@ def fit_corrector(
         raise InputError(f"--seed {seed}: give a whole number from 0 up.")
     if not all(0 < period < np.inf for period in periods):
         raise InputError("A period must be a positive length of time.")
-    problem = gather(
-        simulation, observations, forcing=forcing, variables=variables, predictors=predictors, reading=reading
-    )
-    return replace(fit_problem(problem, method, periods, seed, paper), options=lasting_options(reading))
 
 
 def fit_problem(
@@ -84,15 +123,18 @@ def fit_problem(
         if name in problem.units_unconfirmed and not problem.fields[name].circular:
             screening.require_same_units(name, matched[name])
     fits: Mapping[str, tuple[Correction | PaperCorrection, Evidence]]
+    ledgers: dict[str, Ledger] = {}
     if method == "paper":
         fits = fit_paper_corrections(problem.fields, matched, PaperSettings.parse(paper), seed)
     else:
         # The matrices are small, and with one thread sums come out the same on any number of cores.
         with threadpool_limits(1):
-            fits = {
+            found = {
                 name: _fit_variable(problem.fields, name, matched.pop(name), method, periods, seed)
                 for name in [*matched]
             }
+        fits = {name: (model, evidence) for name, (model, evidence, _) in found.items()}
+        ledgers = {name: ledger for name, (_, _, ledger) in found.items() if ledger}
     return Corrector(
         corrections={name: model for name, (model, _) in fits.items()},
         evidence={name: evidence for name, (_, evidence) in fits.items()},
@@ -100,12 +142,16 @@ def fit_problem(
         pairs=problem.pairs,
         method=method,
         seed=seed,
+        ledgers=ledgers,
+        tracks=last_frames(problem.fields, max(each.taken[-1] for each in ledgers.values()))
+        if ledgers
+        else {},
     )
 
 
 def _fit_variable(
     fields: Mapping[str, Field], name: str, matches: Matches, method: str, periods: Sequence[float], seed: int
-) -> tuple[Correction, Evidence]:
+) -> tuple[Correction, Evidence, Ledger | None]:
     reasons = "".join(f"; {count} {reason}" for reason, count in matches.dropped.items())
     log.info("%s: matched %d observations%s", name, len(matches.observed), reasons)
     matched, matches = len(matches.observed), thinned(matches)
@@ -157,7 +203,24 @@ def _fit_variable(
         reason=_reason(candidates, free and method == "auto"),
         cautions=cautions,
     )
-    return model, evidence
+    model, ledger = _for_cycles(contest, model, candidates)
+    return model, evidence, ledger
+
+
+def _for_cycles(
+    contest: Contest, model: Correction, candidates: list[Candidate]
+) -> tuple[Correction, Ledger | None]:
+    """What forecasts and updates need to know of the held-out residuals."""
+    if model.analysis is None or model.elsewhere:
+        return model, None
+    training, sample = contest.training, contest.training.sample
+    left, rows = sample.error.copy(), contest.seen & training.whole
+    for candidate in candidates[1:]:
+        if tried := contest.tried[candidate.method]:
+            left -= candidate.weight_at_stations * tried.held_out(training)
+    station = np.searchsorted(training.stations, sample.place[rows])
+    outlook = fit_outlook(model.analysis, sample.times[rows], station, left[rows])
+    return replace(model, outlook=outlook), open_ledger(training, model, left, contest.seen)
 
 
 def _screened(matches: Matches, circular: bool, amount: bool) -> tuple[Errors, Bools]:

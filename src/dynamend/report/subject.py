@@ -12,10 +12,10 @@ from dynamend.core.matching import Matches
 from dynamend.core.observations import Points
 from dynamend.core.sites import Sites
 from dynamend.correction.estimation import Run
+from dynamend.correction.limited import LimitedRun
 from dynamend.correction.model import wrapped
 from dynamend.correction.paper_correction import PaperRun
 from dynamend.correction.skill import Evidence
-from dynamend.io.calendars import to_dates
 from dynamend.report.plots import with_units
 
 FEWEST_AT_A_STATION = 8
@@ -60,9 +60,11 @@ class Subject:
 
     def unaided(self, points: Points) -> dict[str, Floats]:
         """Estimates without the help of any reading, which at a station would only repeat it."""
-        run = copy(self.run)
+        given: object = self.run
+        run = copy(given.free if isinstance(given, LimitedRun) else self.run)
         run.observations = None
-        return self.columns(run.at(points))
+        bounded = LimitedRun(run, given.bounds) if isinstance(given, LimitedRun) else run
+        return self.columns(bounded.at(points))
 
     def columns(self, named: dict[str, Floats]) -> dict[str, Floats]:
         return {key.removeprefix(self.name)[1:] or "value": values for key, values in named.items()}
@@ -81,9 +83,3 @@ def _digits(places: Sites) -> int:
     some = np.nan_to_num(places.positions[:: 1 + len(places) // 100])
     spread = np.ptp(some, axis=0).max(initial=0)
     return int(np.clip(3.5 + np.log10(np.abs(some).max() / spread), 3, 9)) if spread else 6
-
-
-def time_text(time: float, calendar: str | None) -> str:
-    if calendar is None:
-        return f"t = {time:.6g}"
-    return str(to_dates(np.array([time]), calendar)[0])[:16].replace("T", " ").removesuffix(" 00:00")
