@@ -67,15 +67,10 @@ def calibrate(
     seen, unseen = held_out_rows(training)
     estimates = np.array([each.held_out(training) for each in tried]).reshape(len(tried), len(seen)).T
     weights = _weights(training, estimates, seen, unseen, free_running)
-    if (
-        len(stations) <= FOLDS
-        and sample.sensors.fixed.all()
-        and seen.any()
-        and unseen.any()
-        and not free_running
-    ):
+    kriged_only = np.array([not each.fitted.final.reads for each in tried], bool)
+    few = len(stations) <= FOLDS and sample.sensors.fixed.all() and seen.any() and unseen.any()
+    if few and kriged_only.sum() > 1:
         # So few places cannot vouch for a rule on local predictors, which elsewhere take quite other values.
-        kriged_only = np.array([not each.fitted.final.reads for each in tried], bool)
         weights[:, 1] = 0
         weights[kriged_only, 1] = _weights(training, estimates[:, kriged_only], seen, unseen, False)[:, 1]
     left = sample.error - np.where(seen, *(estimates @ weights).T)

@@ -17,7 +17,7 @@ from dynamend.progress import log
 
 _UNCORRELATED = 0.15
 _UNPREDICTABLE = 0.3
-_LARGE = 20_000_000  # values
+_LARGE = 5_000_000  # values
 _CLEAR_LEAD = 0.95
 _HOPELESS = 6.0  # times the best RMSE: if local regression is that far behind, no local method will catch up
 _NEAR = 1.5
@@ -112,7 +112,7 @@ class Contest:
         }
         for name in set(names) & set(FOR_ONE_RUN):
             at, between = np.min(
-                [scores[other] for other in names if other != name] or [(np.inf, np.inf)], axis=0
+                [scores[other] for other in names if other != name] or [[np.inf, np.inf]], axis=0
             )
             if _FAR_AHEAD * scores[name][0] < at and not scores[name][1] > 2 * between:
                 return [name]
