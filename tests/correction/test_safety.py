@@ -188,3 +188,13 @@ class TestSameTimeObservations:
         sparse = self.OBSERVED[self.OBSERVED.time.dt.hour == 0]
         causal, smooth = (fitted.apply(SIMULATION, observations=sparse, smooth=s).h for s in (False, True))
         assert rmse(smooth, self.TRUTH) < 0.85 * rmse(causal, self.TRUTH)
+
+
+def test_intervals_open_where_a_boundary_layer_may_hide():
+    x = (np.arange(30) + 0.5) / 30
+    wave = red_noise((100, 1), 0.8, 0) * np.cos(x)
+    simulation = xr.Dataset({"h": (("time", "x"), wave)}, {"time": np.arange(100.0), "x": x})
+    truth = simulation + np.tanh(40 * simulation.x)
+    corrected = dm.fit_corrector(simulation, truth.isel(x=slice(3, None, 2)), method="bias").apply(simulation)
+    assert covered(corrected.isel(x=0), truth.h.isel(x=0)) == 1
+    assert corrected.h_std.isel(x=slice(4, -2)).max() < 0.01

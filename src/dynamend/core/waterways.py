@@ -21,7 +21,7 @@ def detours(sites: Sites, wet: Bools) -> Floats | None:
     if wet.all() or len(sites.shape) < 2 or sites.axes[1] == "z":
         return None
     levels = len(sites) // (sites.shape[0] * sites.shape[1])
-    surface, water = sites.take(slice(None, None, levels)), wet.reshape(-1, levels).any(axis=1)
+    surface, water = sites.take(slice(None, None, levels)), np.asarray(wet.reshape(-1, levels).any(axis=1))
     if water.all() or not np.isfinite(surface.embedded).all():
         return None
     count = int(np.clip(_WORK // len(water), *_LANDMARKS))

@@ -18,6 +18,7 @@ from dynamend.storable import storable
 Samples: TypeAlias = Sequence[tuple[Floats, Floats]]
 
 _OPEN, _WALLED, _STRETCHED, _OTHER = range(4)
+_BOUNDARY_LAYER = 0.1
 _SAMPLE_POINTS = 100
 _ENOUGH_TO_COMPARE = 10
 _COMPARING_FOLDS = 10
@@ -68,6 +69,18 @@ class Landscape:
         around = [] if self.detours is None else [corners[inputs.target.name](self.detours)]
         spatial = len(self.rotation) + sum(part.shape[1] for part in around)
         return Places(sites, (np.hstack([*around, *parts]) - self.centre) * self.scales, spatial)
+
+    def vouched(self, observed: Places, places: Places) -> Floats:
+        """1, falling to 0 between the outermost sensors and a wall, where a boundary layer may hide."""
+        excess = np.zeros(len(places))
+        for axis, low, high in self.walls:
+            seen, asked = (
+                ((2 * p.sites.positions[:, axis] - low - high) / (high - low)).clip(-1, 1)
+                for p in (observed, places)
+            )
+            edge = asked.clip(seen.min(), seen.max())
+            excess += np.abs(np.arcsin(asked) - np.arcsin(edge) - (asked - edge))
+        return np.exp(-((excess / _BOUNDARY_LAYER) ** 4))
 
     def fit_kernel(self, samples: Samples) -> Kernel:
         """From (traits, values as (place, draw)), the fullest first.

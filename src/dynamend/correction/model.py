@@ -81,6 +81,7 @@ class Placed:
         self.model, self.places = model, places
         self.patterns = [member.patterns(model.inputs, places) for member in model.members]
         self.fade = Closeness.of(model.observed, places, model.carry).fade
+        self.vouched = model.landscape.vouched(model.observed, places)
         none: Floats = np.zeros(len(places))
         self.nearness = self.level = self.remoteness = self.offset = none
         if model.stations:
@@ -123,7 +124,7 @@ class Placed:
             features=weather(model.inputs, self.restless, rows),
             level=self.level[place],
             remoteness=self.remoteness[place],
-            fade=self.fade[place],
+            fade=self.fade[place] * self.vouched[place],
             lead=rows.times - model.inputs.end,
             doubt=rows.of_frames(self.doubt) * np.exp(self.level[place]),
             beyond=rows.beyond,
@@ -133,7 +134,7 @@ class Placed:
         if added:
             value, situation = (
                 value + added.shift,
-                replace(situation, known=added.known, between=added.between),
+                replace(situation, known=added.known * self.vouched[place], between=added.between),
             )
         std = np.where(np.isnan(value), np.nan, np.sqrt(model.uncertainty.variance(situation)))
         if model.circular:
