@@ -13,7 +13,7 @@ from dynamend.storable import storable
 
 
 @storable
-class Stage:
+class StencilStage:
     """Features are 1, the patch, and products of its leading components: `ranks[0]` of them in pairs,
     and perhaps `ranks[1]` in threes and `ranks[2]` in fours.
 
@@ -105,7 +105,7 @@ class StencilMap(Stepper):
     """
 
     patches: Patches
-    stages: tuple[Stage, ...]
+    stages: tuple[StencilStage, ...]
     centre: Floats
     scale: Floats
     mean: Floats

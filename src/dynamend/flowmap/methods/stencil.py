@@ -12,7 +12,7 @@ from dynamend.core.gridded import GriddedTrajectories, by_layer, columns, spread
 from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
 from dynamend.flowmap.gridded.patches import Patches, detected_rings, share_a_grid
-from dynamend.flowmap.gridded.stencil_map import Stage, StencilMap, product_count
+from dynamend.flowmap.gridded.stencil_map import StencilMap, StencilStage, product_count
 from dynamend.flowmap.pairs import drive_between
 from dynamend.flowmap.task import Candidate, Task
 
@@ -194,7 +194,7 @@ def _blocks(sources: Floats, cells: int) -> list[Floats]:
 
 def _stage(
     sources: Floats, reads: Ints, taper: Floats, targets: Floats, patches: Patches, ranks: tuple[int, ...]
-) -> Stage:
+) -> StencilStage:
     """`sources` and `targets` have a column for each frame."""
     cells, frames, ordinary = len(patches.order), sources.shape[1], patches.ordinary
     targets = targets.reshape(-1, cells, frames)[:, patches.order]
@@ -205,7 +205,7 @@ def _stage(
     components = _components(patch, taper, max(ranks, default=0))
     ranks = tuple(min(rank, len(components)) for rank in ranks)
     shared = np.zeros((1 + len(reads) + product_count(ranks), len(targets)))
-    stage = Stage(components, ranks, shared, np.empty((0, 0, 0)))
+    stage = StencilStage(components, ranks, shared, np.empty((0, 0, 0)))
     if ordinary:
         parts = np.array_split(np.arange(len(cell)), -(-len(cell) // _BLOCK_SAMPLES))
         shared[:] = _least_squares(
@@ -224,7 +224,7 @@ def _components(patch: Floats, taper: Floats, most: int) -> Floats:
     return (weights[:, None] * patterns / np.sqrt(powers)).T[::-1][:most].copy()
 
 
-def _own_weights(stage: Stage, sources: Floats, reads: Ints, targets: Floats) -> Floats:
+def _own_weights(stage: StencilStage, sources: Floats, reads: Ints, targets: Floats) -> Floats:
     cells, frames = targets.shape[1:]
     width = int(min(len(stage.shared), frames / 6, np.sqrt(min(_OWN_FLOPS / frames, _OWN_VALUES) / cells)))
     width = max(width, min(1 + len(reads), frames // 3))
