@@ -172,7 +172,7 @@ def _merged(training: Training, each: list[Ints]) -> tuple[list[_Record], list[I
 
 def _spans(inputs: Inputs, long: bool) -> Floats:
     spans, length = inputs.step * 3.0 ** np.arange(7), inputs.end - inputs.start
-    return spans[spans <= max(3 * length if long else min(30 * inputs.step, length / 20), inputs.step)]
+    return spans[spans <= max(length if long else min(30 * inputs.step, length / 20), inputs.step)]
 
 
 def _share_left(records: list[_Record], trial: _Trial) -> float:
@@ -209,7 +209,9 @@ def _from_simple_sources(inputs: Inputs, trial: _Trial) -> list[_Trial]:
     }
     if len(set(rich.values())) < 2:
         return []
-    logs = {"": np.full(2, -14.0)} | {name: np.full(2, 12.0 * many) for name, many in rich.items()}
+    logs = {"": np.full(2, -14.0), "spin-up": np.full(2, 8.0)} | {
+        name: np.full(2, 12.0 * many) for name, many in rich.items()
+    }
     return [replace(trial, penalties=replace(trial.penalties, logs=logs))]
 
 
