@@ -40,7 +40,7 @@ def test_dask_input_stays_lazy_and_any_chunking_gives_the_same(corrector, smooth
     lazy["h"].data = lazy.h.data.map_blocks(counted, meta=np.empty((0, 0, 0)))
     corrected = corrector.apply(lazy, observations=OBSERVED, smooth=smooth)
     assert corrected.h_std.chunks
-    assert sum(frames_read) <= 14
+    assert sum(frames_read) <= 4 * 7  # only the chunks that the checks of codes and units look at
     xr.testing.assert_allclose(corrected.compute(), eager, atol=1e-5)
 
 

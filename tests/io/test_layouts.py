@@ -104,9 +104,9 @@ def test_depths_meet_heights(grid, gauges):
     )
 
 
-def test_a_scenario_is_not_taken_for_a_third_axis(grid, gauges):
-    with pytest.raises(InputError, match=r"scenario.*neither time nor space"):
-        gather(grid.expand_dims(scenario=[1, 2]), gauges, variables=["level"])
+def test_a_spectrum_is_not_taken_for_a_third_axis(grid, gauges):
+    with pytest.raises(InputError, match=r"freq.*neither time nor space"):
+        gather(grid.expand_dims(freq=[1, 2]), gauges, variables=["level"])
 
 
 def test_a_station_table_has_gaps_and_static_columns(gauges, values):
