@@ -21,6 +21,7 @@ from dynamend.numerics.memory import Memory
 from dynamend.numerics.ridge import Whitening
 
 _ANALYSIS_TIMES = 1500
+_NEAR_EXACT = 0.05
 _LOOSE_PLACES = 4000
 
 
@@ -91,6 +92,7 @@ def calibrate(
         )
     loose = np.unique(training.every.place[~training.every.sensors.fixed])
     used, leader = weights.any(axis=1), np.r_[weights[:, 0], 0].argmax()
+    near_exact = np.mean(left**2) < _NEAR_EXACT * uncertainty.raw  # else noise drowns what a jury would add
     model = Correction(
         inputs=training.inputs,
         landscape=training.landscape,
@@ -102,7 +104,9 @@ def calibrate(
         offsets=offsets,
         analysis=analysis,
         uncertainty=uncertainty,
-        jury=fit_jury(training, tried[leader].fitted.folds, weights[leader, 0]) if used.any() else None,
+        jury=fit_jury(training, tried[leader].fitted.folds, weights[leader, 0])
+        if used.any() and near_exact
+        else None,
         amount=amount,
         circular=training.fields[training.inputs.variable].circular,
     )
