@@ -38,8 +38,6 @@ from dynamend.io.reading import DEFAULT, Data, Reading, Source
 from dynamend.io.saving import save_data
 from dynamend.storable import storable
 
-Blocks = Iterator[tuple[int, int, dict[str, Floats]]]
-
 
 @storable
 class Corrector:

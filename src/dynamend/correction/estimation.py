@@ -67,9 +67,8 @@ class Run:
         return self._named(lazy_columns(self))
 
     def sweep(self, times: Floats) -> Sweep:
-        readings = self._readings(
-            times
-        )  # first, so that the work on many observations is freed before the grid's
+        # First, so that the work on many observations is freed before the grid's.
+        readings = self._readings(times)
         probe, placed = self._at(self.model.inputs.target.sites)
         return Sweep(self, probe, placed, self._kriged(readings, placed, times), probe.recalled(self.start))
 

@@ -9,6 +9,7 @@ import numpy as np
 from dynamend.arrays import Floats, Ints
 from dynamend.explanation.result import Law
 from dynamend.io.extras import needed
+from dynamend.numerics.pod import triangle
 
 Terms: TypeAlias = tuple[int, ...]
 
@@ -45,7 +46,7 @@ def sparse_law(
     table = np.column_stack([*library.columns.values(), rest])
     norms = np.r_[np.linalg.norm(table[:, :-1], axis=0).clip(1e-300), size]
     # Triangular factors stand in for the samples: they give the same fits and misfits.
-    parts = [_triangle(table[folds == fold] / norms) for fold in range(FOLDS)]
+    parts = [triangle(table[folds == fold] / norms) for fold in range(FOLDS)]
     test, choosing = parts[_TEST_FOLD], parts[:_TEST_FOLD] + parts[_TEST_FOLD + 1 :]
     families = [[names.index(name) for name in family] for family in library.families]
     seen = np.sum((target[folds != _TEST_FOLD] / size) ** 2) + 1e-300
@@ -73,8 +74,8 @@ class _Search:
     """`parts` are the triangular factors of the folds, with the target last. Equations are tuples of columns."""
 
     def __init__(self, parts: list[Floats], families: list[list[int]], floor: float) -> None:
-        self.parts, self.floor, self.factor = parts, floor, _triangle(np.vstack(parts))
-        self.others = [_triangle(np.vstack(parts[:k] + parts[k + 1 :])) for k in range(len(parts))]
+        self.parts, self.floor, self.factor = parts, floor, triangle(np.vstack(parts))
+        self.others = [triangle(np.vstack(parts[:k] + parts[k + 1 :])) for k in range(len(parts))]
         self.families = [_independent(self.factor, family) for family in families]
         self.usable = sorted({column for family in self.families for column in family})
         self.cost = cache(self._cost)
@@ -147,10 +148,6 @@ def _independent(factor: Floats, family: list[int]) -> list[int]:
         if (length := np.linalg.norm(new)) > _DEPENDENT:
             kept, basis = [*kept, column], np.c_[basis, new / length]
     return kept
-
-
-def _triangle(table: Floats) -> Floats:
-    return np.asarray(np.linalg.qr(table, mode="r"))
 
 
 def _fit(factor: Floats, terms: list[int]) -> Floats:

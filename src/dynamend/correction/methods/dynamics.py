@@ -21,6 +21,7 @@ from dynamend.correction.waves import Waves, fit_waves
 from dynamend.evaluation.splits import EACH_FIT
 from dynamend.numerics.exponentials import Pencil, exponentials, least_squares
 from dynamend.numerics.gaps import bridged, completed
+from dynamend.numerics.pod import triangle
 from dynamend.storable import storable
 
 Patterns = tuple[Floats, Floats, Ints, Floats]
@@ -204,8 +205,8 @@ def _members(
     kept = float(np.var(means - usual) < _LIKE_THE_SIMULATION * np.var(means))
     for values in coefficients:
         values[:, 0] -= kept * usual
-    triangle = np.linalg.qr(terms - centres[-1], mode="r") / np.sqrt(len(terms))
-    kernels = spread_kernels(training.landscape, places, coefficients[-1] @ triangle.T, np.eye(len(triangle)))
+    upper = triangle(terms - centres[-1]) / np.sqrt(len(terms))
+    kernels = spread_kernels(training.landscape, places, coefficients[-1] @ upper.T, np.eye(len(upper)))
     waves, members = _waves(training, table, each[-1], Spread(places, coefficients[-1], kernels)), []
     for k, (rates, centre, values) in enumerate(zip(each, centres, coefficients, strict=True)):
         spread, own = Spread(places, values, kernels).without(table.group == k), None
@@ -228,9 +229,7 @@ def _waves(training: Training, table: _Table, rates: Floats, spread: Spread) -> 
     asked, terms = places.take(np.flatnonzero(left_out)), exponentials(rates, np.arange(len(table.observed)))
     terms[:, 1:] -= terms[:, 1:].mean(axis=0)
     both = np.array([spread.without(left_out).at(asked), waves.without(left_out).at(asked.sites.positions)])
-    before, after = (((both - values[left_out]) @ np.transpose(np.linalg.qr(terms, mode="r"))) ** 2).sum(
-        axis=(1, 2)
-    )
+    before, after = (((both - values[left_out]) @ triangle(terms).T) ** 2).sum(axis=(1, 2))
     return waves if after < _CLEARLY * before else None
 
 

@@ -18,6 +18,7 @@ from dynamend.evaluation.splits import EACH_FIT, FOLDS
 from dynamend.numerics.gaps import FEWEST_SERIES, completed
 from dynamend.numerics.memory import Memory
 from dynamend.numerics.periods import find_periods
+from dynamend.numerics.pod import triangle
 from dynamend.numerics.ridge import Penalties, Sums, Whitening, tune
 from dynamend.storable import storable
 
@@ -278,7 +279,7 @@ def _live_directions(training: Training, trial: _Trial) -> Floats:
     """The bias, and the combinations of terms that the penalties do not crush: far fewer than the terms."""
     freedom = 1 / np.sqrt(trial.penalties.halves.min(axis=0)[1:])
     scaled = trial.series[training.frames.times >= training.inputs.start, 1:] * freedom
-    _, sizes, directions = np.linalg.svd(np.linalg.qr(scaled, mode="r"), full_matrices=False)
+    _, sizes, directions = np.linalg.svd(triangle(scaled), full_matrices=False)
     live = directions[sizes > 0.1].T * freedom[:, None] / sizes[sizes > 0.1] * np.sqrt(len(scaled))
     rotation = np.zeros((1 + len(live), 1 + live.shape[1]))
     rotation[0, 0], rotation[1:, 1:] = 1, live

@@ -10,6 +10,7 @@ import numpy as np
 
 from dynamend.arrays import Bools, Floats
 from dynamend.correction.inputs import Frames, Inputs
+from dynamend.numerics.pod import triangle
 from dynamend.storable import storable
 
 Labelled: TypeAlias = tuple[Floats, list[list[str]]]
@@ -92,7 +93,7 @@ class Familiar:
 
     @classmethod
     def of(cls, series: Floats, coefficients: Floats) -> "Familiar":
-        response = np.transpose(np.linalg.qr(coefficients[:, 1:], mode="r"))
+        response = triangle(coefficients[:, 1:]).T
         largest = np.linalg.norm(series[:, 1:] @ response, axis=1).max()
         return cls(np.abs(series[:, 1:]).max(axis=0), response / (largest + 1e-300))
 
