@@ -59,7 +59,8 @@ def test_repeating_changes_nothing(case, tmp_path, monkeypatch, frames):
     for number in range(3):
         applied(corrector, path, day(simulation, number), readings)
     first, saved = applied(corrector, path, day(simulation, 3, frames), readings), path.read_bytes()
-    xr.testing.assert_equal(applied(corrector, path, day(simulation, 3, frames), readings), first)
+    again = applied(corrector, path, day(simulation, 3, frames), readings)
+    xr.testing.assert_identical(again.assign_attrs(history=first.history), first)  # that holds the clock
     assert path.read_bytes() == saved
     with pytest.raises(dm.InputError, match="reaches back only"):
         applied(corrector, path, day(simulation, 0))
