@@ -21,12 +21,14 @@ if TYPE_CHECKING:
     from dynamend.io.reading import Reading as Reading
     from dynamend.io.saving import save_data as save_data
     from dynamend.loading import load as load
+    from dynamend.numerics.device import device as device
     from dynamend.workflows.generate import generate as generate
 
 # Names load on first use, so that `dynamend --help` imports no numerical library.
 _HOMES = {
     "InputError": "errors",
     "cluster": "io.cluster",
+    "device": "numerics.device",
     "load": "loading",
     "fit_corrector": "correction.fitting",
     "Corrector": "correction.corrector",

@@ -12,6 +12,10 @@ from dynamend.io.reading import Reading
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
+Effort = Annotated[str, Option(metavar="quick|normal|thorough", help="Trade accuracy for time.")]
+Device = Annotated[
+    str, Option(metavar="auto|cpu|gpu", help="Where compiled code runs; auto takes a GPU if JAX sees one.")
+]
 
 
 def _text(name: str, metavar: str, help: str) -> Any:

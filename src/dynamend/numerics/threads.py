@@ -1,0 +1,28 @@
+"""Independent pieces of work on all cores. NumPy, SciPy and JAX release the interpreter's lock."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from typing import TypeVar
+
+T, R = TypeVar("T"), TypeVar("R")
+_MOST_THREADS = 8  # each holds its own work arrays, and more would only queue for the lock
+
+
+def cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, _MOST_THREADS)
+
+
+def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`work` on each item, in the items' order. Each call sees the caller's device and `np.errstate`."""
+    items = list(items)
+    if min(len(items), cores()) < 2:
+        return [work(item) for item in items]
+    pool = ThreadPoolExecutor(cores())
+    try:
+        futures = [pool.submit(copy_context().run, work, item) for item in items]
+        return [future.result() for future in futures]
+    finally:
+        pool.shutdown(cancel_futures=True)
