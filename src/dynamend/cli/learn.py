@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import dynamend as dm
-from dynamend.cli.options import TABLE_OPTIONS, Json, Seed, with_reading
+from dynamend.cli.options import TABLE_OPTIONS, Device, Effort, Json, Seed, with_reading
 from dynamend.cli.printing import show
 from dynamend.errors import InputError
 from dynamend.io.reading import Reading
@@ -41,6 +41,8 @@ def learn(
     activations: Annotated[str | None, _names("For --method lecture.", metavar="sigmoid,relu")] = None,
     epochs: Annotated[int | None, _names("For --method lecture.", metavar="N")] = None,
     report: Annotated[Path | None, Option(metavar="HTML", help="Write a page that shows the skill.")] = None,
+    effort: Effort = "normal",
+    device: Device = "auto",
     seed: Seed = 0,
     as_json: Json = False,
     *,
@@ -53,22 +55,24 @@ def learn(
 
     check_outputs(None, [output, report], [*files, prior and function_file(prior)])
     data = [dm.open_data(path, reading) for file in files for path in paths_of(file)]
-    flow = dm.fit_flow_map(
-        data if len(data) > 1 else data[0],
-        states=states or (),
-        inputs=inputs or (),
-        method=method,
-        prior=read_function(prior) if prior else None,
-        dt=dt,
-        run=run,
-        angles=dict(map(_angle, angle or ())),
-        bounds=dict(map(_bounds, bounds or ())),
-        widths=(widths and [_number(word, int, "--widths") for word in widths.split(",")]) or None,
-        activations=activations.replace(" ", "").split(",") if activations else None,
-        epochs=epochs,
-        seed=seed,
-        reading=reading,
-    )
+    with dm.device(device):
+        flow = dm.fit_flow_map(
+            data if len(data) > 1 else data[0],
+            states=states or (),
+            inputs=inputs or (),
+            method=method,
+            prior=read_function(prior) if prior else None,
+            dt=dt,
+            run=run,
+            angles=dict(map(_angle, angle or ())),
+            bounds=dict(map(_bounds, bounds or ())),
+            widths=(widths and [_number(word, int, "--widths") for word in widths.split(",")]) or None,
+            activations=activations.replace(" ", "").split(",") if activations else None,
+            epochs=epochs,
+            effort=effort,
+            seed=seed,
+            reading=reading,
+        )
     with ExitStack() as outputs:  # each gets its name only when both are written
         flow.save(outputs.enter_context(staged(output)))
         if report:
@@ -86,6 +90,7 @@ def forecast(
     steps: Annotated[int | None, _names("Append this many rows to each run.", metavar="N")] = None,
     members: Annotated[int, _names("The ensemble's size; 0 for no intervals.", metavar="N")] = 16,
     prior: Prior = None,
+    device: Device = "auto",
     as_json: Json = False,
     *,
     reading: Reading,
@@ -98,7 +103,9 @@ def forecast(
     flow = dm.load(model, prior=read_function(prior) if prior else None)
     if not hasattr(flow, "forecast"):
         raise InputError(f"{model}: is a corrector, not a flow map. Run it with `dynamend apply`.")
-    dm.save_data(flow.forecast(start, steps, members=members, reading=reading), output, reading)
+    with dm.device(device):
+        forecasts = flow.forecast(start, steps, members=members, reading=reading)
+    dm.save_data(forecasts, output, reading)
     show(f"Wrote {output}. {flow.skill.verdict()}", {"output": str(output), "horizon": flow.horizon}, as_json)
 
 

@@ -40,6 +40,7 @@ def fit_flow_map(
     widths: Sequence[int] | None = None,
     activations: Sequence[str] | None = None,
     epochs: int | None = None,
+    effort: str = "normal",
     seed: int = 0,
     reading: Reading = DEFAULT,
 ) -> FlowMap:
@@ -48,8 +49,11 @@ def fit_flow_map(
     `trajectories` is a file, a pandas or xarray object, an array shaped (time, column) or (run, time,
     column), or a list of these. Arrays need `dt`, and their columns go by number. `angles` may give periods;
     otherwise they are in radians. `prior` is an imperfect time derivative, `f(t, x)` or `f(t, x, u)`.
+    `effort` is "quick", "normal" or "thorough".
     """
-    settings = Settings(seed, widths and tuple(widths), activations and tuple(activations), epochs, prior)  # type: ignore[arg-type]
+    settings = Settings(
+        seed, widths and tuple(widths), activations and tuple(activations), epochs, prior, effort
+    )  # type: ignore[arg-type]
     check_options(method, settings)
     sources, columns = opened(trajectories, reading), Columns(states, inputs, run, dt, angles, bounds or {})
     if not is_gridded(sources, columns, reading):

@@ -8,6 +8,7 @@ import numpy as np
 
 from dynamend.arrays import Floats
 from dynamend.flowmap.stepper import Drive, Leaper, Stepper
+from dynamend.numerics.device import on_device
 
 _BLOCK_VALUES = 2_000_000
 _SECONDS_PER_OPERATION, _SECONDS_PER_FLOP = 1.5e-6, 1e-10  # that compiling saves
@@ -78,7 +79,7 @@ def _compiled(stepper: Stepper) -> Callable[[Floats, Floats, Drive], tuple[Float
         return jax.lax.scan(partial(_one_step, stepper, drift), hidden, drives)
 
     def advance(hidden: Floats, drift: Floats, drives: Drive) -> tuple[Floats, Floats]:
-        with jax.enable_x64():
+        with on_device(double=True):
             return jax.device_get(scan(hidden, drift, drives))
 
     return advance

@@ -4,6 +4,7 @@ from functools import cache
 
 from dynamend.core.gridded import GriddedTrajectories
 from dynamend.core.trajectories import Trajectories
+from dynamend.effort import check_effort
 from dynamend.errors import InputError
 from dynamend.flowmap.held_out import Windows
 from dynamend.flowmap.methods import FOR_GRIDS, METHODS, method
@@ -62,6 +63,7 @@ def _suited(name: str, train: Trajectories) -> list[str]:
 
 
 def check_options(name: str, settings: Settings) -> None:
+    check_effort(settings.effort)
     if name != "auto" and name not in METHODS:
         raise InputError(f"there is no method {name!r}. Choose from: {listed(['auto', *METHODS])}.")
     if settings.prior is not None and not callable(settings.prior):

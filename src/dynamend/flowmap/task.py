@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
 from dynamend.core.trajectories import Trajectories
+from dynamend.effort import by_effort
 from dynamend.errors import InputError
 from dynamend.flowmap.prior import Prior
 from dynamend.flowmap.stepper import Stepper
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,10 @@ class Settings:
     activations: tuple[str, ...] | None = None
     epochs: int | None = None
     prior: Callable[..., object] | None = None
+    effort: str = "normal"
+
+    def by_effort(self, quick: T, normal: T, thorough: T) -> T:
+        return by_effort(self.effort, quick, normal, thorough)
 
 
 @dataclass(frozen=True)

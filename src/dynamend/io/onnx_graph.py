@@ -10,6 +10,8 @@ import onnx
 from jax.extend.core import Literal
 from onnx import helper, numpy_helper
 
+from dynamend.numerics.device import on_device
+
 OPSET, _IR_VERSION = 18, 8
 _ELEMENTWISE = {
     "add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "neg": "Neg", "abs": "Abs", "max": "Max",
@@ -30,7 +32,7 @@ def translated(
     function: Callable[..., Sequence[Any]], inputs: Mapping[str, tuple[int, ...]], outputs: Sequence[str]
 ) -> onnx.ModelProto:
     """`inputs` names the arguments and gives their shapes. Those that no output needs are left out."""
-    with jax.enable_x64():
+    with on_device(double=True):
         with jax.disable_jit():  # which unrolls loops
             traced = jax.make_jaxpr(function)(*(np.zeros(shape) for shape in inputs.values()))
         graph = _Graph()

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dynamend.arrays import Floats
+from dynamend.numerics.device import on_device
 from dynamend.progress import log
 
 LENGTH, WIDTH, CENTRE, RADIUS = 50.0, 40.0, 20.0, 1.0
@@ -35,6 +36,7 @@ class Wake:
     coefficients: Floats
 
 
+@on_device()
 def solve(amplitude: float = 0, reynolds: float = 200, frames: int = 2000, cells: int = 24) -> Wake:
     """The centre is at y = 20 + amplitude sin(0.3927 t), and `cells` span the diameter."""
     grid = _grid(cells)

@@ -1,8 +1,6 @@
 """From fits to a stepper: which of them to average, and how far its filter should trust the readings."""
 
-import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 
@@ -16,6 +14,7 @@ from dynamend.flowmap.latent.guesses import moved, polished
 from dynamend.flowmap.latent.record import Record
 from dynamend.flowmap.latent.shooting import LANE, Fit, iteration_work
 from dynamend.flowmap.latent.stepper import StateSpaceStepper
+from dynamend.numerics.threads import in_threads
 
 _SPLITS = 4
 _DRIFTS = (1e-2, 1e-6, 1e-4, 1e-1, 1.0)  # a step's variance over a reading's
@@ -95,5 +94,4 @@ def _covariance(states: Floats) -> Floats:
 
 
 def in_parallel(jobs: Iterable[Callable[[], Fit]]) -> list[Fit]:
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(lambda job: job(), jobs))
+    return in_threads(lambda job: job(), jobs)

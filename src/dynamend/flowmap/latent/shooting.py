@@ -12,6 +12,7 @@ import numpy as np
 from dynamend.arrays import Bools, Floats
 from dynamend.flowmap.latent.dynamics import Dynamics
 from dynamend.flowmap.latent.record import Record
+from dynamend.numerics.device import on_device
 from dynamend.numerics.gauss_newton import damped_steps, levenberg_marquardt
 
 LANE = 1024  # rows in one compiled call, and so the longest segment
@@ -63,7 +64,7 @@ def refined(fit: Fit, length: int, iterations: int) -> Fit:
         np.concatenate([fit.dynamics.weights, fit.states[starts].ravel()]),
     )
     damping = float(np.clip(0.1 * np.mean(fit.errors**2), 1e-9, 1e-2))
-    with jax.enable_x64(), np.errstate(all="ignore"):
+    with on_device(double=True), np.errstate(all="ignore"):
         point, _ = levenberg_marquardt(shooting.cost, shooting.linearise, start, iterations, damping, 5e-4)
         path = shooting.path(point)
     dynamics, rows = fit.dynamics.with_weights(point[: shooting.size]), slice(len(record))
@@ -104,7 +105,7 @@ def _safe_starts(fit: Fit, length: int) -> Bools:
 
 
 def _path(fit: Fit, starts: Bools, nudge: Floats | float = 0.0) -> "_Path":
-    with jax.enable_x64():
+    with on_device(double=True):
         point = np.concatenate([fit.dynamics.weights, (fit.states[starts] + nudge).ravel()])
         path, rows = _Shooting(fit, starts).path(point), slice(len(starts))
     return _Path(path.states[rows], path.errors[rows], path.counted[rows])

@@ -38,7 +38,8 @@ def propose(task: Task) -> Iterator[Candidate]:
     if len(task.train.schema.states) > _MOST_STATES:
         raise InputError(f"--method state-space takes up to {_MOST_STATES} states. Choose some with --state.")
     short = len(task.train) < SHORT
-    search = Search(task.train, task.settings.seed, _SHORT_SEARCH if short else _SEARCH)
+    share = task.settings.by_effort(0.15, 1, 3)
+    search = Search(task.train, task.settings.seed, share * (_SHORT_SEARCH if short else _SEARCH))
     best = search.best()
     stepper, members = assembled(search.leaders(best), task.train, _FINISH)
 
