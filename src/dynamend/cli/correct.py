@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import dynamend as dm
-from dynamend.cli.options import Json, Seed, side_files, with_reading
+from dynamend.cli.options import Device, Effort, Json, Seed, bounds_of, side_files, with_reading
 from dynamend.cli.printing import show
 from dynamend.errors import InputError
 from dynamend.io.reading import Reading
@@ -45,6 +45,7 @@ def correct(
     predictor: Predictors = None,
     at: At = None,
     method: Method = "auto",
+    effort: Effort = "normal",
     period: Periods = None,
     paper: Annotated[
         list[str] | None,
@@ -58,6 +59,7 @@ def correct(
     ] = None,
     smooth: Smooth = False,
     scheduler: Scheduler = None,
+    device: Device = "auto",
     save: Annotated[Path | None, Option(metavar="MODEL", help="Keep the fitted model for `apply`.")] = None,
     report: Annotated[Path | None, Option(metavar="HTML", help="Write a page that shows the skill.")] = None,
     seed: Seed = 0,
@@ -85,7 +87,7 @@ def correct(
     points = None if at is None else dm.open_data(at, reading)
     periods = [period_of(text) for text in period or ()]
     seen = simulation if observations is None else observations
-    with ExitStack() as outputs:  # each gets its name only when all are written
+    with dm.device(device), ExitStack() as outputs:  # each gets its name only when all are written
         outputs.enter_context(_cluster(scheduler, output, at))
         corrector = dm.fit_corrector(
             simulation,
@@ -93,10 +95,11 @@ def correct(
             variables=var,
             predictors=predictor,
             method=method,
+            effort=effort,
             seed=seed,
             periods=periods,
             paper=paper or (),
-            bounds=dict(map(_bounds, bounds or ())),
+            bounds=dict(map(bounds_of, bounds or ())),
             conserve=conserve or (),
             **given,
         )
@@ -127,6 +130,7 @@ def apply(
     at: At = None,
     smooth: Smooth = False,
     scheduler: Scheduler = None,
+    device: Device = "auto",
     as_json: Json = False,
     *,
     reading: Reading,
@@ -141,6 +145,7 @@ def apply(
     check_outputs(output, [state], [model, *files, *(forcing or ()), observations, at, *side_files(reading)])
     corrector = corrector_in(model)
     with (
+        dm.device(device),
         _cluster(scheduler, output, at),
         corrector.resumed(state) if state else nullcontext(corrector) as corrector,
     ):
@@ -168,17 +173,6 @@ def period_of(text: str) -> float:
     from dynamend.io.dates import span_of
 
     return abs(span_of(text, "--period"))
-
-
-def _bounds(text: str) -> tuple[str, tuple[float | None, float | None]]:
-    name, _, ends = text.rpartition("=")
-    try:
-        low, high = (float(end) if end.strip() else None for end in ends.split(","))
-    except ValueError as error:
-        raise InputError(
-            f"--bounds {text}: write it as NAME=LOW,HIGH, such as ice=0,1 or depth=0,"
-        ) from error
-    return name, (low, high)
 
 
 def _cluster(address: str | None, output: Path, at: str | None) -> AbstractContextManager[None]:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import dynamend as dm
 from dynamend.cli.correct import Forcing, Method, Periods, Predictors, Variables, corrector_in, period_of
-from dynamend.cli.options import Json, Seed, side_files, with_reading
+from dynamend.cli.options import Device, Effort, Json, Seed, side_files, with_reading
 from dynamend.cli.printing import show
 from dynamend.io.reading import Reading
 
@@ -50,6 +50,8 @@ def backtest(
     forcing: Forcing = None,
     predictor: Predictors = None,
     method: Method = "auto",
+    effort: Effort = "normal",
+    device: Device = "auto",
     period: Periods = None,
     report: Annotated[Path | None, Option(metavar="HTML", help="Plot the skill against lead.")] = None,
     seed: Seed = 0,
@@ -61,20 +63,22 @@ def backtest(
     from dynamend.io.saving import check_outputs
 
     check_outputs(None, [report], [simulation, observations, *(forcing or ()), *side_files(reading)])
-    scores = dm.backtest(
-        simulation,
-        observations,
-        start=start,
-        every=every,
-        lead=lead,
-        forcing=forcing or (),
-        variables=var,
-        predictors=predictor,
-        method=method,
-        periods=[period_of(text) for text in period or ()],
-        seed=seed,
-        reading=reading,
-    )
+    with dm.device(device):
+        scores = dm.backtest(
+            simulation,
+            observations,
+            start=start,
+            every=every,
+            lead=lead,
+            forcing=forcing or (),
+            variables=var,
+            predictors=predictor,
+            method=method,
+            effort=effort,
+            periods=[period_of(text) for text in period or ()],
+            seed=seed,
+            reading=reading,
+        )
     if report:
         from dynamend.report.leads import write_report
 

@@ -1,5 +1,6 @@
 """The `dynamend` command. Verbs import what they need when they run, so that start-up is quick."""
 
+import gc
 import logging
 import sys
 
@@ -43,6 +44,9 @@ app.command()(info)
 
 
 def main() -> None:
+    gc.set_threshold(
+        20_000
+    )  # imports make many lasting objects, which the collector would visit again and again
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     try:
@@ -50,3 +54,5 @@ def main() -> None:
     except InputError as error:
         print(f"dynamend: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # nor need it visit them on the way out

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import Annotated, Any
 
@@ -85,6 +86,16 @@ def _pairs(words: list[str]) -> dict[str, str]:
         if not all(word.partition("=")):
             raise InputError(f"--units {word}: write it as NAME=UNIT, such as level=cm.")
     return dict(word.split("=", 1) for word in words)
+
+
+def bounds_of(word: str) -> tuple[str, tuple[float | None, float | None]]:
+    """From NAME=LOW,HIGH or NAME=LOW:HIGH, where either end may be empty."""
+    name, _, ends = word.rpartition("=")
+    with suppress(ValueError):
+        low, high = (float(end) if end.strip() else None for end in ends.split(":" if ":" in ends else ","))
+        if name:
+            return name, (low, high)
+    raise InputError(f"--bounds {word}: write it as NAME=LOW,HIGH, such as ice=0,1 or depth=0,")
 
 
 def side_files(reading: Reading) -> list[Any]:

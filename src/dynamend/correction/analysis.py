@@ -4,9 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
-from dynamend.arrays import Bools, Floats, Ints
+from dynamend.arrays import Floats, Ints
 from dynamend.correction.inputs import Inputs
 from dynamend.correction.landscape import Landscape, Places
 from dynamend.numerics.kriging import Kernel
@@ -15,7 +14,6 @@ from dynamend.storable import storable
 _EXACT_PLACES = 200
 _CELLS_ACROSS = 25
 _UPDATES_A_STEP = 8
-_KEPT_KRIGINGS = 64
 _KERNEL_PATTERNS = 24
 
 
@@ -82,118 +80,6 @@ class Readings:
     def at(self, update: int) -> tuple[Ints, Floats]:
         rows = slice(self.first[update], self.first[update + 1])
         return self.anchor[rows], self.values[rows]
-
-
-@dataclass
-class Progress:
-    """After `updates` updates, the last at `time`: each anchor's `mean` (part, column), the covariance of the
-    parts that is `known`, and its last reading if that was `doubted`."""
-
-    updates: int
-    time: float
-    mean: Floats
-    known: Floats
-    doubted: Floats
-
-
-class Tracker:
-    """A Kalman filter at each anchor. One with no reading is told the others' surprises, kriged.
-
-    It runs forward through the readings, or backward, and can be asked for times in that order.
-    """
-
-    def __init__(self, analysis: Analysis, readings: Readings, backward: bool = False) -> None:
-        self.analysis, self.readings, self.sign = analysis, readings, -1 if backward else 1
-        count, columns = len(readings.anchors), readings.values.shape[1]
-        self.progress = Progress(
-            0, -np.inf, np.zeros((count, 3, columns)), np.zeros((count, 3, 3)), np.full(count, np.inf)
-        )
-        self.krigings: dict[bytes, tuple[Ints, sparse.csr_array, Floats]] = {}
-
-    def states(self, times: Floats) -> tuple[Floats, Floats]:
-        """The residuals (time, anchor, column), and the share of their variance that is known (time, anchor).
-
-        The first column is without the sensor's noise. Backward, a reading at the very time is not used.
-        """
-        means = np.empty((len(times), *self.progress.mean.shape[::2]))
-        known, slack = np.empty(means.shape[:2]), 1e-3 * self.analysis.spans[0] * self.sign
-        ahead, done = self.sign * (self.readings.issued or np.asarray)(times) + slack, 0
-        signal = np.ones(self.progress.mean.shape[1:])
-        signal[0, 0] -= self.analysis.noise / self.analysis.shares[0]
-        while done < len(times):
-            while self._next() <= ahead[done]:
-                self._update()
-            rows = slice(done, done := int(np.searchsorted(ahead, self._next())))
-            kept = np.exp(-(self.sign * times[rows, None] - self.progress.time).clip(0) / self.analysis.spans)
-            means[rows] = np.einsum("tk,akc->tac", kept, self.progress.mean * signal)
-            known[rows] = ((kept @ self.progress.known) * kept).sum(axis=-1).T
-        return self.readings.amended(times, means) if self.readings.amended else means, known.clip(0, 1)
-
-    def _next(self) -> float:
-        done, times = self.progress.updates, self.readings.times[:: self.sign]
-        return self.sign * times[done] if done < len(times) else np.inf
-
-    def _update(self) -> None:
-        time, update = self._next(), range(len(self.readings.times))[:: self.sign][self.progress.updates]
-        self.progress.updates += 1
-        kept, self.progress.time = np.exp((self.progress.time - time) / self.analysis.spans), time
-        self.progress.mean *= kept[:, None]
-        self.progress.known *= kept[:, None] * kept
-        anchors, values = self.readings.at(update)
-        surprise = values - self.progress.mean[anchors].sum(axis=1)
-        if np.abs(surprise[:, 0]).max() > self.analysis.gate:
-            believed = self._believed(anchors, values[:, 0], surprise[:, 0])
-            anchors, surprise = anchors[believed], surprise[believed]
-        told: Floats | float = 1.0
-        if not len(anchors):
-            return
-        if len(anchors) < len(self.progress.mean):
-            others, weights, told = self._kriging(anchors)
-            everywhere = np.empty((len(self.progress.mean), surprise.shape[1]))
-            everywhere[anchors], everywhere[others] = surprise, weights @ surprise
-            surprise = everywhere
-        unknown = self.analysis.shares - self.progress.known.sum(axis=2)
-        gain = unknown / (unknown.sum(axis=1, keepdims=True) + 1e-12)
-        self.progress.mean += gain[:, :, None] * surprise[:, None]
-        self.progress.known += (told * gain)[:, :, None] * unknown[:, None]
-
-    def _believed(self, anchors: Ints, values: Floats, surprise: Floats) -> Bools:
-        """A wild reading counts if most others are as wild, or if it repeats that sensor's last wild one."""
-        shared = np.median(surprise) if len(surprise) > 2 else 0.0
-        wild = np.minimum(np.abs(surprise), np.abs(surprise - shared)) > self.analysis.gate
-        repeats = np.abs(values - self.progress.doubted[anchors]) < self.analysis.gate
-        self.progress.doubted[anchors] = np.where(wild, values, np.inf)
-        return ~wild | repeats
-
-    def _kriging(self, present: Ints) -> tuple[Ints, sparse.csr_array, Floats]:
-        if not (found := self.krigings.get(present.tobytes())):
-            traits = self.readings.anchors.traits
-            others, told = np.delete(np.arange(len(traits)), present), np.ones(len(traits))
-            weights, told[others] = self.analysis.kernel.weights(traits[present], traits[others])
-            if len(self.krigings) >= _KEPT_KRIGINGS:
-                self.krigings.clear()
-            self.krigings[present.tobytes()] = found = others, weights, told[:, None]
-        return found
-
-
-class Smoother:
-    """A forward and a backward `Tracker` together, at `times` that are known beforehand."""
-
-    def __init__(self, analysis: Analysis, readings: Readings, times: Floats) -> None:
-        self.forward, self.times = Tracker(analysis, readings), np.unique(times)
-        self.later = [
-            part[::-1] for part in Tracker(analysis, readings, backward=True).states(self.times[::-1])
-        ]
-
-    def states(self, times: Floats) -> tuple[Floats, Floats]:
-        slack = 1e-3 * self.forward.analysis.spans[0]
-        sides = (
-            self.forward.states(times),
-            [part[np.searchsorted(self.times, times - slack)] for part in self.later],
-        )
-        (earlier, first), (later, second) = ((mean, 1 / (1 - known + 1e-12)) for mean, known in sides)
-        total = first + second - 1
-        return (earlier * first[..., None] + later * second[..., None]) / total[..., None], 1 - 1 / total
 
 
 def fit_analysis(inputs: Inputs, landscape: Landscape, in_space: Readings, in_time: Readings) -> Analysis:

@@ -13,6 +13,7 @@ from dynamend.correction.model import Correction, remoteness
 from dynamend.correction.reach import Closeness
 from dynamend.correction.training import Fitted, Training
 from dynamend.correction.uncertainty import Situation, Uncertainty, restlessness, weather
+from dynamend.effort import by_effort
 from dynamend.evaluation import metrics
 from dynamend.evaluation.blending import blend
 from dynamend.evaluation.intervals import LEVEL, central_range, variance_regression
@@ -20,7 +21,7 @@ from dynamend.evaluation.splits import FOLDS
 from dynamend.numerics.memory import Memory
 from dynamend.numerics.ridge import Whitening
 
-_ANALYSIS_TIMES = 1500
+_ANALYSIS_TIMES = (400, 1500, 4500)  # by effort
 _NEAR_EXACT = 0.05
 _LOOSE_PLACES = 4000
 
@@ -35,7 +36,9 @@ class Tried:
 
     @classmethod
     def of(cls, training: Training, fitted: Fitted) -> "Tried":
-        estimates = training.predictions([*fitted.folds, fitted.final])
+        estimates = fitted.estimates
+        if estimates is None:
+            estimates = training.predictions([*fitted.folds, fitted.final])
         return cls(fitted, estimates[:-1], estimates[-1])
 
     def held_out(self, training: Training) -> Floats:
@@ -60,21 +63,36 @@ def clusters(training: Training, unseen: bool) -> np.ndarray:
     return rank * 20 // len(moments)
 
 
-def calibrate(
-    training: Training, tried: list[Tried], free_running: bool, amount: bool
-) -> tuple[Correction, Floats]:
-    """Also returns the weights (method, 2) of all that were tried."""
-    sample, stations = training.sample, training.stations
+def blend_weights(training: Training, tried: list[Tried], free_running: bool) -> Floats:
+    """(method, 2): at the stations, and between them."""
     seen, unseen = held_out_rows(training)
-    estimates = np.array([each.held_out(training) for each in tried]).reshape(len(tried), len(seen)).T
+    estimates = _held_out(training, tried)
     weights = _weights(training, estimates, seen, unseen, free_running)
     kriged_only = np.array([not each.fitted.final.reads for each in tried], bool)
-    few = len(stations) <= FOLDS and sample.sensors.fixed.all() and seen.any() and unseen.any()
+    few = (
+        len(training.stations) <= FOLDS
+        and training.sample.sensors.fixed.all()
+        and seen.any()
+        and unseen.any()
+    )
     if few and kriged_only.sum() > 1:
         # So few places cannot vouch for a rule on local predictors, which elsewhere take quite other values.
         weights[:, 1] = 0
         weights[kriged_only, 1] = _weights(training, estimates[:, kriged_only], seen, unseen, False)[:, 1]
-    left = sample.error - np.where(seen, *(estimates @ weights).T)
+    return weights
+
+
+def _held_out(training: Training, tried: list[Tried]) -> Floats:
+    """(row, method)."""
+    return np.reshape([each.held_out(training) for each in tried], (len(tried), len(training.sample))).T
+
+
+def calibrate(
+    training: Training, tried: list[Tried], weights: Floats, free_running: bool, amount: bool
+) -> Correction:
+    sample, stations = training.sample, training.stations
+    seen, unseen = held_out_rows(training)
+    left = sample.error - np.where(seen, *(_held_out(training, tried) @ weights).T)
     if amount:
         left = np.minimum(left, sample.simulated + sample.error)
     shared = sum((w * each.final for w, each in zip(weights[:, 1], tried, strict=True)), np.zeros(len(left)))
@@ -93,7 +111,7 @@ def calibrate(
     loose = np.unique(training.every.place[~training.every.sensors.fixed])
     used, leader = weights.any(axis=1), np.r_[weights[:, 0], 0].argmax()
     near_exact = np.mean(left**2) < _NEAR_EXACT * uncertainty.raw  # else noise drowns what a jury would add
-    model = Correction(
+    return Correction(
         inputs=training.inputs,
         landscape=training.landscape,
         members=[tried[number].fitted.final for number in np.flatnonzero(used)],
@@ -110,7 +128,6 @@ def calibrate(
         amount=amount,
         circular=training.fields[training.inputs.variable].circular,
     )
-    return model, weights
 
 
 def _carry(error: Floats, left: Floats) -> float:
@@ -169,8 +186,10 @@ def _fit_uncertainty(
 ) -> tuple[Uncertainty, Situation]:
     """Also returns each row's situation as it was for the fold that left its sensor out."""
     sample, inputs, stations = training.sample, training.inputs, training.stations
-    features = weather(inputs, restlessness(inputs, replace(training.frames, memory=Memory())), training.rows)
-    rows = seen if seen.any() else unseen if unseen.any() else ~seen
+    situation = weather(
+        inputs, restlessness(inputs, replace(training.frames, memory=Memory())), training.rows
+    )
+    features, rows = situation.features, seen if seen.any() else unseen if unseen.any() else ~seen
     raw = float(np.mean(sample.error**2))
     squares = left**2 + 1e-24 * raw + 1e-200
     weights = variance_regression(features[rows], squares[rows], training.evidence)
@@ -190,12 +209,14 @@ def _fit_uncertainty(
             level[withheld], remote[withheld] = (
                 v[sample.place[withheld]] for v in (close.spread(levels[others]), remoteness(close))
             )
+    situation = replace(situation, level=np.exp(level), remoteness=remote)
     if seen.any() and unseen.any():
-        there = Situation(features[unseen], level[unseen], remote[unseen])
-        uncertainty = _covering(lambda x: replace(uncertainty, remote=x), there, left[unseen])
+        uncertainty = _covering(
+            lambda x: replace(uncertainty, remote=x), situation.take(unseen), left[unseen]
+        )
     elif seen.any():
         uncertainty = replace(uncertainty, remote=float(raw / squares[rows].mean()))
-    return uncertainty, Situation(features, level, remote)
+    return uncertainty, situation
 
 
 def _covering(family: Callable[[float], Uncertainty], situation: Situation, errors: Floats) -> Uncertainty:
@@ -234,7 +255,9 @@ def _try_analysis(
     moments = len(np.unique(sample.sensors.moment[training.whole]))
     chunk = training.chunks(sample.times)
     for fold in range(FOLDS):
-        usable = training.whole & ((chunk + fold) % (1 + moments // _ANALYSIS_TIMES) == 0)
+        usable = training.whole & (
+            (chunk + fold) % (1 + moments // by_effort(training.effort, *_ANALYSIS_TIMES)) == 0
+        )
         usable &= (folds.block != fold) | ~sample.sensors.fixed
         given, asked = usable & (folds.group != fold), np.flatnonzero(usable & (folds.group == fold))
         if given.any() and len(asked):
@@ -250,10 +273,7 @@ def _try_analysis(
     index, error, shift, known, between = np.hstack(found)
     rows = index.astype(int)
     trust = float(np.clip(1.1 * (error @ shift) / (shift @ shift + 1e-300), 0, 1))
-    features, level, remote = (
-        np.asarray(part)[rows] for part in (situation.features, situation.level, situation.remoteness)
-    )
-    there = Situation(features, level, remote, known=known * trust * (2 - trust), between=between)
+    there = replace(situation.take(rows), known=known * trust * (2 - trust), between=between)
     return replace(analysis, trust=trust), _covering(
         lambda x: replace(uncertainty, kriged=x), there, error - trust * shift
     )

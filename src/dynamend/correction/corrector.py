@@ -36,6 +36,7 @@ from dynamend.io.names import label_of, listed
 from dynamend.io.problem import Sources
 from dynamend.io.reading import DEFAULT, Data, Reading, Source
 from dynamend.io.saving import save_data
+from dynamend.numerics.threads import one_blas_thread
 from dynamend.storable import storable
 
 
@@ -61,6 +62,7 @@ class Corrector:
         """Scores on data that chose nothing, beside the raw simulation's: a row for each variable and test."""
         return pd.DataFrame(self._scores())
 
+    @one_blas_thread()
     def apply(
         self,
         simulation: Source,
@@ -97,6 +99,7 @@ class Corrector:
             )
         return output.with_columns(table, found)
 
+    @one_blas_thread()
     def write(
         self,
         path: str | PathLike[str],

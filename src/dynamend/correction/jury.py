@@ -32,9 +32,10 @@ class Jury:
         rows = Rows(
             frames.times[:, None], frame, 0.0 * frame, place, none, none, none[..., None], none[..., None]
         )
+        series = self.members[0].series(inputs, frames.part("juror 0"))
         votes = [
-            member.predict(patterns, member.series(inputs, frames.part(f"juror {k}")), rows)
-            for k, (member, patterns) in enumerate(zip(self.members, self.patterns, strict=True))
+            member.predict(patterns, series, rows)
+            for member, patterns in zip(self.members, self.patterns, strict=True)
         ]
         scatter = _JACKKNIFE * self.weight**2 * np.var(votes, axis=0).mean(axis=1, keepdims=True)
         span = np.array([inputs.target.persistence])

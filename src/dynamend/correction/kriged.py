@@ -3,14 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.frames import spans
-from dynamend.correction.analysis import Analysis, Readings, Smoother, Tracker
+from dynamend.correction.analysis import Analysis, Readings
 from dynamend.correction.landscape import Places, same_place
 from dynamend.correction.reach import Closeness
-from dynamend.numerics.kriging import Kernel
+from dynamend.correction.tracking import Smoother, Tracker, spreading
 
 
 class Added(NamedTuple):
@@ -33,7 +32,8 @@ class Kriged:
         self.tracker = (
             Tracker(analysis, readings) if smooth_at is None else Smoother(analysis, readings, smooth_at)
         )
-        self.weights, explained = _spreading(analysis.kernel, readings.anchors, places)
+        own = same_place(readings.anchors.sites, places.sites)
+        self.weights, explained = spreading(analysis.kernel, readings.anchors.traits, places.traits, own)
         close = Closeness.of(readings.anchors, places)
         self.between = 1 - close.nearness
         trust = close.fade * (1 - self.between * (1 - analysis.trust))
@@ -72,15 +72,3 @@ class Kriged:
             shift[rows] = np.bincount(w.row, w.data * mixed, len(here))
             known[rows] = np.bincount(a.row, a.data * shares[when[a.row], a.col], len(here))
         return Added(shift, self.explained[place] * known, self.between[place])
-
-
-def _spreading(kernel: Kernel, known: Places, places: Places) -> tuple[sparse.csr_array, Floats]:
-    """(place, known) weights and the share of variance explained. A known place keeps its own value."""
-    own = same_place(known.sites, places.sites)
-    others, same = np.flatnonzero(own < 0), np.flatnonzero(own >= 0)
-    kriged, explained = kernel.weights(known.traits, places.traits[others])
-    copied = sparse.csr_array(
-        (np.ones(len(same)), own[same], np.arange(len(same) + 1)), (len(same), len(known))
-    )
-    order = np.argsort(np.r_[others, same])
-    return sparse.vstack([kriged, copied], format="csr")[order], np.r_[explained, np.ones(len(same))][order]

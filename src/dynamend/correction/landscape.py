@@ -1,7 +1,7 @@
 """How alike two places are, and how values at stations spread to other places."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -54,6 +54,7 @@ class Landscape:
     errors, even if others are nearer, as along a coast. Each `group` of traits gets its own range, and each
     trait has a `kind`. `walls` holds (axis, low end, high end) of each plain axis that does not wrap.
     Where land is in the way, position begins with the `detours` (site, k) that the way round it adds.
+    A `hasty` one fits kernels to a few places, and compares only two.
     """
 
     rotation: Floats
@@ -63,6 +64,7 @@ class Landscape:
     group: Ints
     kind: Ints
     detours: Floats | None = None
+    hasty: bool = field(default=False, metadata={"stored": False})
 
     def describe(self, inputs: Inputs, sites: Sites, corners: dict[str, Corners]) -> Places:
         parts = [sites.embedded @ self.rotation, _stretched(sites, self.walls), *_behaviour(inputs, corners)]
@@ -88,6 +90,8 @@ class Landscape:
         Likelihood can be misled, by traits that happen to resemble a smooth field or by one sharp corner. So
         with enough places, kernels compete on places that are left out. The favourite must be clearly beaten.
         """
+        if self.hasty:
+            samples = [_thinned(*sample) for sample in samples[:4]]
         traits, values = samples[0]
         everything = self.kind != _STRETCHED
         if len(traits) < _ENOUGH_TO_COMPARE or not len(self.rotation):
@@ -96,7 +100,7 @@ class Landscape:
         if _misses(kernels[0], traits, values) < _SMOOTH_ENOUGH * (values**2).sum():
             return kernels[0]
         rich, few = self._fitted(samples, everything), len(traits) <= ALL_AT_ONCE
-        if self.walls and few:
+        if self.walls and few and not self.hasty:
             kernels += [*rich, *self._fitted(samples, np.isin(self.kind, (_OPEN, _WALLED)))]
         else:
             kernels = [kernels[0], rich[0]] if self.walls else [rich[0], kernels[0]]
@@ -222,6 +226,12 @@ def _behaviour(inputs: Inputs, corners: dict[str, Corners]) -> list[Floats]:
         ]
         parts += [np.hstack(loadings)] if loadings else []
     return parts
+
+
+def _thinned(traits: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """Still too many places for mirror images, if there were."""
+    kept = np.random.default_rng(0).permutation(len(traits))[: ALL_AT_ONCE + 1]
+    return traits[kept], values[kept]
 
 
 def _pieces(traits: Floats, samples: int) -> list[Ints]:

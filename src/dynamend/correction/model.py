@@ -19,7 +19,7 @@ from dynamend.correction.outlook import Outlook
 from dynamend.correction.probe import Rows
 from dynamend.correction.reach import Closeness
 from dynamend.correction.training import Member
-from dynamend.correction.uncertainty import Situation, Uncertainty, restlessness, weather
+from dynamend.correction.uncertainty import Uncertainty, restlessness, weather
 from dynamend.storable import storable
 
 if TYPE_CHECKING:
@@ -83,13 +83,14 @@ class Placed:
         self.fade = Closeness.of(model.observed, places, model.carry).fade
         self.vouched = model.landscape.vouched(model.observed, places)
         none: Floats = np.zeros(len(places))
-        self.nearness = self.level = self.remoteness = self.offset = none
+        self.nearness = self.remoteness = self.offset = none
+        self.level = none + 1
         if model.stations:
             stations = model.observed.take(np.arange(model.stations))
             close, same = Closeness.of(stations, places), same_place(stations.sites, places.sites)
             self.nearness, self.level, self.remoteness = (
                 close.nearness,
-                close.spread(model.uncertainty.levels),
+                np.exp(close.spread(model.uncertainty.levels)),
                 remoteness(close),
             )
             self.offset = np.where(same >= 0, model.offsets[same], 0)
@@ -104,8 +105,11 @@ class Placed:
 
     def corrections(self, rows: Rows) -> tuple[Floats, Floats]:
         """The correction, and what it would be if the place were no station."""
-        own, shared = self._blends(rows) * self.fade[rows.place]
-        return shared + self.nearness[rows.place] * (own - shared), shared
+        own, shared = blends = self._blends(rows)
+        blends *= rows.of_places(self.fade)
+        own -= shared
+        own *= rows.of_places(self.nearness)
+        return np.add(own, shared, out=own), shared
 
     def _blends(self, rows: Rows) -> Floats:
         parts = zip(self.model.members, self.patterns, self.series, strict=True)
@@ -119,24 +123,23 @@ class Placed:
         return wrapped(left) if self.model.circular else left
 
     def estimate(self, rows: Rows, simulated: Floats, added: Added | None) -> Estimate:
-        model, place, (correction, _) = self.model, rows.place, self.corrections(rows)
-        situation = Situation(
-            features=weather(model.inputs, self.restless, rows),
-            level=self.level[place],
-            remoteness=self.remoteness[place],
-            fade=self.fade[place] * self.vouched[place],
+        model, vouched, (correction, _) = self.model, rows.of_places(self.vouched), self.corrections(rows)
+        situation = replace(
+            weather(model.inputs, self.restless, rows),
+            level=rows.of_places(self.level),
+            remoteness=rows.of_places(self.remoteness),
+            fade=rows.of_places(self.fade) * vouched,
             lead=rows.times - model.inputs.end,
-            doubt=rows.of_frames(self.doubt) * np.exp(self.level[place]),
+            doubt=rows.of_frames(self.doubt),
             beyond=rows.beyond,
             correction=correction,
         )
         value = simulated + correction
         if added:
-            value, situation = (
-                value + added.shift,
-                replace(situation, known=added.known * self.vouched[place], between=added.between),
-            )
-        std = np.where(np.isnan(value), np.nan, np.sqrt(model.uncertainty.variance(situation)))
+            value += added.shift
+            situation = replace(situation, known=added.known * vouched, between=added.between)
+        std = np.sqrt(model.uncertainty.variance(situation))
+        std[np.isnan(value)] = np.nan
         if model.circular:
             value %= 360
         elif model.amount:

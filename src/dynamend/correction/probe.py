@@ -3,7 +3,6 @@
 from copy import deepcopy
 from dataclasses import dataclass, fields
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,7 @@ _WIDE_POINTS = 52
 
 @dataclass(frozen=True)
 class Rows:
-    """Inputs at (time, place) pairs: a list of them, or all pairs, with times down and places across.
+    """Inputs at (time, place) pairs: a list of them, or a tile, with times down and consecutive places across.
 
     A row lies `share` of the way from its `frame` to the next. `anomaly` is the corrected variable's, and
     `beyond` is how far the inputs are outside their training range. The tabular predictors `near` and the
@@ -43,10 +42,17 @@ class Rows:
     def of_frames(self, series: Floats) -> Floats:
         return between(series, self.frame, self.share)
 
+    def of_places(self, values: Floats) -> Floats:
+        return _of_places(values, self.place)
+
+    def weighted(self, weights: Floats) -> Floats:
+        """Σ near(..., k) · weights(k). A tile keeps each predictor's values together."""
+        return np.tensordot(weights, np.moveaxis(self.near, -1, 0), 1)
+
     def product(self, series: Floats, patterns: Floats) -> Floats:
         """Σ series(time, k) · patterns(place, k)."""
         if self.frame.ndim == 2:
-            return self.of_frames(series)[:, 0] @ patterns[self.place[0]].T
+            return self.of_frames(series)[:, 0] @ self.of_places(patterns)[0].T
         if len(series) * len(patterns) > 20 * len(self.frame):
             return np.einsum("nk,nk->n", self.of_frames(series), patterns[self.place])
         table = series @ patterns.T
@@ -58,32 +64,36 @@ class Tap:
     """One source at the places. Memory is kept only for the sites that the stencil uses."""
 
     def __init__(self, source: Source, corners: Corners, offsets: list[tuple[int, int]]) -> None:
-        self.source, self.corners = source, corners
+        self.source, self.corners, self.level = source, corners, source.level.astype(np.float32)
         centres, index = np.unique(corners.site, return_inverse=True)
         around = neighbours(source.sites, source.wet, centres, offsets)
         used = np.zeros(len(source.sites), bool)
         used[around] = True
         self.used = np.flatnonzero(used)
-        self.around = (np.cumsum(used, dtype=np.int32) - 1)[around]
+        self.around = (np.cumsum(used, dtype=np.int32) - 1)[around.T]
         self.centre = index.reshape(corners.site.shape)
 
     def advance(self, frames: Frames, step: float) -> None:
         anomalies = frames.anomalies[self.source.name]
-        own = anomalies[:, self.used].astype(np.float32)
+        own = anomalies.take(self.used, axis=1).astype(np.float32)
         name, persistence = f"near {self.source.name}", self.source.persistence
         past = frames.memory.smooth(name, frames.times, own, step * MEMORY_STEPS, persistence)
-        self.channels = np.concatenate([own[:, None], past], axis=1).transpose(0, 2, 1).copy()
-        self.channels += self.source.level[self.used, None].astype(np.float32)
+        self.channels = np.empty((1 + len(MEMORY_STEPS), *own.shape), np.float32)
+        level = self.level.take(self.used)
+        for channel, values in zip(self.channels, (own, *past.swapaxes(0, 1)), strict=True):
+            np.add(values, level, out=channel)
         mean = anomalies.sum(axis=1, keepdims=True) / self.source.wet.sum()
         past = frames.memory.smooth(
             f"mean {self.source.name}", frames.times, mean, step * MEMORY_STEPS, persistence
         )
         self.overall = np.c_[mean, past[:, :, 0]].astype(np.float32)
 
-    def stencil(self, frame: Ints, share: Floats, place: Ints) -> Floats:
-        """(..., stencil point, value and then its memories)."""
-        sites = self.around[self.centre[place]]
-        return gather(self.channels, frame, share, sites, self.corners.weight[place].astype(np.float32))
+    def stencil(
+        self, frame: Ints, share: Floats, place: Ints, points: slice, channels: int | None = None
+    ) -> Floats:
+        """(value and then its memories, stencil point, ...)."""
+        sites = self.around[points].take(_of_places(self.centre, place), axis=1)
+        return gather(self.channels[:channels], frame, share, sites, _of_places(self.corners.weight, place))
 
 
 class Probe:
@@ -112,7 +122,7 @@ class Probe:
 
     def portions(self, rows: Ints, each: int = 1) -> list[Ints]:
         """`rows`, which stand for `each` rows apiece, cut so that the work on one portion stays small."""
-        width = 8 + sum(4 * tap.around[0].size * tap.centre[0].size for tap in self.taps) + 100 * self.near
+        width = 32 + sum(4 * len(tap.around) * tap.centre[0].size for tap in self.taps)
         return [rows[start:stop] for start, stop in spans(len(rows), width * each)]
 
     def recalled(self, everywhere: Memory | None) -> Memory:
@@ -134,7 +144,9 @@ class Probe:
 
         def at_rows(name: str, values: Floats) -> Floats:
             corners = self.corners[name]
-            return gather(values, frame, share, corners.site[place], corners.weight[place])
+            return gather(
+                values, frame, share, *(_of_places(x, place) for x in (corners.site, corners.weight))
+            )
 
         times = between(self.frames.times, frame, share)
         anomaly = (
@@ -143,21 +155,24 @@ class Probe:
         beyond = np.zeros(shape)
         for name, excess in self.frames.beyond.items():
             beyond = np.maximum(beyond, at_rows(name, excess) * (1 if name == target.name else 0.5))
-        near: list[Floats] = [np.empty((*shape, 0))]
+        near: list[Floats] = [np.empty((0, *shape))]
         wide = near.copy()
         if self.near:
-            shared = [self.statics[place], self.inputs.phases(times)]
+            shared = [
+                np.moveaxis(x, -1, 0) for x in (_of_places(self.statics, place), self.inputs.phases(times))
+            ]
             near += shared
-            wide += [shared[0][..., 1:], shared[1]] if self.wide else []
+            wide += [shared[0][1:], shared[1]] if self.wide else []
         for tap in self.taps:
-            stencil = tap.stencil(frame, share, place)
-            own = stencil[..., 0, :]
-            ring = stencil[..., 1 : 1 + _ring(self.inputs, tap.source), 0] - own[..., :1]
-            both: list[Floats] = [own, own - between(tap.overall, frame, share)]
+            own = tap.stencil(frame, share, place, slice(1))[:, 0]
+            ring = tap.stencil(frame, share, place, slice(1, 1 + _ring(self.inputs, tap.source)), 1)[0]
+            ring -= own[0]
+            both = [own, own - np.moveaxis(between(tap.overall, frame, share), -1, 0)]
             if tap.source.name != ECHO:  # as changes, memories are nearly independent of the value
-                both = [np.concatenate([x[..., :1], x[..., 1:] - x[..., :1]], axis=-1) for x in both]
+                for values in both:
+                    values[1:] -= values[0]
             near += [*both, ring]
-            wide += [stencil.reshape(*shape, -1)] if self.wide else []
+            wide += [*tap.stencil(frame, share, place, slice(None)).swapaxes(0, 1)] if self.wide else []
         return Rows(times, frame, share, place, anomaly, beyond, _joined(near, shape), _joined(wide, shape))
 
 
@@ -190,24 +205,26 @@ def _alike(first: Source, second: Source) -> bool:
 
 
 def gather(values: Floats, frame: Ints, share: Floats, sites: Ints, weights: Floats) -> Floats:
-    """`values` (time, site, ...) at rows; `sites` and `weights` have a corner axis after the rows' axes."""
-    axis = frame.ndim
-    flat = values.reshape(-1, *values.shape[2:])
-
-    def weigh(factor: Any, part: Floats) -> Floats:
-        return part * factor.reshape(factor.shape + (1,) * (part.ndim - axis)).astype(part.dtype)
+    """`values` (..., time, site) at rows. `sites` and `weights` have a corner axis after the rows' axes."""
+    flat, weights = values.reshape(*values.shape[:-2], -1), weights.astype(values.dtype, copy=False)
 
     def at(frames: Ints) -> Floats:
-        first = (frames * values.shape[1]).reshape(frames.shape + (1,) * (sites.ndim - axis - 1))
-        parts = [flat.take(first + site, axis=0) for site in np.moveaxis(sites, axis, 0)]
+        parts = [flat.take(frames * values.shape[-1] + site, axis=-1) for site in np.moveaxis(sites, -1, 0)]
         return (
-            parts[0] if len(parts) == 1 else reduce(np.add, map(weigh, np.moveaxis(weights, axis, 0), parts))
+            parts[0]
+            if len(parts) == 1
+            else reduce(np.add, map(np.multiply, np.moveaxis(weights, -1, 0), parts))
         )
 
     now = at(frame)
-    return now + weigh(share, at(frame + (share > 0)) - now) if share.any() else now
+    return now + share.astype(values.dtype) * (at(frame + (share > 0)) - now) if share.any() else now
+
+
+def _of_places(values: np.ndarray, place: Ints) -> np.ndarray:
+    return values[None, place[0, 0] : place[0, -1] + 1] if place.ndim == 2 else values[place]
 
 
 def _joined(parts: list[Floats], shape: tuple[int, ...]) -> Floats:
-    whole = [np.broadcast_to(part, (*shape, part.shape[-1])) for part in parts]
-    return np.concatenate(whole, axis=-1, dtype=np.float32)
+    """Parts of (column, ...) to (..., column). Only a list is laid out row by row, since it is cut by rows."""
+    whole = np.concatenate([np.broadcast_to(part, (len(part), *shape)) for part in parts], dtype=np.float32)
+    return np.ascontiguousarray(whole.T) if len(shape) == 1 else np.moveaxis(whole, 0, -1)

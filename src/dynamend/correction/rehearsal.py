@@ -43,7 +43,9 @@ class _Whole(Placed):
     """The sample's rows all at once, from the inputs that the training set already holds."""
 
     def __init__(self, model: Correction, training: Training) -> None:
-        found = training.predictions(model.members)
+        found = np.reshape(
+            [training.predictions([each]) for each in model.members], (-1, len(training.sample))
+        )
         super().__init__(replace(model, members=[]), training.places)
         self.advance(replace(training.frames, memory=Memory()))
         self.training, self.blends = training, model.weights.T @ found

@@ -1,18 +1,22 @@
 """Trying methods on a training set, and saying what came of each."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
+from threading import Lock
 
 import numpy as np
 
 from dynamend.arrays import Bools, Floats
-from dynamend.correction.calibration import Tried, calibrate, held_out_rows
+from dynamend.correction.calibration import Tried, blend_weights, calibrate, held_out_rows
 from dynamend.correction.free_running import could_be_free, follows
 from dynamend.correction.methods import FOR_ONE_RUN, LOCAL, METHODS, NON_LINEAR
 from dynamend.correction.model import Correction
 from dynamend.correction.skill import Candidate
 from dynamend.correction.training import PILOT_FOLD, Training
 from dynamend.evaluation.splits import FOLDS
+from dynamend.numerics.threads import in_threads
 from dynamend.progress import log
 
 _UNCORRELATED = 0.15
@@ -24,43 +28,60 @@ _NEAR = 1.5
 _FAR_AHEAD = 10.0
 
 
-class Contest:
-    """Methods on one training set. Each is fitted once, when it is first asked for."""
+@dataclass(frozen=True)
+class Choice:
+    """How each method did. `calibrated` does the rest of the work, given whether the variable is an amount."""
 
-    def __init__(self, training: Training) -> None:
-        self.training = training
+    candidates: list[Candidate]
+    calibrated: Callable[[bool], Correction]
+
+
+class Contest:
+    """Methods on one training set. Each is fitted once, when it is first asked for.
+
+    They run side by side, but each heeds only those before it in the list, so timing changes nothing.
+    """
+
+    def __init__(self, training: Training, skip_hopeless: bool) -> None:
+        self.training, self.skip_hopeless = training, skip_hopeless
         self.seen, self.unseen = held_out_rows(training)
         self.tried: dict[str, Tried | None] = {}
         self.misses: dict[str, Floats] = {}
+        self._locks = {name: Lock() for name in METHODS}
 
-    def enter(self, name: str) -> Tried | None:
-        if name not in self.tried:
-            log.info("  %s", name)
-            training = self.training
-            pilot = training.folds.tuning == PILOT_FOLD
-            rivals = min(
-                (_mean(misses, pilot) for misses in self.misses.values() if len(self.misses) > 1),
-                default=np.inf,
-            )
-            fitted = METHODS[name](replace(training, rivals=rivals))
-            self.tried[name] = tried = Tried.of(training, fitted) if fitted else None
-            if tried:
-                self.misses[name] = (tried.held_out(training) - training.sample.error) ** 2
+    def enter(self, name: str, methods: Sequence[str] = ()) -> Tried | None:
+        with self._locks[name]:
+            if name not in self.tried:
+                self.tried[name] = self._try(name, list(takewhile(name.__ne__, methods)))
         return self.tried[name]
 
-    def select(self, methods: Sequence[str], amount: bool) -> tuple[Correction, list[Candidate]]:
+    def _try(self, name: str, cheaper: list[str]) -> Tried | None:
+        if name in NON_LINEAR and self.skip_hopeless and self._local_is_hopeless(cheaper):
+            return None
+        training = self.training
+        log.info("  %s: %s", training.inputs.variable, name)
+        fitted = METHODS[name](replace(training, rivals=partial(self._best_on_pilot, cheaper)))
+        if tried := fitted and Tried.of(training, fitted):
+            self.misses[name] = (tried.held_out(training) - training.sample.error) ** 2
+        return tried
+
+    def _misses(self, methods: Sequence[str]) -> dict[str, Floats]:
+        return {name: self.misses[name] for name in methods if self.enter(name, methods)}
+
+    def _best_on_pilot(self, methods: Sequence[str]) -> float:
+        misses, pilot = self._misses(methods).values(), self.training.folds.tuning == PILOT_FOLD
+        return min(_mean(each, pilot) for each in misses) if len(misses) > 1 else np.inf
+
+    def select(self, methods: Sequence[str]) -> Choice:
         chosen: dict[str, Tried] = {}
-        for name in methods:
-            if (
-                not (name in NON_LINEAR and self._local_is_hopeless())
-                and (tried := self.enter(name))
-                and self._pays(name, chosen)
-            ):
+        for name, tried in zip(
+            methods, in_threads(partial(self.enter, methods=methods), methods), strict=True
+        ):
+            if tried and self._pays(name, chosen):
                 chosen[name] = tried
-        blended, weights = self._seer([*chosen]) or [*chosen], np.zeros((len(chosen), 2))
-        model, weights[np.isin([*chosen], blended)] = calibrate(
-            self.training, [chosen[name] for name in blended], "quantile" in methods, amount
-        )
+        names, free_running = self._seer([*chosen]) or [*chosen], "quantile" in methods
+        blended, weights = [chosen[name] for name in names], np.zeros((len(chosen), 2))
+        weights[np.isin([*chosen], names)] = shares = blend_weights(self.training, blended, free_running)
         raw = self._rmse(self.training.sample.error**2)
         candidates = [
             Candidate(
@@ -71,7 +92,7 @@ class Contest:
             candidates.append(
                 Candidate(name, *self._rmse(self.misses[name]), share[0], share[1], tried.fitted.note)
             )
-        return model, candidates
+        return Choice(candidates, partial(calibrate, self.training, blended, shares, free_running))
 
     def is_free_running(self) -> bool:
         """Whether the observed anomalies follow neither the simulation's nor anything else that was given."""
@@ -118,8 +139,9 @@ class Contest:
                 return [name]
         return []
 
-    def _local_is_hopeless(self) -> bool:
-        scores = {name: np.array(self._rmse(misses)) for name, misses in self.misses.items()}
+    def _local_is_hopeless(self, methods: Sequence[str]) -> bool:
+        linear = self._misses([name for name in methods if name not in NON_LINEAR])
+        scores = {name: np.array(self._rmse(misses)) for name, misses in linear.items()}
         return "regression" in scores and bool(
             (scores["regression"] > _HOPELESS * np.min([*scores.values()], axis=0)).all()
         )

@@ -53,23 +53,26 @@ class Source:
 
     def anomalies(self, times: Floats, values: Floats, memory: Memory) -> Floats:
         """With gaps filled: the last frame, fading, moved as the sites that do have a value suggest."""
-        anomalies = (values - self.mean) / self.scale
+        anomalies = values - self.mean
+        anomalies /= self.scale
         anomalies[:, ~self.wet] = 0
         missing = ~np.isfinite(anomalies)
         last_time, last = memory.held.get(f"frame {self.name}", (-np.inf, np.zeros(len(self.wet))))
         kept = np.exp(-np.diff(times, prepend=last_time) / (4 * self.persistence))
-        gains: dict[bytes, Floats] = {}
-        for row in np.flatnonzero(missing.any(axis=1)):
-            gaps, guess = missing[row], kept[row] * (anomalies[row - 1] if row else last)
-            if (key := gaps.tobytes()) not in gains:
-                gains = gains if len(gains) < 256 else {}
-                gains[key] = self._gain(gaps)
-            surprise = np.where(gaps, 0, anomalies[row] - guess) @ self.modes
-            anomalies[row, gaps] = guess[gaps] + self.modes[gaps] @ (gains[key] @ surprise)
+        gains: dict[bytes, tuple[Ints, Floats]] = {}
+        for row in np.flatnonzero(missing.any(axis=1)).tolist():
+            frame, guess = anomalies[row], kept[row] * (anomalies[row - 1] if row else last)
+            if (key := missing[row].tobytes()) not in gains:
+                gains = gains if len(gains) * self.modes.size < _SAMPLE_VALUES // 4 else {}
+                gaps = np.flatnonzero(missing[row])
+                gains[key] = gaps, self.modes[gaps] @ self._gain(gaps)
+            gaps, gain = gains[key]
+            frame[gaps] = guess[gaps]
+            frame[gaps] += gain.dot((frame - guess).dot(self.modes))
         memory.held[f"frame {self.name}"] = (np.array(times[-1]), anomalies[-1].copy())
         return anomalies
 
-    def _gain(self, gaps: Bools) -> Floats:
+    def _gain(self, gaps: Ints) -> Floats:
         noise = 0.01 * (self.strengths**2).sum() / self.wet.sum()
         seen = np.eye(len(self.strengths)) - self.modes[gaps].T @ self.modes[gaps]
         return np.linalg.inv(seen + np.diag(noise / self.strengths**2))

@@ -1,20 +1,23 @@
 """Going through a simulation's own sites, block by block: at once, or as Dask tasks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy, deepcopy
 from dataclasses import dataclass, field
+from functools import partial
+from operator import call
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.frames import spans
-from dynamend.correction.analysis import Smoother, Tracker
 from dynamend.correction.excursions import Excursions
 from dynamend.correction.kriged import Kriged
 from dynamend.correction.model import Estimate, Placed
 from dynamend.correction.probe import Probe, Tap
+from dynamend.correction.tracking import Smoother, Tracker
 from dynamend.numerics.memory import Memory
+from dynamend.numerics.threads import meanwhile
 
 if TYPE_CHECKING:
     from dynamend.correction.estimation import Run
@@ -34,29 +37,46 @@ class Sweep:
 
     def over(self, first: int, last: int, wanted: Ints) -> Iterator[tuple[int, int, Floats]]:
         """Pass frames `first` to `last`, and give (start, stop, (column, time, site)) for the `wanted` ones."""
-        run, excursions = self.run, Excursions()
-        for start, stop in spans(last - first, run.model.inputs.width):
-            block = run.model.inputs.read(run.fields, first + start, first + stop, self.memory)
+        excursions, ready = Excursions(), list[tuple[int, int, Floats]]()
+        for offset, frames in self._portions(first, last, wanted):
+            columns, tiles = self._tiles(frames, frames[:, None] - offset)
+            # Files are touched by this thread alone: the caller writes one portion while the next is worked out.
+            with meanwhile(call, tiles) as noted:
+                yield from ready
+            excursions.add(noted)
+            present = slice(None) if self.run.present is None else self.run.present
+            ready = [(int(frames[0]), int(frames[-1]) + 1, columns[:, :, present])]
+        yield from ready
+        excursions.report(self.run.field)
+
+    def _portions(self, first: int, last: int, wanted: Ints) -> Iterator[tuple[int, Ints]]:
+        """Advance block by block, and give the block's first frame with each run of wanted frames in it."""
+        inputs = self.run.model.inputs
+        for start, stop in spans(last - first, inputs.width):
+            block = inputs.read(self.run.fields, first + start, first + stop, self.memory)
             self.probe.advance(block)
             self.placed.advance(block)
             inside = wanted[(wanted >= first + start) & (wanted < first + stop)]
-            for together in np.split(inside, np.flatnonzero(np.diff(inside) > 1) + 1):
-                for some in self.probe.portions(together, len(self.placed.places)):
-                    yield int(some[0]), int(some[-1]) + 1, self._columns(some, first + start, excursions)
-        excursions.report(run.field)
+            for together in np.split(inside, np.flatnonzero(np.diff(inside) > 1) + 1) if len(inside) else ():
+                yield first + start, together
 
-    def _columns(self, frames: Ints, offset: int, excursions: Excursions) -> Floats:
-        simulated, frame = self.run.field.read(frames[0], frames[-1] + 1), (frames - offset)[:, None]
+    def _tiles(self, frames: Ints, frame: Ints) -> tuple[Floats, list[Callable[[], Excursions]]]:
+        """The columns to come, and the pieces of work that fill them, each small enough to stay in cache."""
+        simulated = self.run.field.read(frames[0], frames[-1] + 1)
         added = self.kriged.everywhere(self.run.times[frames]) if self.kriged else None
         columns = np.empty((_COLUMNS, *simulated.shape))
-        for part in self.probe.portions(np.arange(simulated.shape[1]), len(frames)):
-            rows, span = (
-                self.probe.rows(frame, np.zeros(frame.shape), part[None]),
-                slice(part[0], part[-1] + 1),
-            )
-            excursions.note(rows)
-            columns[:, :, span] = self.placed.estimate(rows, simulated[:, span], added and added.part(span))
-        return columns if self.run.present is None else columns[:, :, self.run.present]
+
+        def fill(places: Ints) -> Excursions:
+            rows = self.probe.rows(frame, np.zeros(frame.shape), places[None])
+            span, noted = slice(places[0], places[-1] + 1), Excursions()
+            found = self.placed.estimate(rows, simulated[:, span], added and added.part(span))
+            for column, values in zip(columns, found, strict=True):
+                column[:, span] = values
+            noted.note(rows)
+            return noted
+
+        parts = self.probe.portions(np.arange(simulated.shape[1]), len(frames))
+        return columns, [partial(fill, places) for places in parts]
 
 
 def lazy_columns(run: "Run") -> Any:

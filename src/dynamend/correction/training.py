@@ -1,6 +1,6 @@
 """What a method is fitted on, and what it must return."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
@@ -14,10 +14,12 @@ from dynamend.core.sites import Sites
 from dynamend.correction.inputs import Frames, Inputs
 from dynamend.correction.landscape import Landscape, Places, fit_landscape
 from dynamend.correction.probe import Probe, Rows
+from dynamend.effort import by_effort
 from dynamend.evaluation.splits import Folds, Sensors
 from dynamend.numerics.memory import Memory
+from dynamend.numerics.ridge import Penalties, Sums, tune
 
-SAMPLE_ROWS = 60_000
+_SAMPLE_ROWS = (15_000, 60_000, 180_000)  # by effort
 PILOT_FOLD = 2
 
 
@@ -40,11 +42,15 @@ class Member(Protocol):
 
 @dataclass(frozen=True)
 class Fitted:
-    """A method's model from all rows, and one for each fold, fitted without that fold's rows."""
+    """A method's model from all rows, and one for each fold, fitted without that fold's rows.
+
+    All have the same `series`. A method that has their `estimates` of the sample at hand passes them on.
+    """
 
     final: Member
     folds: list[Member]
     note: str = ""
+    estimates: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,8 @@ class Training:
     """`every` error, and local inputs (`rows`) for the `sampled` ones, which are all unless there are many.
 
     The sample holds every sensor at some times (where `whole`), so that it shows errors in space too.
-    `frames` has the drivers from the first frame on. `rivals` is the least mean square so far on the pilot fold.
+    `frames` has the drivers from the first frame on. `rivals` waits for the cheaper methods, and gives their least
+    mean square on the pilot fold.
     """
 
     inputs: Inputs
@@ -89,7 +96,8 @@ class Training:
     whole: Bools
     rows: Rows
     seed: int
-    rivals: float = np.inf
+    effort: str
+    rivals: Callable[[], float] = lambda: np.inf
 
     @cached_property
     def sample(self) -> Errors:
@@ -109,6 +117,12 @@ class Training:
         """About how many independent rows there are: sensors at one time, and times close by, repeat each other."""
         moments = len(np.unique(self.sample.sensors.moment))
         return float(max(moments / 10, np.sqrt(len(self.sample))))
+
+    def tune(
+        self, problems: Sequence[Sums], labels: Sequence[Sequence[str]], start: Penalties | None = None
+    ) -> Penalties:
+        """A longer search would fit the held-out blocks, and carry worse into the future."""
+        return tune(problems, labels, self.evidence, start, steps=by_effort(self.effort, 8, 25, 25))
 
     def chunks(self, times: Floats, frames: int = 48) -> Ints:
         """Stretches of time within which errors drift together."""
@@ -131,27 +145,27 @@ class Training:
         return self.inputs.stream(self.fields, self.rows.frame)
 
     def predictions(self, members: Sequence[Member]) -> Floats:
-        """(member, row of the sample)."""
+        """(member, row of the sample), for members of one `Fitted`."""
         patterns = [member.patterns(self.inputs, self.places) for member in members]
-        memories, found = [Memory() for _ in members], np.empty((len(members), len(self.sampled)))
-        reread = any("fields" in member.reads for member in members)
+        memory, found = Memory(), np.empty((len(members), len(self.sampled)))
+        reread = "fields" in members[0].reads
         for start, frames, inside in (
             self.stream() if reread else [(0, self.frames, np.arange(len(self.sampled)))]
         ):
             rows = self.rows.take(inside) if reread else self.rows
             rows = replace(rows, frame=rows.frame - start)
+            series = members[0].series(self.inputs, replace(frames, memory=memory))
             for k, member in enumerate(members):
-                series = member.series(self.inputs, replace(frames, memory=memories[k]))
                 found[k, inside] = member.predict(patterns[k], series, rows)
         return found
 
 
 def gather_training(
-    inputs: Inputs, aligned: Mapping[str, Field], places: Sites, errors: Errors, seed: int
+    inputs: Inputs, aligned: Mapping[str, Field], places: Sites, errors: Errors, seed: int, effort: str
 ) -> Training:
     """One pass over the fields. `errors` lie at `places`."""
     rng, times = np.random.default_rng(seed), np.asarray(aligned[inputs.variable].times)
-    sampled, whole = _sample(errors, rng)
+    sampled, whole = _sample(errors, by_effort(effort, *_SAMPLE_ROWS), rng)
     frame, share, _ = bracket(times, errors.times[sampled])
     probe = Probe(inputs, places, near=True, wide=True)
     drivers, parts, order = [], [], []
@@ -169,7 +183,7 @@ def gather_training(
     )
     arrival = np.concatenate(order)
     series = np.vstack(drivers)
-    landscape = fit_landscape(inputs, places, probe.corners)
+    landscape = replace(fit_landscape(inputs, places, probe.corners), hasty=effort == "quick")
     return Training(
         inputs=inputs,
         fields=aligned,
@@ -182,12 +196,13 @@ def gather_training(
         whole=whole[arrival],
         rows=joined,
         seed=seed,
+        effort=effort,
     )
 
 
-def _sample(errors: Errors, rng: np.random.Generator) -> tuple[Ints, Bools]:
+def _sample(errors: Errors, rows: int, rng: np.random.Generator) -> tuple[Ints, Bools]:
     """All sensors during ten short stretches of time, and as many rows again at random."""
-    size = int(np.clip(40 * errors.sensors.sensor.max(), SAMPLE_ROWS, 3 * SAMPLE_ROWS))
+    size = int(np.clip(40 * errors.sensors.sensor.max(), rows, _SAMPLE_ROWS[-1]))
     if len(errors) <= size:
         return np.arange(len(errors)), np.ones(len(errors), bool)
     share, moments = size / len(errors) / 2, np.unique(errors.sensors.moment)

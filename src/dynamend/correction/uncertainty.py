@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.correction.inputs import Frames, Inputs
 from dynamend.correction.probe import Rows
 from dynamend.storable import storable
@@ -14,14 +14,15 @@ from dynamend.storable import storable
 class Situation:
     """What decides each row's variance.
 
-    `features` describe the weather, and `level` the log-variance of the stations around. `remoteness` is 0 at
+    `size` and `shared` describe the weather, and `level` is the stations' own factor. `remoteness` is 0 at
     a station and about 1 one spacing away. `known` is the share of the variance that recent readings explain,
     and `doubt` comes from the jury.
     `between` is 0 at a reading's own place and 1 away from it.
     """
 
-    features: Floats
-    level: Floats | float = 0.0
+    size: Floats
+    shared: Floats
+    level: Floats | float = 1.0
     remoteness: Floats | float = 0.0
     fade: Floats | float = 1.0
     lead: Floats | float = 0.0
@@ -30,6 +31,13 @@ class Situation:
     correction: Floats | float = 0.0
     known: Floats | float = 0.0
     between: Floats | float = 1.0
+
+    @property
+    def features(self) -> Floats:
+        return np.c_[self.size, np.abs(self.size), self.shared]
+
+    def take(self, rows: Ints | Bools) -> "Situation":
+        return Situation(**{name: x[rows] if np.ndim(x) else x for name, x in vars(self).items()})
 
 
 @storable
@@ -52,14 +60,20 @@ class Uncertainty:
     uncorrected: float = 0.0
 
     def variance(self, at: Situation) -> Floats:
-        near = np.exp(self.weights[0] + at.features @ self.weights[1:] + at.level)
-        usual = near * (1 + self.remote * np.minimum(at.remoteness, 1))
-        variance = near * (1 + self.remote * at.remoteness) + at.doubt
+        usual, signed, unsigned = map(float, self.weights[:3])
+        near = np.exp(signed * at.size + unsigned * np.abs(at.size)) * np.exp(
+            usual + at.shared @ self.weights[3:]
+        )
+        variance = near * (at.level * (1 + self.remote * at.remoteness))
+        if np.any(at.doubt):
+            variance += at.doubt * at.level
         if self.drift > 1:
             variance *= self.drift ** (2 * np.clip(at.lead / self.drift_lead, 0, 1))
-        variance = np.minimum(variance, np.maximum(2 * usual, self.raw) * self.drift**2)
+        near *= 2 * self.drift**2 * at.level * (1 + self.remote * np.minimum(at.remoteness, 1))
+        np.minimum(variance, near.clip(self.raw * self.drift**2, np.inf, out=near), out=variance)
         variance += self.uncorrected
-        variance += (1 - np.square(at.fade)) * (self.raw - variance).clip(0)
+        if np.any(at.fade < 1):
+            variance += (1 - np.square(at.fade)) * (self.raw - variance).clip(0, np.inf)
         if np.any(at.beyond):
             variance += np.square(at.beyond) * (variance + np.maximum(np.square(at.correction), self.raw))
         if np.any(at.known):
@@ -78,9 +92,8 @@ def restlessness(inputs: Inputs, frames: Frames) -> Floats:
     )
 
 
-def weather(inputs: Inputs, restless: Floats, rows: Rows) -> Floats:
-    """The features of `Situation`."""
-    size = np.arcsinh(rows.anomaly)[..., None]
-    shared = np.concatenate([rows.of_frames(restless), inputs.phases(rows.times)], axis=-1)
-    shared = np.broadcast_to(shared, (*size.shape[:-1], shared.shape[-1]))
-    return np.concatenate([size, np.abs(size), shared], axis=-1)
+def weather(inputs: Inputs, restless: Floats, rows: Rows) -> Situation:
+    """Its `size` is the anomaly's arcsinh, spelled out in float32 since those functions are vectorised."""
+    anomaly = rows.anomaly.astype(np.float32)
+    size = np.copysign(np.log(np.abs(anomaly) + np.sqrt(anomaly * anomaly + 1)), anomaly)
+    return Situation(size, np.concatenate([rows.of_frames(restless), inputs.phases(rows.times)], axis=-1))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -11,13 +12,13 @@ from scipy.spatial import KDTree
 
 from dynamend.arrays import Floats, Ints
 from dynamend.numerics.pod import triangle
+from dynamend.numerics.threads import in_threads
 from dynamend.storable import storable
 
 ALL_AT_ONCE = 64
 _SMOOTHNESS = (0.5, 1.5, 2.5, np.inf)
 _NEIGHBOURS = 32
-_POLYNOMIALS: dict[float, list[float]] = {0.5: [1], 1.5: [1, 1], 2.5: [1 / 3, 1, 1]}
-_CHUNK = 64
+_CHUNK, _SLAB, _CACHED_VALUES = 64, 8192, 2**16
 _LEAST_NUGGET = 1e-11
 _CAUTIOUS_NUGGET = 1e-9
 _INTERPOLATED_AT_ONCE = 800
@@ -40,11 +41,14 @@ class Kernel:
 
     def between(self, first: Floats, second: Floats) -> Floats:
         """Covariances of distinct points, whose coordinates are already scaled. Leading axes are batches."""
-        lengths = (first**2).sum(-1)[..., None] + (second**2).sum(-1)[..., None, :]
-        total: Floats | float = float(self.common)
+        # One product gives the squared distances: |a|² + |b|² - 2 a·b.
+        left = np.concatenate([first, _lengths(first), np.ones_like(first, shape=(*first.shape[:-1], 1))], -1)
+        ends, total = (np.ones_like(lengths := _lengths(second)), lengths), float(self.common)
         for signs, weight in _images(first.shape[-1], self.mirrors):
-            squares = (lengths - 2 * first @ (second * signs.astype(second.dtype)).mT).clip(0)
-            total = total + float(weight * self.local) * _matern(self.smoothness, squares)
+            squares = left @ np.concatenate([second * (-2 * signs).astype(second.dtype), *ends], -1).mT
+            part = _matern(self.smoothness, np.abs(squares, out=squares))
+            part *= float(weight * self.local)
+            total = np.add(part, total, out=part)
         return np.asarray(total)
 
     def weights(self, known: Floats, wanted: Floats) -> tuple[sparse.csr_array, Floats]:
@@ -58,17 +62,24 @@ class Kernel:
             reach = kernel.between(known, wanted)
             shares = kernel._solve(known, reach)
             return sparse.csr_array(shares.T), (shares * reach).sum(axis=0) / variance
-        near = KDTree(known).query(wanted, _NEIGHBOURS)[1]
-        shares, explained = np.empty(near.shape), np.empty(len(near))
-        for start in range(0, len(near), _CHUNK):
-            rows = slice(start, start + _CHUNK)
-            origin = wanted[rows, None] * (not self.mirrors)  # nearby, so that short distances stay exact
-            around = known[near[rows]] - origin
-            reach = kernel.between(around, wanted[rows, None] - origin)
-            shares[rows] = kernel._solve(around, reach)[..., 0]
-            explained[rows] = (shares[rows] * reach[..., 0]).sum(axis=1)
+        tree, slabs = KDTree(known), np.array_split(wanted, 1 + len(wanted) // _SLAB)
+        near, shares, explained = map(
+            np.concatenate, zip(*in_threads(partial(kernel._from_nearest, tree), slabs), strict=True)
+        )
         entries = (shares.ravel(), near.ravel(), np.arange(len(near) + 1) * _NEIGHBOURS)
         return sparse.csr_array(entries, (len(wanted), len(known))), explained / variance
+
+    def _from_nearest(self, known: KDTree, wanted: Floats) -> tuple[Ints, Floats, Floats]:
+        """Neighbours, their weights and the variance explained. Points with the same neighbours share a solve."""
+        near = np.sort(known.query(wanted, _NEIGHBOURS)[1]).astype(np.int32)
+        shares, explained, teams = np.empty(near.shape), np.empty(len(near)), _teams(near)
+        for rows in np.array_split(teams, 1 + len(teams) // _CHUNK):
+            origin = wanted[rows[:, :1]] * (not self.mirrors)  # nearby, so that short distances stay exact
+            around = known.data[near[rows[:, 0]]] - origin
+            reach = self.between(around, wanted[rows] - origin)
+            found = self._solve(around, reach)
+            shares[rows], explained[rows] = found.mT, (found * reach).sum(axis=1)
+        return near, shares, explained
 
     def interpolate(self, known: Floats, wanted: Floats, values: Floats) -> Floats:
         """(known, k) to (wanted, k). It keeps no weights, so it can afford to use more points at once."""
@@ -76,9 +87,8 @@ class Kernel:
             return self.weights(known, wanted)[0] @ values
         kernel, known, wanted = self._scaled(known, wanted)
         heights = kernel._solve(known, values)
-        return np.vstack(
-            [kernel.between(part, known) @ heights for part in np.array_split(wanted, 1 + len(wanted) // 512)]
-        )
+        parts = np.array_split(wanted, 1 + len(wanted) * len(known) // _CACHED_VALUES)
+        return np.vstack(in_threads(lambda part: kernel.between(part, known) @ heights, parts))
 
     def _scaled(self, known: Floats, wanted: Floats) -> tuple["Kernel", Floats, Floats]:
         """Without the coordinates that do not count."""
@@ -216,6 +226,20 @@ class _Likelihood:
         return value, (slopes[0] - self.size / misfit * slopes[1]) / 2 + away / self.width
 
 
+def _lengths(points: Floats) -> Floats:
+    return np.einsum("...k,...k->...", points, points)[..., None]
+
+
+def _teams(rows: Ints) -> Ints:
+    """(team, member) numbers of equal rows. Teams have one size, so a short one repeats its last member."""
+    keys = rows.view(np.dtype((np.void, rows.itemsize * rows.shape[1])))[:, 0]
+    _, kind, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    order, size = np.argsort(kind, kind="stable"), max(len(rows) // max(len(counts), 1), 1)
+    ends = np.cumsum(counts)[kind[order]]
+    firsts = np.flatnonzero((np.arange(len(rows)) - ends + counts[kind[order]]) % size == 0)
+    return order[np.minimum(firsts[:, None] + np.arange(size), ends[firsts, None] - 1)]
+
+
 def _images(columns: int, mirrors: Sequence[tuple[int, float]]) -> list[tuple[Floats, float]]:
     """(signs of the coordinates, weight) of a point itself and of each combination of its mirror images."""
     images: list[tuple[Floats, float]] = []
@@ -230,9 +254,13 @@ def _images(columns: int, mirrors: Sequence[tuple[int, float]]) -> list[tuple[Fl
 def _matern(smoothness: float, squares: Floats) -> Floats:
     """The correlation at squared distances."""
     if np.isinf(smoothness):
-        return np.exp(-squares / 2)
-    r = np.sqrt(2 * smoothness * squares)
-    return _polynomial(_POLYNOMIALS[smoothness], r) * np.exp(-r)
+        return np.exp(-0.5 * squares)
+    falling = np.sqrt(squares)
+    falling *= -((2 * smoothness) ** 0.5)
+    correlation = np.exp(falling)
+    if smoothness > 1:
+        correlation *= 1 - falling if smoothness < 2 else (falling / 3 - 1) * falling + 1
+    return correlation
 
 
 def _matern_slope(smoothness: float, squares: Floats) -> Floats:
@@ -243,10 +271,3 @@ def _matern_slope(smoothness: float, squares: Floats) -> Floats:
         return -_matern(smoothness, squares) / (2 * np.sqrt(squares + 1e-300))
     ratio = smoothness / (smoothness - 1)
     return -ratio / 2 * _matern(smoothness - 1, ratio * squares)
-
-
-def _polynomial(coefficients: Sequence[float], x: Floats) -> Floats | float:
-    value: Floats | float = coefficients[0]
-    for coefficient in coefficients[1:]:
-        value = value * x + coefficient
-    return value

@@ -11,6 +11,7 @@ from dynamend.arrays import Floats, Ints
 
 _FLOOR = 1e-12  # of the largest sum of squares: keeps the Cholesky factor well defined
 _NARROW = 0.4
+_CACHED_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,19 @@ class Sums:
     @classmethod
     def of(cls, x: Floats, y: Floats, fold: Ints, count: int) -> "Sums":
         """`fold` runs from 0 to `count` - 1, and is -1 for rows that always train."""
-        parts = [(x[fold == k], y[fold == k]) for k in (*range(count), -1)]
-        return cls(
-            np.array([a.T @ a for a, _ in parts]),
-            np.array([a.T @ b for a, b in parts]),
-            np.array([(b**2).sum() for _, b in parts]),
+        gram, cross = (
+            np.zeros((count + 1, x.shape[1], x.shape[1])),
+            np.zeros((count + 1, x.shape[1], y.shape[1])),
         )
+        squares = np.zeros(count + 1)
+        for k in np.unique(fold):
+            rows = np.flatnonzero(fold == k)
+            some = (
+                slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
+            )  # a slice is no copy
+            a, b = x[some], y[some]
+            gram[k], cross[k], squares[k] = a.T @ a, a.T @ b, (b**2).sum()
+        return cls(gram, cross, squares)
 
     def solve(self, penalties: Floats, without: int | None = None) -> Floats:
         """The mean of the solutions for each of `penalties`, which are diagonals or whole matrices."""
@@ -56,7 +64,11 @@ class Penalties:
 
 
 def tune(
-    problems: Sequence[Sums], labels: Sequence[Sequence[str]], evidence: float, start: Penalties | None = None
+    problems: Sequence[Sums],
+    labels: Sequence[Sequence[str]],
+    evidence: float,
+    start: Penalties | None = None,
+    steps: int = 25,
 ) -> Penalties:
     """One penalty for each column, shared by all `problems`, that leaves the least held-out squares.
 
@@ -101,7 +113,7 @@ def tune(
             (first + level * broad / max(broad.sum(), 1) for level in levels),
             key=lambda logs: objective(logs, half)[0],
         )
-        options = {"maxiter": 25, "maxfun": 30, "ftol": 1e-4}
+        options = {"maxiter": steps, "maxfun": steps + 5, "ftol": 1e-4}
         return minimize(objective, logs, (half,), "L-BFGS-B", jac=True, options=options).x
 
     logs = np.array([best(0), best(1)])
@@ -138,3 +150,9 @@ class Whitening:
 
     def __call__(self, values: Floats) -> Floats:
         return values - (self.means @ values)[self.group]
+
+    def in_place(self, values: Floats) -> None:
+        """For a large table, a few rows at a time."""
+        means = self.means @ values
+        for start in range(0, len(values), _CACHED_ROWS):
+            values[start : start + _CACHED_ROWS] -= means[self.group[start : start + _CACHED_ROWS]]

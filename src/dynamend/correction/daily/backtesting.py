@@ -45,6 +45,7 @@ def backtest(
     variables: Variables = None,
     predictors: Sequence[str] | None = None,
     method: str = "auto",
+    effort: str = "normal",
     periods: Sequence[float] = (),
     seed: int = 0,
     reading: Reading = DEFAULT,
@@ -54,7 +55,7 @@ def backtest(
     Each forecast uses only the observations up to its issue time. A forecast archive has its own issue
     times and leads. The other options are those of `fit_corrector`.
     """
-    check_options(method, periods, seed)
+    check_options(method, effort, periods, seed)
     if method == "paper":
         require_blends({"": None})
     data = open_data(simulation, reading)
@@ -70,7 +71,7 @@ def backtest(
         first, calendar = _start(start, problems[0], archive.banding[1], reading), archive.calendar
 
         def fit(part: Any, seen: Any, periods: Sequence[float]) -> Corrector:
-            return fit_problem(_up_to(read(part, seen), first), method, periods, seed)
+            return fit_problem(_up_to(read(part, seen), first), method, effort, periods, seed)
 
         fitted = fit_by_lead(archive, observations, reading, periods, fit)
         rows = [
@@ -83,7 +84,7 @@ def backtest(
         problem = read(data, observations)
         interval, longest = _cycle(problem, every, lead)
         first, calendar = _start(start, problem, interval, reading), _main(problem).calendar
-        corrector = fit_problem(_up_to(problem, first), method, periods, seed)
+        corrector = fit_problem(_up_to(problem, first), method, effort, periods, seed)
         rows = [
             found for pair in _runs(corrector, problem) for found in _cycled(*pair, first, interval, longest)
         ]

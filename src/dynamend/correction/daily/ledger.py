@@ -21,7 +21,7 @@ from dynamend.correction.probe import near_labels
 from dynamend.correction.spread import Spread
 from dynamend.correction.training import Training
 from dynamend.evaluation.splits import FOLDS
-from dynamend.numerics.ridge import Sums, tune
+from dynamend.numerics.ridge import Sums
 from dynamend.storable import storable
 
 _ROWS = 20_000
@@ -122,7 +122,7 @@ def open_ledger(training: Training, model: Correction, left: Floats, held_out: B
     ]
     white = _whitened(table, sample.times[rows], shared) * np.sqrt(len(training.every) / len(rows))
     sums = Sums.of(white[:, 1:-2], white[:, -1:], training.folds.tuning[rows], FOLDS)
-    penalties = tune([sums], labels, training.evidence).halves
+    penalties = training.tune([sums], labels).halves
     fixed, count = station >= 0, model.stations
     totals = _summed(table[fixed[rows], :-1], station[rows][fixed[rows]], count)
     readings = np.bincount(training.every.place, minlength=len(training.places))[training.stations]

@@ -22,6 +22,7 @@ METHODS: dict[str, Callable[[Training], Fitted | None]] = {
 }
 # The cheap ones go first, so that the costly ones can give up when they fall far behind.
 BLENDED = ("bias", "modal", "dynamics", "regression", "kernel", "network")
+QUICK = ("bias", "modal", "regression")
 NON_LINEAR = ("kernel", "network")
 FOR_ONE_RUN = ("dynamics",)
 LOCAL = ("regression", *NON_LINEAR)

@@ -26,7 +26,7 @@ class BiasMember:
         return None
 
     def predict(self, patterns: Floats, series: None, rows: Rows) -> Floats:
-        return np.broadcast_to(patterns[rows.place], rows.anomaly.shape)
+        return np.broadcast_to(rows.of_places(patterns), rows.anomaly.shape)
 
 
 def fit_bias(training: Training) -> Fitted | None:

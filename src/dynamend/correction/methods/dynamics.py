@@ -111,7 +111,7 @@ def fit_dynamics(training: Training) -> Fitted | None:
     if np.isnan(table.observed).any():
         table, filled = _refilled(table, order, lasting)
         misses, order, lasting = _best_forecast(table, some, filled)
-    if misses > _NEAR_RIVALS * training.rivals:
+    if misses > _NEAR_RIVALS * training.rivals():
         return None
     leading, trains = _leading(filled), [table.usable & (table.block != fold) for fold in EACH_FIT]
     each = [Pencil(leading, rows).rates(order, lasting) for rows in trains]

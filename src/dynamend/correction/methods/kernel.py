@@ -7,6 +7,7 @@ from dynamend.correction.methods.pooling import positions_of, with_stations
 from dynamend.correction.methods.regression import pooled_ridge
 from dynamend.correction.probe import Rows, near_labels
 from dynamend.correction.training import Fitted, Training
+from dynamend.effort import by_effort
 from dynamend.numerics.kriging import Kernel
 from dynamend.storable import storable
 
@@ -23,10 +24,11 @@ class Bumps:
     kernel: Kernel
     landmarks: Floats
 
-    def __call__(self, table: Floats) -> Floats:
+    def __call__(self, table: Floats, heights: Floats) -> Floats:
+        """Their sums, weighted by `heights` (landmark, ...)."""
         points = table[:, self.columns] * self.kernel.scales.astype(np.float32)
         parts = np.array_split(points, 1 + len(points) // _CACHED_ROWS)
-        return np.concatenate([self.kernel.between(part, self.landmarks) for part in parts], dtype=np.float32)
+        return np.concatenate([self.kernel.between(part, self.landmarks) @ heights for part in parts])
 
 
 @storable
@@ -38,8 +40,8 @@ class KernelError:
 
     def __call__(self, rows: Rows, positions: Floats) -> Floats:
         table = _table(rows, positions)
-        bent = sum(bumps(table) @ heights for bumps, heights in zip(self.bumps, self.heights, strict=True))
-        return self.intercept + rows.near @ self.weights + np.reshape(bent, rows.near.shape[:-1])
+        bent = sum(bumps(table, heights) for bumps, heights in zip(self.bumps, self.heights, strict=True))
+        return self.intercept + rows.weighted(self.weights) + np.reshape(bent, rows.near.shape[:-1])
 
 
 def fit_kernel_regression(training: Training) -> Fitted:
@@ -51,21 +53,22 @@ def fit_kernel_regression(training: Training) -> Fitted:
     features, bumps, whiteners = [training.rows.near], [], []
     for number, (columns, count) in enumerate(zip(choices, _LANDMARKS, strict=True)):
         if len(columns) or not number:
+            count = int(count * by_effort(training.effort, 0.5, 1, 2.5))
             bumps.append(_bumps(table, columns.astype(int), count, 1.0 if number == 0 else 0.5, rng))
             values, vectors = np.linalg.eigh(
                 bumps[-1].kernel.between(*[bumps[-1].landmarks.astype(float)] * 2)
             )
             strong = values > 1e-4 * values[-1] / len(values)
             whiteners.append(3 * vectors[:, strong] / np.sqrt(values[strong]))
-            features.append(bumps[-1](table) @ whiteners[-1].astype(np.float32))
+            features.append(bumps[-1](table, whiteners[-1].astype(np.float32)))
             labels = labels + [[f"bumps {number}"]] * int(strong.sum())
-    models = []
-    for intercept, weights in pooled_ridge(training, np.hstack(features), labels):
-        straight, *bent = np.split(weights, np.cumsum([part.shape[1] for part in features])[:-1])
+    models, (intercepts, weights, estimates) = [], pooled_ridge(training, np.hstack(features), labels)
+    for intercept, row in zip(intercepts.tolist(), weights, strict=True):
+        straight, *bent = np.split(row, np.cumsum([part.shape[1] for part in features])[:-1])
         models.append(
             KernelError(intercept, straight, bumps, [w @ b for w, b in zip(whiteners, bent, strict=True)])
         )
-    return with_stations(training, models, f"{sum(len(b.landmarks) for b in bumps)} landmarks")
+    return with_stations(training, models, estimates, f"{sum(len(b.landmarks) for b in bumps)} landmarks")
 
 
 def _table(rows: Rows, positions: Floats) -> Floats:

@@ -14,15 +14,17 @@ from dynamend.correction.methods.modal_terms import BIAS_SCALE, Familiar, ModalT
 from dynamend.correction.probe import Rows
 from dynamend.correction.spread import Spread, spread_kernels
 from dynamend.correction.training import Fitted, Training
+from dynamend.effort import by_effort
 from dynamend.evaluation.splits import EACH_FIT, FOLDS
 from dynamend.numerics.gaps import FEWEST_SERIES, completed
 from dynamend.numerics.memory import Memory
 from dynamend.numerics.periods import find_periods
 from dynamend.numerics.pod import triangle
 from dynamend.numerics.ridge import Penalties, Sums, Whitening, tune
+from dynamend.numerics.threads import in_threads
 from dynamend.storable import storable
 
-_TUNING_RECORDS = 8
+_TUNING_RECORDS = (2, 8, 24)  # by effort
 _TUNING_OUTPUTS = 12
 # O1, K1, N2, M2, MS4 and M4; the day's own harmonics are always there.
 _TIDE_HOURS = np.array([25.819342, 23.934470, 12.658348, 12.420601, 6.103339, 6.210301])
@@ -76,7 +78,7 @@ class _Record:
     def sums(self, design: Floats) -> Sums:
         table = np.c_[design, self.errors]
         for whiten in self.whitenings:
-            table = whiten(table)
+            whiten.in_place(table)
         terms, errors = np.hsplit(table, [design.shape[1]])
         return Sums.of(terms, errors, self.block, FOLDS)
 
@@ -110,7 +112,8 @@ def fit_modal(training: Training) -> Fitted | None:
     if not records or not training.every_fold.by_time:
         return None
     by_size = sorted(records, key=lambda record: -record.errors.size)
-    tuning = [record.compressed() for record in by_size[:: 1 + (len(records) - 1) // _TUNING_RECORDS]]
+    stride = 1 + (len(records) - 1) // by_effort(training.effort, *_TUNING_RECORDS)
+    tuning = [record.compressed() for record in by_size[::stride]]
     trial = _try(training, tuning, ModalTerms(_spans(training.inputs, long=False), np.empty(0)), None)
     if drifting := _share_left(tuning, trial) > _NOISELESS:
         tuning = [
@@ -184,7 +187,8 @@ def _share_left(records: list[_Record], trial: _Trial) -> float:
 def _with_richer_terms(training: Training, records: list[_Record], best: _Trial) -> _Trial:
     """Long memory, products and periods each have to earn their place."""
     inputs = training.inputs
-    if _share_left(records, best) < _LOW_NOISE:  # else noise would hide what these terms can add
+    # Noise would hide what these terms can add.
+    if training.effort != "quick" and _share_left(records, best) < _LOW_NOISE:
         longer = replace(best.terms, spans=_spans(inputs, long=True), spin_up=True)
         starts = [best, *_from_simple_sources(inputs, best)]
         tried = min(
@@ -223,14 +227,15 @@ def _better(first: _Trial, second: _Trial, share: float) -> _Trial:
 def _try(training: Training, records: list[_Record], terms: ModalTerms, start: _Trial | None) -> _Trial:
     series, labels = terms(training.inputs, replace(training.frames, memory=Memory()))
     centre = np.r_[0, records[0].design(training, series[:, 1:]).mean(axis=0)]
-    designs = [record.design(training, series - centre) for record in records]
-    sums = [record.sums(design) for record, design in zip(records, designs, strict=True)]
-    penalties = tune(sums, labels, training.evidence, start.penalties if start else None)
+    series -= centre
+    designs = [record.design(training, series) for record in records]
+    sums = in_threads(lambda k: records[k].sums(designs[k]), range(len(records)))
+    penalties = training.tune(sums, labels, start.penalties if start else None)
     weights = [each.solve(penalties.halves) for each in sums]
     residuals: list[Floats] = [
         r.errors - design @ w for r, design, w in zip(records, designs, weights, strict=True)
     ]
-    return _Trial(terms, series - centre, centre, penalties, weights, residuals)
+    return _Trial(terms, series, centre, penalties, weights, residuals)
 
 
 def _feedback(training: Training, trial: _Trial) -> Floats:
@@ -254,7 +259,8 @@ def _fit_stations(
     penalties = [rotation.T * trial.penalties.for_fold(k)[:, None] @ rotation for k in EACH_FIT]
     coefficients = np.zeros((FOLDS + 1, len(training.stations), series.shape[1]))
     group = np.zeros(len(training.stations), int)
-    for record in records:
+
+    def fit(record: _Record) -> None:
         design, stations = (
             record.design(training, series),
             np.searchsorted(training.stations, record.stations),
@@ -264,6 +270,8 @@ def _fit_stations(
             sums = record.whitened(training, record.errors - design @ sums.solve(penalties[-1])).sums(design)
         for k, without in enumerate(EACH_FIT):
             coefficients[k, stations] = sums.solve(penalties[k], without).T
+
+    in_threads(fit, records)
     places = training.places.take(training.stations)
     familiar = Familiar.of(series[training.frames.times >= training.inputs.start], coefficients[-1])
     kernels = spread_kernels(training.landscape, places, coefficients[-1], series.T @ series / len(series))

@@ -3,7 +3,7 @@
 It knows neither position nor time, so what it learns at the sensors holds wherever the flow looks alike.
 """
 
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,16 +12,20 @@ from dynamend.arrays import Bools, Floats, Ints
 from dynamend.correction.methods.pooling import PooledMember, positions_of, with_stations
 from dynamend.correction.probe import Rows
 from dynamend.correction.training import PILOT_FOLD, Fitted, Training
+from dynamend.effort import by_effort
 from dynamend.evaluation.splits import FOLDS
+from dynamend.numerics.device import on_device
 from dynamend.numerics.network import Layers, forward, initial_layers
+from dynamend.numerics.threads import in_threads
 from dynamend.storable import storable
 
 _INPUTS = 48
 _HIDDEN = (48, 48, 48)
 _BATCH = 128
-_EPOCHS = 60
+_EPOCHS = (15, 60, 180)  # by effort
+_CACHED_ROWS = 1000
 _STRIDE = 250  # steps in one compiled call
-_MOST_STEPS = 4000
+_MOST_STEPS = (1000, 4000, 12_000)  # by effort
 _FEWEST_ROWS = 1500  # on a grid; a table has no stencil, which is the network's advantage
 _DECAYS = (0.2, 2.0)
 _HOPELESS = 1.0  # times the rivals' held-out mean square
@@ -33,7 +37,10 @@ class NetworkError:
 
     def __call__(self, rows: Rows, positions: Floats) -> Floats:
         flat = rows.wide.reshape(-1, rows.wide.shape[-1])
-        return forward(self.layers, flat, "silu").reshape(rows.wide.shape[:-1])
+        parts = np.array_split(flat, 1 + len(flat) // _CACHED_ROWS)
+        return np.concatenate([forward(self.layers, part, "silu") for part in parts]).reshape(
+            rows.wide.shape[:-1]
+        )
 
 
 @storable
@@ -44,12 +51,11 @@ class NetworkMember(PooledMember):
 def fit_network(training: Training) -> Fitted | None:
     wide, error, folds = training.rows.wide, training.sample.error, training.folds
     positions = positions_of(training)
-    rivalled = np.isfinite(training.rivals)
-    if not wide.shape[1] or (
-        rivalled and len(error) < _FEWEST_ROWS * (1 if training.inputs.target.sites.shape else 3)
-    ):
+    few = len(error) < _FEWEST_ROWS * (1 if training.inputs.target.sites.shape else 3)
+    if not wide.shape[1] or (few and np.isfinite(training.rivals())):
         return None
-    steps = _STRIDE * int(np.clip(_EPOCHS * len(error) // (_BATCH * _STRIDE), 4, _MOST_STEPS // _STRIDE))
+    epochs, most = (by_effort(training.effort, *choices) for choices in (_EPOCHS, _MOST_STEPS))
+    steps = _STRIDE * int(np.clip(epochs * len(error) // (_BATCH * _STRIDE), 4, most // _STRIDE))
     trainer = _Trainer(wide, steps, training.seed)
 
     def train(fold: int, decay: float) -> NetworkError:
@@ -58,18 +64,19 @@ def fit_network(training: Training) -> Fitted | None:
             trainer.train(error - _own_bias(training, trains), np.flatnonzero(trains), decay, fold)
         )
 
-    with ThreadPoolExecutor(2) as pool:  # the products are too small for the compiler to share out
-        pilots = list(pool.map(train, [PILOT_FOLD] * len(_DECAYS), _DECAYS))
-        held_out = folds.tuning == PILOT_FOLD
-        left = error - _own_bias(training, folds.trains(PILOT_FOLD))
-        misses = [np.mean((model(training.rows, positions) - left)[held_out] ** 2) for model in pilots]
-        if min(misses) > _HOPELESS * training.rivals:
-            return None
-        best = int(np.argmin(misses))
-        models = list(
-            pool.map(lambda k: pilots[best] if k == PILOT_FOLD else train(k, _DECAYS[best]), range(FOLDS + 1))
-        )
-    return with_stations(training, models, f"{steps} steps of {_BATCH} rows", NetworkMember)
+    # The products are too small for the compiler to share out, so the fits run side by side.
+    pilots = in_threads(partial(train, PILOT_FOLD), _DECAYS)
+    held_out = folds.tuning == PILOT_FOLD
+    left, rows = error - _own_bias(training, folds.trains(PILOT_FOLD)), training.rows.take(held_out)
+    misses = [np.mean((model(rows, positions[held_out]) - left[held_out]) ** 2) for model in pilots]
+    if min(misses) > _HOPELESS * training.rivals():
+        return None
+    best = int(np.argmin(misses))
+    models = in_threads(
+        lambda k: pilots[best] if k == PILOT_FOLD else train(k, _DECAYS[best]), range(FOLDS + 1)
+    )
+    shared = np.array(in_threads(lambda model: model(training.rows, positions), models))
+    return with_stations(training, models, shared, f"{steps} steps of {_BATCH} rows", NetworkMember)
 
 
 def _own_bias(training: Training, trains: Bools) -> Floats:
@@ -107,6 +114,7 @@ class _Trainer:
         self.table = np.zeros((max(2**16, 2 ** int(np.ceil(np.log2(len(wide))))), _INPUTS), np.float32)
         self.table[: len(wide)] = centred @ self.whitener
 
+    @on_device()
     def train(self, error: Floats, rows: Ints, decay: float, stream: int) -> Layers:
         import jax
 

@@ -14,7 +14,7 @@ from dynamend.correction.probe import Rows, near_labels
 from dynamend.correction.spread import Spread, spread_kernels
 from dynamend.correction.training import Fitted, Training
 from dynamend.evaluation.splits import EACH_FIT, FOLDS
-from dynamend.numerics.ridge import Sums, Whitening, tune
+from dynamend.numerics.ridge import Sums, Whitening
 from dynamend.storable import storable
 
 _STATION_SLOPES = 8
@@ -44,21 +44,27 @@ class PooledMember:
     statics: Floats
 
     def patterns(self, inputs: Inputs, places: Places) -> tuple[Floats, Floats | None]:
-        return places.positions, self.spread.at(places) if self.spread else None
+        return places.positions, np.asfortranarray(self.spread.at(places)) if self.spread else None
 
     def series(self, inputs: Inputs, frames: Frames) -> None:
         return None
 
     def predict(self, patterns: Any, series: None, rows: Rows) -> Floats:
         positions, coefficients = patterns
-        near = rows.near.copy()
-        near[..., : self.statics.shape[1]] = near[..., : self.statics.shape[1]].clip(*self.statics)
-        rows = replace(rows, near=near)
-        error = self.shared(rows, positions[rows.place]).astype(float)
+        statics = rows.near[..., : self.statics.shape[1]]
+        if ((statics < self.statics[0]) | (statics > self.statics[1])).any():
+            rows = replace(rows, near=np.copy(rows.near))
+            rows.near[..., : self.statics.shape[1]] = statics.clip(*self.statics)
+        return self.with_own(self.shared(rows, rows.of_places(positions)), coefficients, rows)
+
+    def with_own(self, shared: Floats, coefficients: Floats | None, rows: Rows) -> Floats:
+        error = shared.astype(float)
         if coefficients is not None:
-            own = coefficients[rows.place]
-            error += own[..., 0] + np.einsum("...k,...k->...", rows.near[..., self.columns], own[..., 1:])
-        return error.clip(self.low, self.high)
+            bias, *slopes = np.moveaxis(rows.of_places(coefficients), -1, 0)
+            error += bias
+            for column, slope in zip(self.columns, slopes, strict=True):
+                error += rows.near[..., column] * slope
+        return error.clip(self.low, self.high, out=error)
 
 
 def positions_of(training: Training) -> Floats:
@@ -67,14 +73,19 @@ def positions_of(training: Training) -> Floats:
 
 
 def with_stations(
-    training: Training, models: Sequence[Shared], note: str, kind: type[PooledMember] = PooledMember
+    training: Training,
+    models: Sequence[Shared],
+    shared: Floats,
+    note: str,
+    kind: type[PooledMember] = PooledMember,
 ) -> Fitted:
-    """`models` has one for each fold, then the one from all rows."""
-    sample, labels, positions = training.sample, near_labels(training.inputs), positions_of(training)
+    """`models` has one for each fold, then the one from all rows. `shared` (model, row) are their estimates."""
+    sample, labels = training.sample, near_labels(training.inputs)
     values = [column for column, label in enumerate(labels) if "value" in label][:_STATION_SLOPES]
     columns = np.array(values + [column for column, label in enumerate(labels) if "phase" in label], int)
-    residuals = np.stack([sample.error - model(training.rows, positions) for model in models], axis=1)
-    spreads = _station_terms(training, residuals, columns, [labels[column] for column in columns])
+    spreads = _station_terms(
+        training, (sample.error - shared).T, columns, [labels[column] for column in columns]
+    )
     low, high = training.every.error.min(), training.every.error.max()
     margin = 0.25 * (high - low)
     seen = training.rows.near[:, : labels.count(["static"])]
@@ -83,7 +94,11 @@ def with_stations(
         kind(model, columns, spread, low - margin, high + margin, statics)
         for model, spread in zip(models, spreads, strict=True)
     ]
-    return Fitted(members[-1], [*members[:-1]], note)
+    estimates = [
+        member.with_own(each, member.patterns(training.inputs, training.places)[1], training.rows)
+        for member, each in zip(members, shared, strict=True)
+    ]
+    return Fitted(members[-1], [*members[:-1]], note, np.array(estimates))
 
 
 def _station_terms(
@@ -109,7 +124,7 @@ def _station_terms(
     gram, cross, squares = summed(design, design), summed(design, residuals), summed(*[residuals[:, -1:]] * 2)
     some = range(0, len(places), 1 + len(places) // _TUNING_STATIONS)
     problems = [Sums(gram[s], cross[s, ..., -1:], squares[s, :, 0, 0]) for s in some]
-    penalties = tune(problems, [["bias"], *labels], training.evidence)
+    penalties = training.tune(problems, [["bias"], *labels])
     group = np.zeros(len(places), int)
     group[station] = folds.group[fixed]
     fits = []

@@ -35,7 +35,7 @@ class Detrending:
     amount: bool
 
     def __call__(self, inputs: Inputs, frames: Frames) -> Floats:
-        """(time, site, 3): the value, and the origin and unit in which it is mapped."""
+        """(3, time, site): the value, and the origin and unit in which it is mapped."""
         target, free = inputs.target, np.asarray(frames.unheld)
         phases, spans = inputs.phases(frames.times), self.span * np.array([1.0, 2.0])
         left, waves = (
@@ -51,10 +51,10 @@ class Detrending:
             origin, unit = 0 * usual, np.maximum(usual, 0.3 * target.mean + 1e-6 * target.scale)
         else:
             origin, unit = usual, 0 * usual + target.deviation + 1e-6 * target.scale
-        return np.stack([target.mean + target.scale * free, origin, unit], axis=-1)
+        return np.stack([target.mean + target.scale * free, origin, unit])
 
     def standard(self, local: Floats, times: Floats) -> Floats:
-        value = (local[..., 0] - local[..., 1]) / local[..., 2]
+        value = (local[0] - local[1]) / local[2]
         return np.maximum(value, _JITTER * (np.sin(times) * 1e4 % 1)) if self.amount else value
 
 
@@ -88,7 +88,7 @@ class QuantileMember:
         )
         if self.detrending.amount:  # just below zero, so that the floor makes a dry frame exactly dry
             mapped = np.where(mapped > _JITTER, mapped, -_JITTER)
-        return local[..., 1] + mapped * local[..., 2] - local[..., 0]
+        return local[1] + mapped * local[2] - local[0]
 
     def _map(self, value: Floats, table: Ints) -> Floats:
         """All tables are laid end to end, so that one interpolation serves every row."""
@@ -112,7 +112,7 @@ def fit_quantile(training: Training) -> Fitted | None:
     times, observed = every.times[rows], (every.simulated + every.error)[rows]
     detrending = _fit_detrending(training, is_amount(observed))
     local = _at_rows(training, detrending, rows)
-    simulated, observed = detrending.standard(local, times), (observed - local[:, 1]) / local[:, 2]
+    simulated, observed = detrending.standard(local, times), (observed - local[1]) / local[2]
     year = inputs.year or 1.0
     seasons = 12 if inputs.year in inputs.cycles else 1
     season, station = _season(times, year, seasons), np.searchsorted(stations, every.place[rows])
@@ -145,10 +145,10 @@ def _at_rows(training: Training, detrending: Detrending, rows: Ints) -> Floats:
     inputs, place = training.inputs, training.every.place[rows]
     corners = Corners.of(inputs.target.sites, inputs.target.wet, training.places.sites)
     frame, share, _ = bracket(training.frames.times, training.every.times[rows], inputs.step)
-    local = np.empty((len(rows), 3))
+    local = np.empty((3, len(rows)))
     for start, frames, some in inputs.stream(training.fields, frame):
         around = corners.site[place[some]], corners.weight[place[some]]
-        local[some] = gather(detrending(inputs, frames), frame[some] - start, share[some], *around)
+        local[:, some] = gather(detrending(inputs, frames), frame[some] - start, share[some], *around)
     return local
 
 

@@ -7,7 +7,7 @@ from dynamend.correction.methods.pooling import with_stations
 from dynamend.correction.probe import Rows, near_labels
 from dynamend.correction.training import Fitted, Training
 from dynamend.evaluation.splits import EACH_FIT, FOLDS
-from dynamend.numerics.ridge import Sums, Whitening, tune
+from dynamend.numerics.ridge import Sums, Whitening
 from dynamend.storable import storable
 
 
@@ -17,24 +17,29 @@ class LinearError:
     weights: Floats
 
     def __call__(self, rows: Rows, positions: Floats) -> Floats:
-        return self.intercept + rows.near @ self.weights
+        return self.intercept + rows.weighted(self.weights)
 
 
 def fit_regression(training: Training) -> Fitted:
     labels = near_labels(training.inputs)
-    models = [LinearError(*fit) for fit in pooled_ridge(training, training.rows.near, labels)]
-    return with_stations(training, models, f"{len(labels)} local predictors")
+    intercepts, weights, estimates = pooled_ridge(training, training.rows.near, labels)
+    models = list(map(LinearError, intercepts.tolist(), weights))
+    return with_stations(training, models, estimates, f"{len(labels)} local predictors")
 
 
-def pooled_ridge(training: Training, features: Floats, labels: list[list[str]]) -> list[tuple[float, Floats]]:
-    """(intercept, weights) for each fold, then for all rows.
+def pooled_ridge(
+    training: Training, features: Floats, labels: list[list[str]]
+) -> tuple[Floats, Floats, Floats]:
+    """The intercept, weights and estimates of each fold, then of all rows.
 
     Rows of one time, one sensor or one stretch of days share noise. Whitening it away (generalised least
     squares) keeps 25 stations on one day from counting as 25 independent cases.
     """
     sample, folds = training.sample, training.folds
     centre, mean = features.mean(axis=0, dtype=float), sample.error.mean()
-    table = np.c_[features - centre, sample.error - mean]
+    table = np.empty((len(features), len(labels) + 1))
+    np.subtract(features, centre, out=table[:, :-1])
+    table[:, -1] = sample.error - mean
     quick = Sums.of(table[:, :-1], table[:, -1:], np.full(len(table), -1), 0)
     residuals = table[:, -1:] - table[:, :-1] @ quick.solve(np.full((1, len(labels)), 1e-3 * len(table)))
     for group, most in (
@@ -43,9 +48,8 @@ def pooled_ridge(training: Training, features: Floats, labels: list[list[str]]) 
         (training.chunks(sample.times), 0.6),
     ):
         whiten = Whitening.of(residuals, group, most)
-        residuals = whiten(residuals)
-        for columns in np.array_split(table, 8, axis=1):  # in place, since the table may be large
-            columns[:] = whiten(columns)
+        whiten.in_place(residuals)
+        whiten.in_place(table)
     cells = (folds.block % (FOLDS + 1)) * (FOLDS + 1) + folds.group % (FOLDS + 1)
     both = Sums.of(table[:, :-1], table[:, -1:], cells, (FOLDS + 1) ** 2)
     parts = [
@@ -53,15 +57,14 @@ def pooled_ridge(training: Training, features: Floats, labels: list[list[str]]) 
         for part in (both.gram, both.cross, both.squares)
     ]
     tuning = Sums(*(part.sum(axis=1 if folds.by_time else 0) for part in parts))
-    penalties = tune([tuning], labels, training.evidence)
-    fits = []
-    for k in EACH_FIT:
-        kept = np.arange(FOLDS + 1) != k
-        weights = Sums(*(part[kept][:, kept].sum(axis=1) for part in parts)).solve(penalties.for_fold(k))[
+    penalties = training.tune([tuning], labels)
+    weights = np.empty((len(EACH_FIT), len(labels)))
+    for row, fold in zip(weights, EACH_FIT, strict=True):
+        kept = np.arange(FOLDS + 1) != fold
+        row[:] = Sums(*(part[kept][:, kept].sum(axis=1) for part in parts)).solve(penalties.for_fold(fold))[
             :, 0
         ]
-        trains = folds.trains(k)
-        fits.append(
-            (float((sample.error - features @ weights)[trains].mean()) if trains.any() else 0.0, weights)
-        )
-    return fits
+    estimates = np.hstack([weights @ part.T for part in np.array_split(features, 1 + len(features) // 1000)])
+    trains = np.array([folds.trains(fold) for fold in EACH_FIT])
+    intercepts = (sample.error - estimates).sum(axis=1, where=trains) / trains.sum(axis=1).clip(1)
+    return intercepts, weights, estimates + intercepts[:, None]
