@@ -94,12 +94,11 @@ def test_shooting_steps_follow_the_gradient_of_the_cost():
     fit = replace(fit, dynamics=fit.dynamics.with_weights(fit.dynamics.weights * 0.9))
     starts = shooting.every(record, 16)
     problem, point = shooting._Shooting(fit, starts), np.r_[fit.dynamics.weights, fit.states[starts].ravel()]
-    with shooting.jax.enable_x64():
-        step = problem.linearise(point)(1e9) * 1e9 * len(record)
-        slopes = [
-            (problem.cost(point + nudge) - problem.cost(point - nudge)) / 4e-6
-            for nudge in 1e-6 * np.eye(len(point))
-        ]
+    step = problem.linearise(point)(1e9) * 1e9 * len(record)
+    slopes = [
+        (problem.cost(point + nudge) - problem.cost(point - nudge)) / 4e-6
+        for nudge in 1e-6 * np.eye(len(point))
+    ]
     step[problem.size :] *= 0.1 / starts.sum()
     np.testing.assert_allclose(-step, slopes, rtol=1e-4, atol=1e-5)
 

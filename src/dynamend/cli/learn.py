@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import dynamend as dm
-from dynamend.cli.options import TABLE_OPTIONS, Device, Effort, Json, Seed, with_reading
+from dynamend.cli.options import TABLE_OPTIONS, Device, Effort, Json, Seed, bounds_of, with_reading
 from dynamend.cli.printing import show
 from dynamend.errors import InputError
 from dynamend.io.reading import Reading
@@ -65,7 +65,7 @@ def learn(
             dt=dt,
             run=run,
             angles=dict(map(_angle, angle or ())),
-            bounds=dict(map(_bounds, bounds or ())),
+            bounds=dict(map(bounds_of, bounds or ())),
             widths=(widths and [_number(word, int, "--widths") for word in widths.split(",")]) or None,
             activations=activations.replace(" ", "").split(",") if activations else None,
             epochs=epochs,
@@ -123,10 +123,3 @@ def _angle(word: str) -> tuple[str, float]:
 
     name, _, period = word.partition("=")
     return name, _number(period, float, "--angle") if period else tau
-
-
-def _bounds(word: str) -> tuple[str, tuple[Any, ...]]:
-    name, _, limits = word.rpartition("=")
-    if not name or limits.count(":") != 1:
-        raise InputError(f"--bounds {word}: write it as NAME=LOW:HIGH, such as level=0:10 or level=0:.")
-    return name, tuple(_number(limit, float, "--bounds") if limit else None for limit in limits.split(":"))

@@ -61,8 +61,10 @@ class Contest:
         training = self.training
         log.info("  %s: %s", training.inputs.variable, name)
         fitted = METHODS[name](replace(training, rivals=partial(self._best_on_pilot, cheaper)))
-        if tried := fitted and Tried.of(training, fitted):
-            self.misses[name] = (tried.held_out(training) - training.sample.error) ** 2
+        if fitted is None:
+            return None
+        tried = Tried.of(training, fitted)
+        self.misses[name] = (tried.held_out(training) - training.sample.error) ** 2
         return tried
 
     def _misses(self, methods: Sequence[str]) -> dict[str, Floats]:

@@ -64,8 +64,8 @@ class Source:
             frame, guess = anomalies[row], kept[row] * (anomalies[row - 1] if row else last)
             if (key := missing[row].tobytes()) not in gains:
                 gains = gains if len(gains) * self.modes.size < _SAMPLE_VALUES // 4 else {}
-                gaps = np.flatnonzero(missing[row])
-                gains[key] = gaps, self.modes[gaps] @ self._gain(gaps)
+                empty = np.flatnonzero(missing[row])
+                gains[key] = empty, self.modes[empty] @ self._gain(empty)
             gaps, gain = gains[key]
             frame[gaps] = guess[gaps]
             frame[gaps] += gain.dot((frame - guess).dot(self.modes))

@@ -53,23 +53,28 @@ def _opposites(members: int, shape: tuple[int, ...], seed: int) -> Floats:
     return np.concatenate([np.zeros((1, *shape)), draws, -draws])[: 1 + members]
 
 
-def clouds(stepper: Stepper, starts: Floats, course: Course, gain: float, extent: Extent) -> Iterator[Cloud]:
+def clouds(
+    stepper: Stepper, starts: Floats, course: Course, gain: float, extent: Extent, uses: int = 1
+) -> Iterator[Cloud]:
     """Blocks of steps. A member that diverges counts as a draw from the training data."""
     copies, runs, size = starts.shape
     drift = gain * stepper.wobble / extent.schema.dt * _opposites(copies - 1, (size,), seed=2)
-    for block in rollout(stepper, starts.reshape(-1, size), course, np.repeat(drift, runs, axis=0)):
-        states = np.clip(block, *extent.schema.bounds).reshape(len(block), copies, runs, -1)
+    for block in rollout(stepper, starts.reshape(-1, size), course, np.repeat(drift, runs, axis=0), uses):
+        states = extent.bounded(block).reshape(len(block), copies, runs, -1)
         lost = extent.diverged(states)
         kept = np.where(lost[..., None], extent.mean, states) if lost.any() else states
+        if copies == 1:
+            yield Cloud(states[:, 0], kept[:, 0], lost[:, 0, :, None] * extent.spread)
+            continue
         # Offsets from the centre keep a width near round-off exact.
         offsets = extent.schema.difference(kept, kept[:, :1])
         variance = offsets.var(axis=1) + lost.mean(axis=1)[..., None] * extent.spread**2
         yield Cloud(states[:, 0], kept[:, 0] + offsets.mean(axis=1), np.sqrt(variance))
 
 
-def cloud_on(stepper: Stepper, windows: Windows, gain: float) -> Cloud:
+def cloud_on(stepper: Stepper, windows: Windows, gain: float, uses: int = 1) -> Cloud:
     starts = member_starts(stepper, windows.history, MEMBERS)
-    blocks = clouds(stepper, starts, windows.course, gain, windows.extent)
+    blocks = clouds(stepper, starts, windows.course, gain, windows.extent, uses)
     return Cloud(*map(np.concatenate, zip(*blocks, strict=True)))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from dynamend.arrays import Bools, Floats
 from dynamend.flowmap.prior import Prior
 from dynamend.flowmap.regression import Regression
-from dynamend.flowmap.terms import Bend, Term
+from dynamend.flowmap.terms import Bend, Force, Term
 from dynamend.storable import storable
 
 _NUDGE = 1e-7
@@ -58,12 +58,17 @@ class Equation:
         if not len(self.weights):
             return value
         extras, size = self.extras(variables), self.regression.size
-        return value + size * (extras @ self.weights + (extras[:, : len(size)] if self.prior else 0))
+        added = (self.weights.T @ extras.T).T
+        return value + size * (added + extras[:, : len(size)] if self.prior else added)
 
     def extras(self, variables: Any) -> Any:
-        known = self.prior(variables) / self.regression.size if self.prior else variables[:, :0]
-        terms = (term(variables[:, term.column]) for term in self.terms)
-        return variables.__array_namespace__().concatenate([known, *terms], axis=1)
+        columns = [self.prior(variables) / self.regression.size] if self.prior else []
+        columns += [term(variables[:, term.column]) for term in self.terms]
+        return variables.__array_namespace__().concatenate(columns or [variables[:, :0]], axis=1)
+
+    @cached_property
+    def reads_time(self) -> bool:
+        return bool(self.prior) or any(isinstance(term, Force) for term in self.terms)
 
     @property
     def effort(self) -> tuple[float, float]:
@@ -98,7 +103,7 @@ class Equation:
         slopes, size = self.regression.slopes(variables), self.regression.size
         if self.prior:
             slopes[..., : len(size)] += self.prior.slopes(variables) * (1 + np.diag(self.weights))[:, None]
-        for term, weights in self._weighted_terms():
+        for term, weights in self._weighted_terms:
             if isinstance(term, Bend):
                 values, nudge = variables[:, term.column], _NUDGE * term.scale
                 slopes[..., term.column] += (term(values + nudge) - term(values)) @ weights * size / nudge
@@ -110,7 +115,7 @@ class Equation:
             return own
         seed, (rows, outputs) = seed * self.regression.size, np.nonzero(self.active)
         parts = [own, seed[..., outputs] * self.extras(variables)[:, None, rows]]
-        for term, weights in self._weighted_terms():
+        for term, weights in self._weighted_terms:
             values = variables[:, term.column]
             for nudge in _NUDGE * np.eye(len(term.shape)):
                 change = (replace(term, shape=term.shape + nudge)(values) - term(values)) @ weights / _NUDGE
@@ -121,6 +126,7 @@ class Equation:
     def _first_row(self) -> int:
         return len(self.regression.size) if self.prior else 0
 
+    @cached_property
     def _weighted_terms(self) -> list[tuple[Term, Floats]]:
         stops = self._first_row + np.cumsum([term.count for term in self.terms], dtype=int)
         return [

@@ -37,8 +37,7 @@ def export_onnx(flow: FlowMap, path: str | PathLike[str], batch: int = 1) -> flo
     from dynamend.io.onnx_graph import translated
 
     def step(hidden: Any, *drive: Any) -> tuple[Any, Any]:
-        hidden = flow.stepper.step(hidden, Drive(*drive))
-        return hidden, flow.stepper.observe(hidden, Drive(*drive).after)
+        return flow.stepper.advance(None, hidden, Drive(*drive))
 
     example = _example(flow, batch)
     model = translated(step, {name: values.shape for name, values in example.items()}, _OUTPUTS)

@@ -26,6 +26,9 @@ class Extent:
         low, high = np.nanmin(columns, axis=0), np.nanmax(columns, axis=0)
         return cls(data.schema, data.mean, data.spread, low, high)
 
+    def bounded(self, states: Floats) -> Floats:
+        return np.clip(states, *self.schema.bounds) if np.isfinite(self.schema.bounds).any() else states
+
     def diverged(self, states: Floats) -> Bools:
         """Whether each of the states (..., state) is not finite or absurdly far away."""
         with np.errstate(invalid="ignore", over="ignore"):

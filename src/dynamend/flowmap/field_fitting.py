@@ -13,7 +13,8 @@ from dynamend.flowmap.observed import VectorField
 from dynamend.flowmap.pairs import Pairs, S, with_error_levels
 from dynamend.flowmap.polynomials import Polynomials, highest_degree
 from dynamend.flowmap.regression import Coordinates
-from dynamend.flowmap.shooting import Segments, Shot
+from dynamend.flowmap.segments import Segments
+from dynamend.flowmap.shooting import Shot
 from dynamend.flowmap.stepper import Drive
 from dynamend.flowmap.terms import Bend
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the threads are limited)
 
 from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
@@ -19,6 +20,7 @@ from dynamend.flowmap.task import Candidate, Settings
 from dynamend.io.gridded_runs import is_gridded, opened, read_gridded
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.io.trajectories import Columns, read_trajectories
+from dynamend.numerics.threads import meanwhile, one_blas_thread
 from dynamend.progress import log
 
 _VALIDATION_WINDOWS, _VALIDATION_STEPS = 64, 600
@@ -51,9 +53,7 @@ def fit_flow_map(
     otherwise they are in radians. `prior` is an imperfect time derivative, `f(t, x)` or `f(t, x, u)`.
     `effort` is "quick", "normal" or "thorough".
     """
-    settings = Settings(
-        seed, widths and tuple(widths), activations and tuple(activations), epochs, prior, effort
-    )  # type: ignore[arg-type]
+    settings = Settings(seed, tuple(widths or ()), tuple(activations or ()), epochs, prior, effort)
     check_options(method, settings)
     sources, columns = opened(trajectories, reading), Columns(states, inputs, run, dt, angles, bounds or {})
     if not is_gridded(sources, columns, reading):
@@ -64,6 +64,7 @@ def fit_flow_map(
     return FieldMap.of(fit_trajectories(data, method, settings), data)
 
 
+@one_blas_thread()
 def fit_trajectories(data: Trajectories, method: str = "auto", settings: Settings = Settings()) -> FlowMap:  # noqa: B008
     given, data = data.measured_rows, data.evened()
     if lost := given - data.measured_rows:
@@ -77,25 +78,27 @@ def fit_trajectories(data: Trajectories, method: str = "auto", settings: Setting
     method, winner, errors = select(train, judged, method, settings)
     log.info(f"Chose {winner.name}. Calibrating, testing and refitting on all rows.")
 
-    stepper = winner.stepper
-    gain = matched_gain(stepper, _affordable(stepper, validation, train, _VALIDATION_STEPS, share=0.25))
-    parts = [_affordable(stepper, part, train, _TEST_STEPS) for part in (validation, test)]
-    trials = [(windows, cloud_on(stepper, windows, gain)) for windows in parts]
-    skill = assess(*trials[1], Calibration.fit(gain, trials[:1]))
+    stepper, share = winner.stepper, settings.by_effort(0.25, 1, 2)
+    with meanwhile(lambda rows: _refitted(winner, rows, judged), [data]) as refitted:
+        gain = matched_gain(stepper, _affordable(stepper, validation, train, _VALIDATION_STEPS, share / 4))
+        longest = _TEST_STEPS // settings.by_effort(4, 1, 1)
+        parts = [_affordable(stepper, part, train, longest, share) for part in (validation, test)]
+        trials = [(windows, cloud_on(stepper, windows, gain, uses=2)) for windows in parts]
+        skill = assess(*trials[1], Calibration.fit(gain, trials[:1]))
     if not skill.horizon:
         log.warning(skill.verdict())
-    stepper = _refitted(winner, data, judged)
+    (stepper,) = refitted
     # The calibration holds for an ensemble that drifts as fast as the tested one.
     gain *= (np.linalg.norm(winner.stepper.wobble) + 1e-300) / (np.linalg.norm(stepper.wobble) + 1e-300)
     calibration, starts = Calibration.fit(float(gain), trials), tuple(parts[1].history)
     return FlowMap(stepper, method, winner.name, errors, Extent.of(data), calibration, skill, starts)
 
 
-def _affordable(stepper: Stepper, part: Part, train: Trajectories, longest: int, share: float = 1) -> Windows:
+def _affordable(stepper: Stepper, part: Part, train: Trajectories, longest: int, share: float) -> Windows:
     """As many windows as a fixed amount of work allows."""
     steps = min(longest, max(map(len, part.runs)))
     count = share * _ENSEMBLE_FLOPS / (MEMBERS * steps * max(stepper.effort[1], 2000))
-    return Windows.over(part, train, int(min(max(count, 12 * share), 200)), longest)
+    return Windows.over(part, train, int(min(max(count, 12 * share, 3), 200)), longest)
 
 
 def _refitted(winner: Candidate, data: Trajectories, judged: Windows) -> Stepper:

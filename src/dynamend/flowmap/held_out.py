@@ -107,7 +107,7 @@ class Windows:
     def forecast(self, stepper: Stepper) -> Floats:
         with np.errstate(all="ignore"):
             hidden = stepper.start(self.history.last(stepper.history_rows))
-        return np.clip(np.concatenate(list(rollout(stepper, hidden, self.course))), *self.train.schema.bounds)
+        return self.extent.bounded(np.concatenate(list(rollout(stepper, hidden, self.course))))
 
     def squared_errors(self, states: Floats) -> Floats:
         """In variances of the states, capped; NaN where there is no truth."""

@@ -12,6 +12,7 @@ from dynamend.flowmap.regression import Coordinates, Regression
 from dynamend.flowmap.shooting import Shot
 from dynamend.numerics.gauss_newton import damped_steps, levenberg_marquardt
 from dynamend.numerics.network import initial_layers
+from dynamend.numerics.threads import in_threads
 
 MOST_PARAMETERS = 1500  # each iteration costs their square
 BEST_ERROR = 1e-5  # of forecasts, in standard deviations: no such network does better
@@ -102,13 +103,16 @@ def _improved(
     def linearise(values: Floats) -> Callable[[float], Floats]:
         here, normal, gradient = law.with_parameters(values), ridge * np.eye(count), ridge * values
         residuals = (here(variables) - targets) / scatter
-        for first in range(0, len(targets), block):
-            part = variables[first : first + block]
-            jacobian = here.sensitivity(part, np.broadcast_to(weights, (len(part), *weights.shape))).reshape(
-                -1, count
-            )
-            normal += jacobian.T @ jacobian
-            gradient = gradient + residuals[first : first + block].ravel() @ jacobian
+
+        def products(rows: slice) -> tuple[Floats, Floats]:
+            seed = np.broadcast_to(weights, (len(variables[rows]), *weights.shape))
+            jacobian = here.sensitivity(variables[rows], seed).reshape(-1, count)
+            return jacobian.T @ jacobian, residuals[rows].ravel() @ jacobian
+
+        for square, pull in in_threads(
+            products, (slice(k, k + block) for k in range(0, len(targets), block))
+        ):
+            normal, gradient = normal + square, gradient + pull
         return damped_steps(normal, gradient, np.full(count, np.diag(normal).mean()))
 
     return law.with_parameters(levenberg_marquardt(cost, linearise, law.parameters, iterations, damping)[0])

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from dynamend.arrays import Floats
-from dynamend.flowmap.stepper import Drive, History, Stepper, repeat
+from dynamend.flowmap.stepper import Drive, History, Stepper, by_columns, repeat
 from dynamend.numerics import kalman
 from dynamend.numerics.runge_kutta import STAGES, runge_kutta_step
 from dynamend.storable import storable
+
+_SMALL_MATRIX = 6
 
 
 @storable
@@ -24,13 +27,11 @@ class Observed(Stepper):
     noise: Floats
     wobble: Floats
 
-    def linearised(
-        self, states: Floats, drive: Drive, tangents: Floats | None = None
-    ) -> tuple[Floats, Floats]:
-        """A step, and its derivative (batch, state, state); or else `tangents` carried through it.
-
-        Their last columns belong to the law's parameters, which also act on the step directly.
-        """
+    def derivatives(
+        self, states: Floats, after: Floats, drive: Drive, parameters: bool = False
+    ) -> tuple[Floats, Floats | None]:
+        """Of the step that led to `after`: along the states (batch, state, state), and along the law's
+        `parameters` (batch, state, parameter) if they are asked for."""
         raise NotImplementedError
 
     def with_parameters(self, values: Floats) -> Self:
@@ -50,7 +51,9 @@ class Observed(Stepper):
         noise, wobble = (np.maximum(level, 1e-7 * self.spread) ** 2 for level in (self.noise, self.wobble))
         states, covariance = self._restarted(rows[0], noise)
         for number, row in enumerate(rows[1:]):
-            states, jacobian = self.linearised(states, history.drive(number))
+            before, drive = states, history.drive(number)
+            states = self.step(before, drive)
+            jacobian = self.derivatives(before, states, drive)[0]
             covariance = kalman.propagate(covariance, jacobian, wobble)
             states, covariance, _ = kalman.update(states, covariance, row - states, np.eye(len(noise)), noise)
             # A filter that has lost the track starts again from the measurement.
@@ -68,21 +71,14 @@ class Observed(Stepper):
     def _bounded(self, states: Any) -> Any:
         return states.__array_namespace__().clip(states, *self.bounds) if self._has_bounds else states
 
-    @property
+    @cached_property
     def _has_bounds(self) -> bool:
         return bool(np.isfinite(self.bounds).any())
 
-    def _carried(
-        self, after: Floats, variables: Floats, tangents: Floats | None, jacobian: Floats, seed: Floats
-    ) -> Floats:
-        if self._has_bounds:
-            free = ((after > self.bounds[0]) & (after < self.bounds[1]))[..., None]
-            jacobian, seed = jacobian * free, seed * free
-        if tangents is None:
-            return jacobian
-        tangents = jacobian @ tangents
-        tangents[..., tangents.shape[2] - len(self.law.parameters) :] += self.law.sensitivity(variables, seed)
-        return tangents
+    def _unless_bounded(self, after: Floats, derivative: Floats) -> Floats:
+        if not self._has_bounds:
+            return derivative
+        return derivative * ((after > self.bounds[0]) & (after < self.bounds[1]))[..., None]
 
 
 @storable
@@ -98,20 +94,16 @@ class IncrementMap(Observed):
         )
 
     def step(self, hidden: Any, drive: Drive) -> Any:
+        hidden = by_columns(hidden)
         return self._bounded(hidden + self.law(self.variables(hidden, drive)))
 
-    def linearised(
-        self, states: Floats, drive: Drive, tangents: Floats | None = None
-    ) -> tuple[Floats, Floats]:
-        variables, after, unit = (
-            self.variables(states, drive),
-            self.step(states, drive),
-            np.eye(states.shape[1]),
-        )
-        jacobian = unit + self.law.slopes(variables)[..., : len(unit)]
-        return after, self._carried(
-            after, variables, tangents, jacobian, np.broadcast_to(unit, jacobian.shape)
-        )
+    def derivatives(
+        self, states: Floats, after: Floats, drive: Drive, parameters: bool = False
+    ) -> tuple[Floats, Floats | None]:
+        variables, unit = self.variables(states, drive), np.eye(states.shape[1])
+        jacobian = self._unless_bounded(after, unit + self.law.slopes(variables)[..., : len(unit)])
+        seed = self._unless_bounded(after, np.broadcast_to(unit, jacobian.shape))
+        return jacobian, self.law.sensitivity(variables, seed) if parameters else None
 
     @property
     def effort(self) -> tuple[float, float]:
@@ -132,41 +124,69 @@ class VectorField(Observed):
 
     def variables(self, states: Any, drive: Drive, share: Any) -> Any:
         """At `share` of the way through the step."""
-        inputs = drive.before + self.ramp * share * (drive.after - drive.before)
-        return states.__array_namespace__().concatenate(
-            [states, inputs, drive.time + share * drive.dt], axis=1
-        )
+        return _beside(states, *self._givens(drive), share)
+
+    def _givens(self, drive: Drive) -> tuple[Any, Any]:
+        """The inputs and the time at the start of a step, and their change over it."""
+        xp, change = drive.dt.__array_namespace__(), self.ramp * (drive.after - drive.before)
+        return xp.concatenate([drive.before.T, drive.time.T]).T, xp.concatenate([change.T, drive.dt.T]).T
 
     def step(self, hidden: Any, drive: Drive) -> Any:
-        return repeat(lambda done, states: self._substep(states, drive, done), self.substeps, hidden)
+        return repeat(self._substep(drive), self.substeps, hidden)
 
-    def _substep(self, states: Any, drive: Drive, done: Any) -> Any:
-        def rate(share: Any, point: Any) -> Any:
-            return self.law(self.variables(point, drive, (done + share) / self.substeps))
+    def _substep(self, drive: Drive) -> Callable[[Any, Any], Any]:
+        """From the number of sub-steps done, and the states then, to the states after one more."""
+        givens = self._givens(drive) if drive.before.shape[1] or self.law.reads_time else None
+        length = drive.dt / self.substeps
 
-        return self._bounded(runge_kutta_step(rate, states, drive.dt / self.substeps, self.order))
+        def substep(done: Any, states: Any) -> Any:
+            def rate(share: Any, point: Any) -> Any:
+                return self.law(_beside(point, *givens, (done + share) / self.substeps) if givens else point)
 
-    def linearised(
-        self, states: Floats, drive: Drive, tangents: Floats | None = None
-    ) -> tuple[Floats, Floats]:
-        """The derivatives follow the exponential midpoint rule. They only steer a search or a filter."""
-        unit, length = np.eye(states.shape[1]), drive.dt[..., None] / self.substeps
-        total = tangents
+            return self._bounded(runge_kutta_step(rate, by_columns(states), length, self.order))
+
+        return substep
+
+    def derivatives(
+        self, states: Floats, after: Floats, drive: Drive, parameters: bool = False
+    ) -> tuple[Floats, Floats | None]:
+        """They follow the exponential midpoint rule, and only steer a search or a filter."""
+        count, length, substep = states.shape[1], drive.dt[..., None] / self.substeps, self._substep(drive)
+        jacobian = sensitivity = None
         for done in range(self.substeps):
-            after = self._substep(states, drive, done)
-            middle = self.variables((states + after) / 2, drive, (done + 0.5) / self.substeps)
-            slope = self.law.slopes(middle)[..., : len(unit)] * length / 2
+            later = after if done == self.substeps - 1 else substep(done, states)
+            middle = self.variables(by_columns(states + later) / 2, drive, (done + 0.5) / self.substeps)
+            slope = self.law.slopes(middle)[..., :count] * (length / 2)
             # The series below fails for a stiff decay, such as friction's near rest.
-            slope = np.where(unit, np.maximum(slope, -1.5), slope)
-            half = unit + slope @ (unit + slope @ (unit + slope / 3) / 2)
-            carried = self._carried(
-                after, middle, None if tangents is None else total, half @ half, half * length
-            )
-            states, total = after, carried @ total if tangents is None and total is not None else carried
-        assert total is not None
-        return states, total
+            decays = np.einsum("bii->bi", slope)
+            np.maximum(decays, -1.5, out=decays)
+            half = _plus_one(_product(slope, _plus_one(_product(slope, _plus_one(slope / 3)) / 2)))
+            whole = self._unless_bounded(later, _product(half, half))
+            if parameters:
+                own = self.law.sensitivity(middle, self._unless_bounded(later, half * length))
+                sensitivity = own if sensitivity is None else np.ascontiguousarray(whole) @ sensitivity + own
+            states, jacobian = later, whole if jacobian is None else _product(whole, jacobian)
+        assert jacobian is not None
+        return jacobian, sensitivity
 
     @property
     def effort(self) -> tuple[float, float]:
         (operations, flops), calls = self.law.effort, self.substeps * STAGES[self.order]
         return calls * (operations + 12) if operations else 0, calls * flops
+
+
+def _beside(states: Any, start: Any, change: Any, share: Any) -> Any:
+    return states.__array_namespace__().concatenate([states.T, (start + share * change).T]).T
+
+
+def _product(left: Floats, right: Floats) -> Floats:
+    """Of (batch, n, n) matrices in column order. A sum along the batch beats a call for each small matrix."""
+    if left.shape[1] > _SMALL_MATRIX:
+        return np.ascontiguousarray(left) @ np.ascontiguousarray(right)
+    return np.einsum("bij,bjk->bik", left, right, order="F")
+
+
+def _plus_one(matrices: Floats) -> Floats:
+    """In place."""
+    np.einsum("bii->bi", matrices)[:] += 1
+    return matrices

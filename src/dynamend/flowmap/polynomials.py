@@ -1,16 +1,19 @@
 """Least-squares polynomials of every degree up to one, from a single factorisation."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
-from scipy import linalg
+import scipy
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Floats, Ints
 from dynamend.core.trajectories import Trajectories
 from dynamend.flowmap.regression import Coordinates, Regression
 from dynamend.numerics.basis import monomials, term_count
+from dynamend.numerics.pod import triangle
+from dynamend.numerics.threads import in_threads
 
-_BLOCK_ROWS = 8192
+_BLOCK_ROWS, _SHARED_FLOPS = 4096, 2e8
 _RIDGE = 1e-15  # of a column's norm: enough to tame exact dependence, too little to cost accuracy
 
 
@@ -23,17 +26,24 @@ class Polynomials:
         self.size = np.where(size > 0, size, 1e-100)
         self._points, self._targets = coordinates(variables), targets / self.size
         terms = term_count(len(coordinates), degree)
-        triangle = np.empty((0, terms + targets.shape[1]))
-        for rows in self._blocks():
-            block = np.hstack([monomials(self._points[rows], degree), self._targets[rows]])
-            triangle = _triangle(triangle, block)
-        self._norms = np.linalg.norm(triangle[:, :terms], axis=0) + 1e-300
+        # The parts depend on the work alone, so that any number of cores gives the same sums.
+        shared = self.rows * terms**2 > _SHARED_FLOPS and self.rows > 8 * terms
+        parts = np.array_split(np.arange(self.rows), 1 + shared * (1 + 2 * (self.rows > 100 * terms)))
+        factor: Floats = np.vstack(in_threads(partial(self._factor, degree), parts))
+        self._norms = np.linalg.norm(factor[:, :terms], axis=0) + 1e-300
         ridge = (
-            np.eye(terms, triangle.shape[1])
+            np.eye(terms, factor.shape[1])
             * self._norms[:, None]
             * (1e-9 if len(coordinates.waves) else _RIDGE)
         )
-        self._triangle, self._terms = _triangle(triangle, ridge), terms
+        self._triangle, self._terms = triangle(np.vstack([factor, ridge])), terms
+
+    def _factor(self, degree: int, rows: Ints) -> Floats:
+        factor: Floats = np.empty((0, term_count(len(self.coordinates), degree) + len(self.size)))
+        for block in _blocks(rows[0], rows[-1] + 1):
+            below = np.vstack([monomials(self._points[block], degree).T, self._targets[block].T])
+            factor = triangle(np.hstack([factor.T.copy(), below]).T)
+        return factor
 
     def misfit(self, degree: int) -> Floats:
         """Each output's root-mean-square residual, inflated for the coefficients spent."""
@@ -43,28 +53,23 @@ class Polynomials:
 
     def fit(self, degree: int) -> Regression:
         terms = term_count(len(self.coordinates), degree)
-        triangle = self._triangle[:terms, :terms]
-        values = linalg.solve_triangular(triangle, self._triangle[:terms, self._terms :])
+        upper = self._triangle[:terms, :terms]
+        values = scipy.linalg.solve_triangular(upper, self._triangle[:terms, self._terms :])
         if (self.misfit(degree) < 1e-9 * self.size).any():
-            values = values + self._correction(degree, triangle, values)
+            values = values + self._correction(degree, upper, values)
         return Regression(self.coordinates, degree, values, np.ones(values.shape, bool), self.size, [])
 
-    def _correction(self, degree: int, triangle: Floats, values: Floats) -> Floats:
+    def _correction(self, degree: int, upper: Floats, values: Floats) -> Floats:
         """One step of iterative refinement removes the factorisation's own round-off."""
         gradient = np.zeros_like(values)
-        for rows in self._blocks():
+        for rows in _blocks(0, self.rows):
             basis = monomials(self._points[rows], degree)
             gradient += basis.T @ (self._targets[rows] - basis @ values)
-        return linalg.cho_solve((triangle, False), gradient)
-
-    def _blocks(self) -> Iterator[slice]:
-        return (slice(start, start + _BLOCK_ROWS) for start in range(0, self.rows, _BLOCK_ROWS))
+        return scipy.linalg.cho_solve((upper, False), gradient)
 
 
-def _triangle(above: Floats, below: Floats) -> Floats:
-    stack = np.empty((len(above) + len(below), above.shape[1]), order="F")
-    stack[: len(above)], stack[len(above) :] = above, below
-    return np.triu(linalg.qr(stack, mode="raw", overwrite_a=True, check_finite=False)[1])
+def _blocks(first: int, stop: int) -> Iterator[slice]:
+    return (slice(start, min(start + _BLOCK_ROWS, stop)) for start in range(first, stop, _BLOCK_ROWS))
 
 
 def highest_degree(variables: int, most_terms: float, limit: int = 16) -> int:

@@ -1,6 +1,6 @@
 """The function that maps and vector fields learn: a polynomial, perhaps plus a network, with derivatives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
-from dynamend.numerics.basis import differentiate, monomials
+from dynamend.numerics.basis import differentiate, monomials, polynomial
 from dynamend.numerics.network import Layers, forward
 from dynamend.storable import storable
 
@@ -43,20 +43,27 @@ class Coordinates:
         return len(self.plain) + 2 * len(self.waves)
 
     def __call__(self, variables: Any) -> Any:
-        leading = len(self.plain) and self.plain[-1] == len(self.plain) - 1  # a slice is faster
-        scaled = (variables[:, slice(len(self.plain)) if leading else self.plain] - self.centre) / self.scale
+        scaled = (variables[:, self._plain] - self.centre) / self.scale
         if not len(self.waves):
             return scaled
         xp, phases = variables.__array_namespace__(), variables[:, self.waves] * self.wavenumbers
         return xp.concatenate([scaled, xp.sin(phases), xp.cos(phases)], axis=1)
 
+    @cached_property
+    def _plain(self) -> Ints | slice:
+        """A slice is faster, where it will do."""
+        leading = len(self.plain) and self.plain[-1] == len(self.plain) - 1
+        return slice(len(self.plain)) if leading else self.plain
+
     def chain(self, variables: Floats, slopes: Floats) -> Floats:
         """Slopes (batch, output, coordinate) as slopes along the variables."""
-        plain, sine, cosine = np.split(slopes, [len(self.plain), len(self) - len(self.waves)], axis=2)
-        result = np.zeros((*slopes.shape[:2], variables.shape[1]))
-        result[..., self.plain] = plain / self.scale
-        phases = variables[:, None, self.waves] * self.wavenumbers
-        result[..., self.waves] += (sine * np.cos(phases) - cosine * np.sin(phases)) * self.wavenumbers
+        plain, sines = len(self.plain), len(self) - len(self.waves)
+        result = np.zeros((*slopes.shape[:2], variables.shape[1]), order="F")
+        result[..., self._plain] = slopes[..., :plain] / self.scale
+        if len(self.waves):
+            phases = variables[:, None, self.waves] * self.wavenumbers
+            along = slopes[..., plain:sines] * np.cos(phases) - slopes[..., sines:] * np.sin(phases)
+            result[..., self.waves] += along * self.wavenumbers
         return result
 
 
@@ -73,8 +80,12 @@ class Regression:
 
     def __call__(self, variables: Any) -> Any:
         points = self.coordinates(variables)
-        value = (self.coefficients.T @ monomials(points, self.degree).T).T  # faster than the plain product
+        value = self._polynomial(points)
         return self.size * (value + forward(self.layers, points) if self.layers else value)
+
+    @cached_property
+    def _polynomial(self) -> Callable[[Any], Any]:
+        return polynomial(self.coefficients, len(self.coordinates), self.degree)
 
     @property
     def effort(self) -> tuple[float, float]:
@@ -101,7 +112,7 @@ class Regression:
     def slopes(self, variables: Floats) -> Floats:
         """The derivative (batch, output, variable)."""
         points, outputs = self.coordinates(variables), len(self.size)
-        slopes = (monomials(points, self.degree - 1) @ self._derivative).reshape(len(points), outputs, -1)
+        slopes = (self._derivative @ monomials(points, self.degree - 1).T).reshape(-1, outputs, len(points)).T
         if self.layers:
             seed = np.broadcast_to(np.eye(outputs), (len(points), outputs, outputs))
             slopes = slopes + _times(self._backward(points, seed)[0][1], self.layers[0][0].T)
@@ -126,8 +137,9 @@ class Regression:
 
     @cached_property
     def _derivative(self) -> Floats:
+        """(variable × output, term)."""
         derivative = differentiate(self.coefficients, len(self.coordinates), self.degree)
-        return derivative.reshape(len(derivative), -1)
+        return derivative.T.reshape(-1, len(derivative))
 
     def _backward(self, points: Floats, seed: Floats) -> list[tuple[Floats, Floats]]:
         """For each layer, its input and the seed pulled back to its output before the activation."""

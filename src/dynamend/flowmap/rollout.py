@@ -1,18 +1,17 @@
 """Running a stepper: in NumPy for short jobs, compiled by JAX for long ones."""
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from dynamend.arrays import Floats
-from dynamend.flowmap.stepper import Drive, Leaper, Stepper
-from dynamend.numerics.device import on_device
+from dynamend.flowmap.stepper import Drive, Leaper, Reduced, Stepper, by_columns
 
 _BLOCK_VALUES = 2_000_000
-_SECONDS_PER_OPERATION, _SECONDS_PER_FLOP = 1.5e-6, 1e-10  # that compiling saves
-_SECONDS_TO_COMPILE = 1.0
+_SECONDS_PER_OPERATION, _SECONDS_PER_FLOP = 8e-7, 5e-11  # that compiling saves
+_SECONDS_TO_COMPILE = 1.4  # most of it to import JAX
 
 
 class Course(NamedTuple):
@@ -23,22 +22,32 @@ class Course(NamedTuple):
 
 
 def rollout(
-    stepper: Stepper, hidden: Floats, course: Course, drift: Floats | None = None
+    stepper: Stepper, hidden: Floats, course: Course, drift: Floats | None = None, uses: int = 1
 ) -> Iterator[Floats]:
     """Yield the states after each step, in blocks shaped (step, batch, state). They may diverge.
 
     `hidden` may stack several copies of the course's batch. `drift`, of the same shape, is added to it for
-    each unit of time.
+    each unit of time. `uses` is the number of such rollouts that would share a compilation.
     """
+    if isinstance(stepper, Reduced):
+        for block in rollout(
+            stepper.inner, hidden, Course(course.times, stepper.reduced(course.inputs)), drift, uses
+        ):
+            parts = min(-(-block[..., 0].size * stepper.width // _BLOCK_VALUES), len(block))
+            yield from map(stepper.expanded, np.array_split(block, parts))
+        return
     copies, steps = len(hidden) // len(course.times), course.times.shape[1] - 1
     blocks = -(-steps * (hidden.size + copies * course.inputs[:, 0].size) // _BLOCK_VALUES)
     size = max(1, -(-steps // max(blocks, 1)))
     drift = np.zeros_like(hidden) if drift is None else drift
-    advance = _compiled(stepper) if _worth_compiling(stepper, len(hidden), steps) else partial(_loop, stepper)
+    advance: Callable[[Floats, Floats, Drive], tuple[Floats, Floats]] = partial(_loop, stepper)
+    if _worth_compiling(stepper, len(hidden), uses * steps):
+        from dynamend.flowmap.compiled import compiled
+
+        advance = compiled(stepper)
     origin = np.tile(course.times[:, 0], copies)
     for first in range(0, steps, size):
-        # The last block is padded to the one compiled shape.
-        rows = np.minimum(np.arange(first, first + size + 1), steps)
+        rows = slice(first, first + size + 1)
         times = np.tile(course.times[:, rows].T, copies)[..., None]
         inputs = np.tile(course.inputs[:, rows].swapaxes(0, 1), (1, copies, 1))
         if isinstance(stepper, Leaper):
@@ -47,39 +56,19 @@ def rollout(
         else:
             drives = Drive(inputs[:-1], inputs[1:], times[:-1], np.diff(times, axis=0))
             hidden, states = advance(hidden, drift, drives)
-        yield states[: steps - first]
+        yield states
 
 
 def _worth_compiling(stepper: Stepper, batch: int, steps: int) -> bool:
     operations, flops = stepper.effort
     each = operations * _SECONDS_PER_OPERATION + batch * flops * _SECONDS_PER_FLOP
-    return operations > 0 and steps * each > _SECONDS_TO_COMPILE * (1 + min(operations, 400) / 200)
-
-
-def _one_step(stepper: Stepper, drift: Any, hidden: Any, drive: Drive) -> tuple[Any, Any]:
-    hidden = stepper.step(hidden, drive) + drift * drive.dt
-    return hidden, stepper.observe(hidden, drive.after)
+    return operations > 0 and steps * each > _SECONDS_TO_COMPILE
 
 
 def _loop(stepper: Stepper, hidden: Floats, drift: Floats, drives: Drive) -> tuple[Floats, Floats]:
-    path = []
+    path, moving = [], by_columns(drift) if drift.any() else None
     with np.errstate(all="ignore"):
         for drive in zip(*drives, strict=True):
-            hidden, states = _one_step(stepper, drift, hidden, Drive(*drive))
-            path.append(states)
-    return hidden, np.stack(path)
-
-
-@lru_cache(maxsize=4)
-def _compiled(stepper: Stepper) -> Callable[[Floats, Floats, Drive], tuple[Floats, Floats]]:
-    import jax
-
-    @jax.jit
-    def scan(hidden: Any, drift: Any, drives: Drive) -> Any:
-        return jax.lax.scan(partial(_one_step, stepper, drift), hidden, drives)
-
-    def advance(hidden: Floats, drift: Floats, drives: Drive) -> tuple[Floats, Floats]:
-        with on_device(double=True):
-            return jax.device_get(scan(hidden, drift, drives))
-
-    return advance
+            hidden, states = stepper.advance(moving, hidden, Drive(*drive))
+            path.append(states.T)
+    return hidden, np.array(path).mT

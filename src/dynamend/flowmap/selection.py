@@ -80,7 +80,7 @@ def check_options(name: str, settings: Settings) -> None:
         raise InputError(
             "--widths belongs to --method lecture, network or neural-field. Add one, or leave it out."
         )
-    if not all(1 <= width <= _WIDEST for width in settings.widths or ()):
+    if not all(1 <= width <= _WIDEST for width in settings.widths):
         raise InputError(f"--widths: each must be from 1 to {_WIDEST}.")
     if settings.seed < 0 or (settings.epochs is not None and settings.epochs < 1):
         raise InputError("--seed cannot be negative, and --epochs must be 1 or more.")

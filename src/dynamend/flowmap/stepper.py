@@ -73,6 +73,12 @@ class Stepper:
         """The states (batch, state), given the inputs at the same instant."""
         return hidden
 
+    def advance(self, drift: Any, hidden: Any, drive: Drive) -> tuple[Any, Any]:
+        """The hidden state and the states after a step. Any `drift` is added for each unit of time."""
+        hidden = self.step(hidden, drive)
+        hidden = hidden if drift is None else hidden + drift * drive.dt
+        return hidden, self.observe(hidden, drive.after)
+
     def with_prior(self, prior: Callable[..., Any] | None) -> "Stepper":
         """The stepper with the user's equation, which no model file holds, put back."""
         if prior is not None:
@@ -101,6 +107,34 @@ class Leaper(Stepper):
         Also a later hidden state to go on from, and the time (batch,) that has elapsed until it.
         """
         raise NotImplementedError
+
+
+class Reduced(Stepper):
+    """Another stepper, `inner`, that runs on a few numbers which stand for the `width` states and the inputs."""
+
+    inner: Stepper
+
+    @property
+    def width(self) -> int:
+        raise NotImplementedError
+
+    def reduced(self, inputs: Any) -> Any:
+        raise NotImplementedError
+
+    def expanded(self, states: Any) -> Any:
+        raise NotImplementedError
+
+    def step(self, hidden: Any, drive: Drive) -> Any:
+        before, after = map(self.reduced, drive[:2])
+        return self.inner.step(hidden, drive._replace(before=before, after=after))
+
+    def observe(self, hidden: Any, inputs: Any) -> Any:
+        return self.expanded(self.inner.observe(hidden, self.reduced(inputs)))
+
+
+def by_columns(values: Any) -> Any:
+    """In column order, so that NumPy's inner loops run along the batch and not along a few states."""
+    return np.asfortranarray(values) if isinstance(values, np.ndarray) else values
 
 
 def repeat(body: Callable[[Any, Any], Any], count: int, value: Any) -> Any:

@@ -20,11 +20,16 @@ class Settings:
     """The user's options. `widths`, `activations` and `epochs` shape a network, if given."""
 
     seed: int = 0
-    widths: tuple[int, ...] | None = None
-    activations: tuple[str, ...] | None = None
+    widths: tuple[int, ...] = ()
+    activations: tuple[str, ...] = ()
     epochs: int | None = None
     prior: Callable[..., object] | None = None
     effort: str = "normal"
+
+    @property
+    def share(self) -> float:
+        """Of the normal effort's budgets."""
+        return self.by_effort(0.15, 1, 2)
 
     def by_effort(self, quick: T, normal: T, thorough: T) -> T:
         return by_effort(self.effort, quick, normal, thorough)

@@ -9,7 +9,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy.fft import next_fast_len, rfft
+import scipy
 
 from dynamend.arrays import Floats
 from dynamend.storable import storable
@@ -31,13 +31,13 @@ class Force:
     column = -1
     count = 2
 
-    @property
+    @cached_property
     def frequency(self) -> float:
         return float(self.turns + self.shape[0]) / self.span
 
     def __call__(self, time: Any) -> Any:
         xp, phase = time.__array_namespace__(), (time - self.middle) * self.frequency
-        return xp.stack([xp.cos(phase), xp.sin(phase)], axis=1)
+        return xp.asarray([xp.cos(phase), xp.sin(phase)]).T
 
     def described(self, names: tuple[str, ...]) -> str:
         return f"a force of period {2 * np.pi / self.frequency:.5g}"
@@ -83,8 +83,10 @@ def possible_forces(times: Floats, residuals: Floats, step: float) -> list[Force
     span, slots = float(np.ptp(times)), np.round((times - times.min()) / step).astype(int)
     if not 8 * _FEWEST_CYCLES < slots.max() < _MOST_SLOTS:
         return []
-    size = next_fast_len(_OVERSAMPLING * (slots.max() + 1))
-    power = np.sum([np.abs(rfft(np.bincount(slots, column), size)) ** 2 for column in residuals.T], axis=0)
+    size = scipy.fft.next_fast_len(_OVERSAMPLING * (slots.max() + 1))
+    power = np.sum(
+        [np.abs(scipy.fft.rfft(np.bincount(slots, column), size)) ** 2 for column in residuals.T], axis=0
+    )
     peak = np.argmax(power * (np.arange(len(power)) >= _FEWEST_CYCLES * _OVERSAMPLING))
     return [Force(2 * np.pi * peak / (size * step) * span, float(times.min()) + span / 2, span, np.zeros(1))]
 

@@ -1,5 +1,6 @@
 """Monomials of several variables, in order of total degree, so that a lower degree is a prefix."""
 
+from collections.abc import Callable
 from functools import cache
 from itertools import combinations_with_replacement
 from math import comb
@@ -23,14 +24,65 @@ def exponents(variables: int, degree: int) -> Ints:
 
 def monomials(points: Any, degree: int) -> Any:
     """(batch, term) from (batch, variable), NumPy or JAX. Each term costs one product."""
-    xp, count = points.__array_namespace__(), points.shape[1]
-    rows = points.T.copy() if xp is np else points.T
-    blocks = [xp.ones_like(rows[:1]), rows][: degree + 1]
+    xp, (batch, count) = points.__array_namespace__(), points.shape
+    if xp is np:  # in place, which halves the work
+        rows = np.empty((term_count(count, max(degree, 0)), batch), points.dtype)
+        rows[0], rows[1 : 1 + count] = 1, points.T[: len(rows) - 1]
+        for level in _products(count, degree):
+            for variable, below, place in level:
+                np.multiply(rows[variable], rows[below], out=rows[place])
+        return rows.T
+    rows = xp.concatenate([xp.ones((1, batch), points.dtype), points.T][: degree + 1])
+    for level in _products(count, degree):
+        rows = xp.concatenate([rows, *(rows[variable] * rows[below] for variable, below, _ in level)])
+    return rows.T
+
+
+@cache
+def _products(variables: int, degree: int) -> list[list[tuple[slice, slice, slice]]]:
+    """For each degree from 2 on: a variable, the terms that it multiplies, and where the products go."""
+    levels = []
     for below in range(1, degree):
+        end = at = term_count(variables, below)
         # Variable i multiplies the terms that hold no earlier variable, and those come last.
-        tails = (term_count(count - i - 1, below) for i in range(count))
-        blocks.append(xp.concatenate([rows[i : i + 1] * blocks[-1][-tail:] for i, tail in enumerate(tails)]))
-    return xp.concatenate(blocks).T
+        tails = [term_count(variables - i - 1, below) for i in range(variables)]
+        levels.append(
+            [
+                (slice(i + 1, i + 2), slice(end - tail, end), slice(at, at := at + tail))
+                for i, tail in enumerate(tails)
+            ]
+        )
+    return levels
+
+
+def polynomial(coefficients: Any, variables: int, degree: int) -> Callable[[Any], Any]:
+    """The function `monomials(points, degree) @ coefficients`, whose result is in column order.
+
+    A high degree is taken as a polynomial in the first variable whose coefficients are polynomials in the
+    others. That needs far fewer monomials, and leaves the rest to one matrix product.
+    """
+    terms, outputs = coefficients.shape
+    fewer = term_count(max(variables - 1, 0), degree)
+    if variables < 2 or terms < 1.5 * (fewer + (degree + 1) * outputs) + 30:
+        return lambda points: (coefficients.T @ monomials(points, degree).T).T
+    table = np.zeros((degree + 1, outputs, fewer))
+    table[exponents(variables, degree)[:, 0], :, _without_first(variables, degree)] = coefficients
+
+    def nested(points: Any) -> Any:
+        factors = table.reshape(-1, fewer) @ monomials(points[:, 1:], degree).T
+        first, value = points.T[0], factors[-outputs:]
+        for power in reversed(range(degree)):
+            value = value * first + factors[power * outputs : (power + 1) * outputs]
+        return value.T
+
+    return nested
+
+
+@cache
+def _without_first(variables: int, degree: int) -> list[int]:
+    """For each term, the place of what is left of it among the terms of the other variables."""
+    place = {tuple(powers): term for term, powers in enumerate(exponents(variables - 1, degree))}
+    return [place[tuple(powers[1:])] for powers in exponents(variables, degree)]
 
 
 def differentiate(coefficients: Floats, variables: int, degree: int) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from dynamend.arrays import Floats
 
@@ -51,9 +51,9 @@ def damped_steps(normal: Floats, gradient: Floats, scale: Floats | None = None) 
 
     def step(damping: float) -> Floats:
         try:
-            factor = linalg.cho_factor(scaled + damping * np.eye(len(size)), overwrite_a=True)
-            return -linalg.cho_solve(factor, gradient / size) / size
-        except (linalg.LinAlgError, ValueError):
+            factor = scipy.linalg.cho_factor(scaled + damping * np.eye(len(size)), overwrite_a=True)
+            return -scipy.linalg.cho_solve(factor, gradient / size) / size
+        except (scipy.linalg.LinAlgError, ValueError):
             return np.zeros_like(gradient)  # gains nothing, so the damping rises
 
     return step

@@ -1,23 +1,8 @@
 """The two halves of an extended Kalman filter, on any leading batch axes."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from dynamend.arrays import Floats
-
-_NUDGE = 1e-6
-
-
-def linearised(function: Callable[[Floats], Floats], points: Floats) -> tuple[Floats, Floats]:
-    """Values (..., batch, out) and slopes (..., batch, out, in) of a function of (..., batch, in) points.
-
-    It is called once, on `1 + in` copies of the batch stacked on a new first axis.
-    """
-    width = points.shape[-1]
-    nudges = _NUDGE * np.eye(width + 1, width, -1).reshape(width + 1, *[1] * (points.ndim - 1), width)
-    values = function(points + nudges)
-    return values[0], np.moveaxis(values[1:] - values[0], 0, -1) / _NUDGE
 
 
 def propagate(covariance: Floats, slope: Floats, wobble: Floats) -> Floats:

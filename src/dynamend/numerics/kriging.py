@@ -43,7 +43,8 @@ class Kernel:
         """Covariances of distinct points, whose coordinates are already scaled. Leading axes are batches."""
         # One product gives the squared distances: |a|² + |b|² - 2 a·b.
         left = np.concatenate([first, _lengths(first), np.ones_like(first, shape=(*first.shape[:-1], 1))], -1)
-        ends, total = (np.ones_like(lengths := _lengths(second)), lengths), float(self.common)
+        ends = np.ones_like(lengths := _lengths(second)), lengths
+        total: Floats | float = float(self.common)
         for signs, weight in _images(first.shape[-1], self.mirrors):
             squares = left @ np.concatenate([second * (-2 * signs).astype(second.dtype), *ends], -1).mT
             part = _matern(self.smoothness, np.abs(squares, out=squares))

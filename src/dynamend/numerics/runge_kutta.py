@@ -24,6 +24,8 @@ def _tableau(order: int) -> tuple[Floats, Floats, Floats]:
 def runge_kutta_step(rate: Callable[[float, Any], Any], state: Any, length: Any, order: int) -> Any:
     """`rate(share, state)` is the derivative at that share of the step."""
     stages, weights, shares = _tableau(order)
+    if order > 4 and isinstance(state, np.ndarray):
+        return _in_one_table(rate, state, length, order)
     slopes: list[Any] = []
 
     def advanced(row: Floats) -> Any:
@@ -33,3 +35,13 @@ def runge_kutta_step(rate: Callable[[float, Any], Any], state: Any, length: Any,
     for row, share in zip(stages, shares, strict=True):
         slopes.append(rate(float(share), advanced(row)))
     return advanced(weights)
+
+
+def _in_one_table(rate: Callable[[float, Any], Any], state: Floats, length: Any, order: int) -> Floats:
+    """With many stages, one product for each is far quicker in NumPy than a sum of terms."""
+    stages, weights, shares = _tableau(order)
+    slopes, shape, point = np.empty((len(shares), state.size)), state.shape[::-1], state
+    for done, (row, share) in enumerate(zip([*stages[1:], weights], shares.tolist(), strict=True), 1):
+        slopes[done - 1].reshape(shape)[:] = rate(share, point).T
+        point = state + length * (row[:done] @ slopes[:done]).reshape(shape).T
+    return point

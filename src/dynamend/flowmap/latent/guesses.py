@@ -4,10 +4,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import ortho_group
 
 from dynamend.arrays import Floats, Ints
-from dynamend.flowmap.latent.dynamics import CUBE, HINGE, SQUARE, TANH, UNLIMITED, Dynamics
+from dynamend.flowmap.latent.dynamics import CUBE, HINGE, SQUARE, TANH, UNLIMITED, Dynamics, Response
 from dynamend.flowmap.latent.record import Record
 from dynamend.flowmap.latent.shooting import LANE, Fit, amplification, every, refined
 
@@ -56,8 +55,8 @@ def linear_fit(record: Record, shape: Shape) -> Fit:
 
 def from_linear(linear: Fit, shape: Shape, rng: np.random.Generator, staged: bool) -> Fit:
     """Units that start silent beside the linear model, turned at random since a limit acts along the axes."""
-    turn = ortho_group.rvs(shape.order, random_state=rng) if shape.order > 1 else np.ones((1, 1))
-    turned = _in_basis(linear, np.zeros(shape.order), turn)
+    turn, upper = np.linalg.qr(rng.normal(size=(shape.order,) * 2) if shape.order > 1 else np.ones((1, 1)))
+    turned = _in_basis(linear, np.zeros(shape.order), turn * np.sign(np.diag(upper)))
     dynamics, stiffness = _blank(linear.record, shape, float(linear.dynamics.rate[0, 0]), rng)
     dynamics.outer[: -shape.units] = turned.dynamics.outer[: -shape.units]
     fit = replace(turned, dynamics=dynamics, stiffness=stiffness, work=0.0)
@@ -163,7 +162,7 @@ def _regressed(record: Record, shape: Shape, states: Floats, rng: np.random.Gene
     steps = states[rows + 1] - states[rows]
     rate = float(np.clip(np.sqrt(np.median(np.mean(steps**2, axis=0))), 1e-3, 1))
     dynamics, stiffness = _blank(record, shape, rate, rng)
-    features = dynamics.features(states, record.inputs)
+    features = Response(dynamics, states, record.inputs).features
     outer = _ridge(features[rows], np.hstack([steps / rate, record.filled[rows]]), 1e-5)
     errors = (features @ outer)[:, shape.order :] - record.filled
     return Fit(record, replace(dynamics, outer=outer), stiffness, states, errors, every(record, 2))

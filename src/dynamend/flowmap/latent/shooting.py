@@ -3,20 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from dynamend.arrays import Bools, Floats
+from dynamend.flowmap.latent import lanes
 from dynamend.flowmap.latent.dynamics import Dynamics
 from dynamend.flowmap.latent.record import Record
-from dynamend.numerics.device import on_device
 from dynamend.numerics.gauss_newton import damped_steps, levenberg_marquardt
 
 LANE = 1024  # rows in one compiled call, and so the longest segment
-_CACHED_ROWS = 32
 _SLOW_ROWS = 32
 _DIVERGED = 20  # standard deviations
 _STRONGEST_DECAY = 0.3
@@ -64,7 +61,7 @@ def refined(fit: Fit, length: int, iterations: int) -> Fit:
         np.concatenate([fit.dynamics.weights, fit.states[starts].ravel()]),
     )
     damping = float(np.clip(0.1 * np.mean(fit.errors**2), 1e-9, 1e-2))
-    with on_device(double=True), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         point, _ = levenberg_marquardt(shooting.cost, shooting.linearise, start, iterations, damping, 5e-4)
         path = shooting.path(point)
     dynamics, rows = fit.dynamics.with_weights(point[: shooting.size]), slice(len(record))
@@ -105,9 +102,8 @@ def _safe_starts(fit: Fit, length: int) -> Bools:
 
 
 def _path(fit: Fit, starts: Bools, nudge: Floats | float = 0.0) -> "_Path":
-    with on_device(double=True):
-        point = np.concatenate([fit.dynamics.weights, (fit.states[starts] + nudge).ravel()])
-        path, rows = _Shooting(fit, starts).path(point), slice(len(starts))
+    point = np.concatenate([fit.dynamics.weights, (fit.states[starts] + nudge).ravel()])
+    path, rows = _Shooting(fit, starts).path(point), slice(len(starts))
     return _Path(path.states[rows], path.errors[rows], path.counted[rows])
 
 
@@ -138,7 +134,10 @@ class _Shooting:
         self.inputs = np.pad(record.inputs, (padding, (0, 0)))
         self.outputs = np.pad(record.outputs, (padding, (0, 0)), constant_values=np.nan)
         self.starts = np.pad(starts, padding)
-        self.lanes = [slice(first, first + LANE) for first in range(0, len(record), LANE)]
+        self.lanes = [
+            (slice(first, first + LANE), np.array(min(len(record) - first, LANE)))
+            for first in range(0, len(record), LANE)
+        ]
         self.decay = fit.decay * fit.stiffness
         self.work = 0.0
         self._latest: tuple[Floats, _Path] | None = None
@@ -148,7 +147,12 @@ class _Shooting:
             weights, resets = point[: self.size], np.zeros((len(self.starts), self.order))
             resets[self.starts] = point[self.size :].reshape(-1, self.order)
             along = (resets, self.starts, self.inputs)
-            both = np.vstack([_run(self.arrays, weights, *(a[lane] for a in along)) for lane in self.lanes])
+            both = np.vstack(
+                [
+                    lanes.run(self.arrays, weights, *(a[lane] for a in along), rows)
+                    for lane, rows in self.lanes
+                ]
+            )
             predicted = both[:, self.order :]
             counted = self.scaling.informative(predicted, self.outputs)
             errors = np.where(counted, predicted - self.outputs, 0)
@@ -163,10 +167,10 @@ class _Shooting:
         weights, path = point[: self.size], self.path(point)
         normal, gradient = np.diag(self.decay), self.decay * weights
         couplings, pulls = [], []
-        for lane in self.lanes:
+        for lane, rows in self.lanes:
             along = (path.states, self.starts, self.inputs, path.counted)
-            slopes = np.asarray(_slopes(self.arrays, weights, *(a[lane] for a in along)))
-            errors = path.errors[lane].ravel()
+            errors = path.errors[lane][:rows].ravel()
+            slopes = lanes.slopes(self.arrays, weights, *(a[lane] for a in along), rows)[: len(errors)]
             normal += (slopes.T @ slopes)[: self.size, : self.size]
             gradient += (errors @ slopes)[: self.size]
             edges = np.append(np.flatnonzero(self.starts[lane]), LANE) * self.outputs.shape[1]
@@ -198,44 +202,3 @@ def _without_starts(
         return np.concatenate([move, -settle - follow @ move])
 
     return step
-
-
-def _row(arrays: Any, weights: Any, state: Any, inputs: Any) -> Any:
-    response = Dynamics(*arrays).with_weights(weights).respond(state[None], inputs[None])
-    return jnp.concatenate(response, axis=1)[0]
-
-
-@jax.jit
-def _run(arrays: Any, weights: Any, resets: Any, starts: Any, inputs: Any) -> Any:
-    """Each row's state and outputs, side by side."""
-    order = resets.shape[1]
-
-    def advance(state: Any, row: Any) -> tuple[Any, Any]:
-        reset, start, drive = row
-        state = jnp.where(start, reset, state)
-        response = _row(arrays, weights, state, drive)
-        return response[:order], jnp.concatenate([state, response[order:]])
-
-    return jax.lax.scan(advance, resets[0], (resets, starts, inputs))[1]
-
-
-@jax.jit
-def _slopes(arrays: Any, weights: Any, states: Any, starts: Any, inputs: Any, counted: Any) -> Any:
-    """(row × output, weight + order): each output's slope to the weights and to its own segment's start."""
-    order, size = states.shape[1], len(weights)
-    fresh = jnp.eye(order, size + order, size)
-    local = jax.jacrev(lambda padded, state, drive: _row(arrays, padded[:size], state, drive), (0, 1))
-
-    def advance(carried: Any, row: Any) -> tuple[Any, Any]:
-        start, to_weights, to_state = row
-        slopes = to_weights + to_state @ jnp.where(start, fresh, carried)
-        return slopes[:order], slopes[order:]
-
-    def block(carried: Any, rows: Any) -> tuple[Any, Any]:
-        start, *points = rows
-        partials = jax.vmap(local, (None, 0, 0))(jnp.pad(weights, (0, order)), *points)
-        return jax.lax.scan(advance, carried, (start, *partials))
-
-    blocks = [a.reshape(LANE // _CACHED_ROWS, _CACHED_ROWS, *a.shape[1:]) for a in (starts, states, inputs)]
-    slopes = jax.lax.scan(block, fresh, blocks)[1].reshape(counted.size, -1)
-    return jnp.where(counted.reshape(-1, 1), slopes, 0)

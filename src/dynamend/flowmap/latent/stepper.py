@@ -3,10 +3,10 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from dynamend.arrays import Floats
-from dynamend.flowmap.latent.dynamics import Dynamics
+from dynamend.flowmap.latent.dynamics import Dynamics, Response
 from dynamend.flowmap.latent.record import Scaling
 from dynamend.flowmap.stepper import Drive, History, Stepper
 from dynamend.numerics import kalman
@@ -52,20 +52,20 @@ class StateSpaceStepper(Stepper):
         return states.swapaxes(0, 1).reshape(len(history.times), -1)
 
     def step(self, hidden: Any, drive: Drive) -> Any:
-        return self._respond(hidden, drive.before)[0].swapaxes(0, 1).reshape(hidden.shape)
+        return self._respond(hidden, drive.before).after.swapaxes(0, 1).reshape(hidden.shape)
 
     def observe(self, hidden: Any, inputs: Any) -> Any:
         xp, count = hidden.__array_namespace__(), len(self.drift)
-        outputs = xp.clip(self._respond(hidden, inputs)[1], *self.scaling.rails)
+        outputs = xp.clip(self._respond(hidden, inputs).outputs, *self.scaling.rails)
         if count > 2:  # without the two extremes, so that one stray member does no harm
             mean = (outputs.sum(axis=0) - outputs.max(axis=0) - outputs.min(axis=0)) / (count - 2)
         else:
             mean = outputs.sum(axis=0) / count
         return mean * self.scaling.output_spread + self.scaling.output_centre
 
-    def _respond(self, hidden: Any, inputs: Any) -> tuple[Any, Any]:
+    def _respond(self, hidden: Any, inputs: Any) -> Response:
         states = hidden.reshape(len(hidden), *self.drift.shape).swapaxes(0, 1)
-        return self.members.respond(states, self.scaling.inputs(inputs))
+        return Response(self.members, states, self.scaling.inputs(inputs))
 
     @np.errstate(all="ignore")
     def filtered(self, outputs: Floats, inputs: Floats) -> Floats:
@@ -95,18 +95,19 @@ class StateSpaceStepper(Stepper):
     def _update(
         self, mean: Floats, covariance: Floats, outputs: Floats, inputs: Floats, doubt: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        predicted, slope = kalman.linearised(lambda states: self.members.respond(states, inputs)[1], mean)
+        here = Response(self.members, mean, inputs)
+        predicted, slope = here.outputs, here.output_slopes()
         surprise = np.where(self.scaling.informative(predicted, outputs), outputs - predicted, np.nan)
         return kalman.update(mean, covariance, surprise, slope, self.misfit[:, None] + doubt)
 
     def _advance(self, mean: Floats, covariance: Floats, inputs: Floats) -> tuple[Floats, Floats]:
-        mean, slope = kalman.linearised(lambda states: self.members.respond(states, inputs)[0], mean)
+        mean, slope, _ = Response(self.members, mean, inputs).step_slopes()
         return mean, kalman.propagate(covariance, slope, self.drift[:, None])
 
 
 def _merged(means: Floats, covariances: Floats, evidence: Floats) -> tuple[Floats, Floats]:
     """The one Gaussian with the moments of the mixture along the first axis."""
-    weights = softmax(np.nan_to_num(evidence, nan=-1e300), axis=0)[..., None]
+    weights = scipy.special.softmax(np.nan_to_num(evidence, nan=-1e300), axis=0)[..., None]
     means, covariances = np.nan_to_num(means), np.nan_to_num(covariances)
     mean = (weights * means).sum(axis=0, keepdims=True)
     scatter = (means - mean)[..., None] * (means - mean)[..., None, :]

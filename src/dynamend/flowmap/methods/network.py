@@ -15,7 +15,8 @@ from dynamend.flowmap.methods.neural_field import MOST_STATES
 from dynamend.flowmap.observed import IncrementMap
 from dynamend.flowmap.pairs import Pairs, drive_between, stepper_for, with_error_levels
 from dynamend.flowmap.regression import Coordinates
-from dynamend.flowmap.shooting import Segments, Shot
+from dynamend.flowmap.segments import Segments
+from dynamend.flowmap.shooting import Shot
 from dynamend.flowmap.stepper import Drive
 from dynamend.flowmap.task import Candidate, Task
 from dynamend.numerics.device import on_device

@@ -14,7 +14,8 @@ from dynamend.flowmap.field_fitting import FieldData
 from dynamend.flowmap.observed import VectorField
 from dynamend.flowmap.pairs import stepper_for
 from dynamend.flowmap.regression import Coordinates
-from dynamend.flowmap.shooting import Segments, Shot
+from dynamend.flowmap.segments import Segments
+from dynamend.flowmap.shooting import Shot
 from dynamend.flowmap.task import Candidate, Task
 
 MOST_STATES = 10

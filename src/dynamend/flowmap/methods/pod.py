@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from dynamend.arrays import Floats
 from dynamend.core.gridded import GriddedTrajectories, spreads
 from dynamend.core.trajectories import Run, Schema, Trajectories
 from dynamend.flowmap.methods import basis, delay, field
-from dynamend.flowmap.stepper import Drive, History, Stepper
+from dynamend.flowmap.stepper import History, Reduced, Stepper
 from dynamend.flowmap.task import Candidate, Task
 from dynamend.numerics.pod import pod
 from dynamend.storable import storable
@@ -52,7 +52,14 @@ class Modes:
         return ((rows - self.mean) / self.spread) @ self.shapes
 
     def expand(self, coefficients: Any) -> Any:
-        return self.mean + self.spread * (coefficients @ self.shapes.T)
+        xp, flat = coefficients.__array_namespace__(), coefficients.reshape(-1, coefficients.shape[-1])
+        rows = xp.concatenate([flat, xp.ones_like(flat[:, :1])], axis=1) @ self._in_units
+        return rows.reshape(*coefficients.shape[:-1], -1)
+
+    @cached_property
+    def _in_units(self) -> Floats:
+        """The shapes and then the mean, so that one product writes each row once."""
+        return np.vstack([self.shapes.T * self.spread, self.mean])
 
     def fitted(self, rows: Floats) -> Floats:
         """`project` for (..., cell) rows with gaps: the likeliest coefficients, or NaN for an empty row."""
@@ -68,7 +75,7 @@ class Modes:
 
 
 @storable
-class ModalStepper(Stepper):
+class ModalStepper(Reduced):
     """It has no ensemble: its intervals are the held-out errors at each lead and cell."""
 
     inner: Stepper
@@ -93,12 +100,15 @@ class ModalStepper(Stepper):
         times, states, inputs = history
         return self.inner.start(History(times, self.modes.fitted(states), self.input_modes.project(inputs)))
 
-    def step(self, hidden: Any, drive: Drive) -> Any:
-        before, after = map(self.input_modes.project, drive[:2])
-        return self.inner.step(hidden, drive._replace(before=before, after=after))
+    @property
+    def width(self) -> int:
+        return len(self.modes.mean)
 
-    def observe(self, hidden: Any, inputs: Any) -> Any:
-        return self.modes.expand(self.inner.observe(hidden, self.input_modes.project(inputs)))
+    def reduced(self, inputs: Any) -> Any:
+        return self.input_modes.project(inputs)
+
+    def expanded(self, states: Any) -> Any:
+        return self.modes.expand(states)
 
 
 def worth_trying(task: Task) -> bool:
