@@ -22,6 +22,8 @@ class Layer:
 
     def on_sites(self, values: Floats) -> Floats:
         """(..., cell) to (..., site), with NaN on land."""
+        if len(self.cells) == len(self.sites):
+            return values
         result = np.full((*values.shape[:-1], len(self.sites)), np.nan)
         result[..., self.cells] = values
         return result

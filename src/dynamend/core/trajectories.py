@@ -182,9 +182,16 @@ class Trajectories:
 
 @storable
 class Forecast:
-    """One run's forecast rows, each array (row, state). The interval is the central 90%."""
+    """One run's forecast rows, each array (row, state). The interval is the central 90%, if there is one."""
 
     states: Floats
-    std: Floats
-    lower: Floats
-    upper: Floats
+    std: Floats | None = None
+    lower: Floats | None = None
+    upper: Floats | None = None
+
+    def columns(self, given: Floats) -> dict[str, tuple[Floats, Floats]]:
+        """By suffix, the `given` rows and the forecast's. A given value has an interval of no width."""
+        if self.std is None or self.lower is None or self.upper is None:
+            return {"": (given, self.states)}
+        ends = {"_lower": (given, self.lower), "_upper": (given, self.upper)}
+        return {"": (given, self.states), "_std": (0 * np.abs(given), self.std), **ends}

@@ -129,15 +129,15 @@ class Calibration:
     def widen(self, cloud: Cloud, leads: Floats | Ints, extent: Extent) -> Forecast:
         """`cloud`'s arrays are shaped like `leads`, with the state added as a last axis."""
 
-        def at_leads(values: Floats) -> Floats:
-            return np.exp(np.interp(np.log(leads), np.log(self.leads), np.log(values)))
-
-        floor = np.stack([at_leads(column) for column in self.floor.T], axis=-1)
-        factor = at_leads(self.factor)[..., None]
+        place = np.interp(np.log(leads), np.log(self.leads), np.arange(len(self.leads)))
+        shares = np.maximum(1 - np.abs(place[..., None] - np.arange(len(self.leads))), 0)
+        floor, factor = (np.exp(shares @ np.log(values)) for values in (self.floor, self.factor[:, None]))
         # Members that have spread over the whole attractor need no correction.
         spent = np.minimum(2 * cloud.width / extent.spread, 1)
         far = np.clip(np.log(leads / self.leads[-1]) - 0.5, 0, 1)[..., None]
-        stretch = factor ** (1 - far) * (self.far_factor ** (1 - spent) * _Z**spent) ** far
+        stretch = (
+            factor ** (1 - far) * self.far_factor**far * np.exp(far * np.log(_Z / self.far_factor) * spent)
+        )
         half = np.hypot(stretch * cloud.width, factor * floor)
         bounds = extent.schema.bounds
         lower = np.maximum(np.minimum(cloud.mean - half, cloud.centre), bounds[0])

@@ -35,14 +35,25 @@ class Extent:
             near = np.abs(self.schema.difference(states, self.mean)) < _FAR * self.spread
         return np.asarray(~near.all(axis=-1))
 
+    def holds(self, states: Floats, inputs: Floats) -> Bools:
+        """For each run of (step, run, column) arrays, whether no step has diverged or departed."""
+        with np.errstate(invalid="ignore"):
+            own, given = (
+                np.array([a.min(axis=0), a.max(axis=0)]) for a in (self.schema.wrapped(states), inputs)
+            )
+        departed = self._outside(np.concatenate([own, given], axis=2)).any(axis=2)
+        return np.asarray(~(self.diverged(own) | departed).any(axis=0))
+
     def departure(self, states: Floats, inputs: Floats) -> tuple[int, str] | None:
         """The first row that is clearly outside the training range, and how."""
-        columns, margin = np.hstack([self.schema.wrapped(states), inputs]), _MARGIN * (self.high - self.low)
-        margin = margin + 1e-9 * np.abs(self.high)
-        outside = (columns < self.low - margin) | (columns > self.high + margin)
-        if not outside.any():
+        columns = np.hstack([self.schema.wrapped(states), inputs])
+        if not (outside := self._outside(columns)).any():
             return None
         row, column = divmod(int(outside.argmax()), outside.shape[1])
         name = (self.schema.states + self.schema.inputs)[column]
         seen = f"{self.low[column]:.4g} to {self.high[column]:.4g}"
         return row, f"{name} is {columns[row, column]:.4g}, and was {seen} in training"
+
+    def _outside(self, columns: Floats) -> Bools:
+        margin = _MARGIN * (self.high - self.low) + 1e-9 * np.abs(self.high)
+        return (columns < self.low - margin) | (columns > self.high + margin)

@@ -63,7 +63,7 @@ class FlowMap:
         request = read_start(start, self.schema, steps, reading)
         self._check_clock(request.timed)
         members = members if request.takes_intervals else 0
-        return request.answer(self.predict(request.runs, members, request.labels), members > 0)
+        return request.answer(self.predict(request.runs, members, request.labels))
 
     def _check_clock(self, timed: bool) -> None:
         if not timed and reads_time(self.stepper, History(*self.starts), self.schema.dt):

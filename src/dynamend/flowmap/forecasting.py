@@ -15,7 +15,7 @@ from dynamend.flowmap.ensemble import Calibration, Cloud, clouds, member_starts
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.held_out import stacked
 from dynamend.flowmap.observed import Observed
-from dynamend.flowmap.rollout import Course
+from dynamend.flowmap.rollout import Course, rollout
 from dynamend.flowmap.screening import guessed, screened
 from dynamend.flowmap.stepper import History, Leaper, Stepper
 from dynamend.io.names import listed
@@ -41,6 +41,7 @@ def forecast_runs(
     members: int,
     labels: Sequence[str],
 ) -> list[Forecast]:
+    """A run's `states` may stop short of its times. Without `members` there are no intervals."""
     schema = extent.schema
     plans = [_plan(stepper, schema, run, label) for run, label in zip(runs, labels, strict=True)]
     starts: dict[int, Floats] = {}
@@ -49,17 +50,26 @@ def forecast_runs(
         history, names = History(*stacked([plans[i].history for i in group], 0)), [labels[i] for i in group]
         _refuse_guesses(stepper.starter, history, extent, calibration, names)
         starts.update(zip(group, _starts(stepper, history, members, schema, names, cautions), strict=True))
-    found = [Cloud(*np.empty((3, 0, len(schema.states))))] * len(plans)
+    found: list[list[Floats]] = [list(np.empty((3 if members else 1, 0, len(schema.states))))] * len(plans)
+    sound = np.ones(len(plans), bool)
     for group in _groups(plans, lambda plan: len(plan.ahead).bit_length() // 2):
         times, _, inputs = stacked([plans[i].ahead for i in group], schema.dt)
-        hidden = np.stack(np.broadcast_arrays(*(starts[i] for i in group)), axis=1)
-        blocks = clouds(stepper, hidden, Course(times, inputs), calibration.gain, extent)
-        whole = np.concatenate([np.stack(block) for block in blocks], axis=1)
+        hidden, course = (
+            np.stack(np.broadcast_arrays(*(starts[i] for i in group)), axis=1),
+            Course(times, inputs),
+        )
+        blocks: Iterable[Sequence[Floats]] = (
+            clouds(stepper, hidden, course, calibration.gain, extent)
+            if members
+            else ([extent.bounded(block)] for block in rollout(stepper, hidden[0], course))
+        )
+        whole = _joined(blocks, times.shape[1] - 1)
+        sound[group] = extent.holds(whole[0], inputs[:, 1:].swapaxes(0, 1))
         for column, i in enumerate(group):
-            found[i] = Cloud(*whole[:, : len(plans[i].ahead) - 1, column])
+            found[i] = [part[: len(plans[i].ahead) - 1, column] for part in whole]
     forecasts = []
-    for plan, cloud, label in zip(plans, found, labels, strict=True):
-        cloud, notes = _checked(plan.ahead, cloud, extent)
+    for plan, parts, label, fine in zip(plans, found, labels, sound, strict=True):
+        parts, notes = (parts, {}) if fine else _checked(plan.ahead, parts, extent)
         if len(plan.asked) and len(plan.history) < stepper.history_needed:
             notes["history"] = (
                 f"the model needs {stepper.history_needed} rows of history to find its hidden states, and has"
@@ -67,11 +77,25 @@ def forecast_runs(
             )
         for kind, note in notes.items():
             cautions[kind].append(f"{label}: {note}")
+        parts = [part if len(part) == len(plan.asked) else part[plan.asked] for part in parts]
         leads = (plan.ahead.times[1:][plan.asked] - plan.ahead.times[0]) / schema.dt
-        forecasts.append(calibration.widen(Cloud(*(part[plan.asked] for part in cloud)), leads, extent))
+        forecasts.append(calibration.widen(Cloud(*parts), leads, extent) if members else Forecast(*parts))
     for notes_of_kind in cautions.values():
         _caution(notes_of_kind)
     return forecasts
+
+
+def _joined(blocks: Iterable[Sequence[Floats]], steps: int) -> list[Floats]:
+    """Each part's blocks, one after another. No two are held at once."""
+    whole, done = list[Floats](), 0
+    for block in blocks:
+        if len(block[0]) == steps:
+            return list(block)
+        whole = whole or [np.empty((steps, *part.shape[1:])) for part in block]
+        for target, part in zip(whole, block, strict=True):
+            target[done : done + len(part)] = part
+        done += len(block[0])
+    return whole
 
 
 def _refuse_guesses(
@@ -140,22 +164,27 @@ def _plan(stepper: Stepper, schema: Schema, run: Run, label: str) -> _Plan:
     last = known[-1]
     # Rows that lie too far back to be given to the stepper may be at any time.
     first = np.searchsorted(run.times, run.times[last] - (stepper.history_rows - 0.5) * schema.dt)
-    past, ahead = run[known[known >= first][0] : last + 1], run[last:]
-    history = past.subdivided(_step_counts(stepper, schema, past, label))[0][-stepper.history_rows :]
+    past, ahead = run[known[known >= first][0] : last + 1], _without_states(run[last:])
+    if len(past) > 1:
+        past = past.subdivided(_step_counts(stepper, schema, past, label))[0][-stepper.history_rows :]
     counts = _step_counts(stepper, schema, ahead, label)
     if isinstance(stepper, Leaper):
         if (ahead.inputs != ahead.inputs[0]).any():
             raise InputError(
                 f"{label}: this model leaps, so its inputs must be constant. Learn with another method."
             )
-        return _Plan(history, ahead, np.arange(len(counts)))
+        return _Plan(past, ahead, np.arange(len(counts)))
     if counts.sum() > MOST_STEPS:
         raise InputError(
             f"{label}: its last time is {counts.sum():,} steps of {schema.dt:g} away, and the limit is "
             f"{MOST_STEPS:,}. Check the unit of time, or forecast in stages."
         )
     ahead, rows = ahead.subdivided(counts)
-    return _Plan(history, ahead, rows[1:] - 1)
+    return _Plan(past, ahead, rows[1:] - 1)
+
+
+def _without_states(run: Run) -> Run:
+    return replace(run, states=np.empty((len(run), 0)))
 
 
 def _step_counts(stepper: Stepper, schema: Schema, run: Run, label: str) -> Ints:
@@ -173,26 +202,24 @@ def _step_counts(stepper: Stepper, schema: Schema, run: Run, label: str) -> Ints
     return counts.astype(int)
 
 
-def _checked(ahead: Run, cloud: Cloud, extent: Extent) -> tuple[Cloud, dict[str, str]]:
-    """The cloud, with the training mean and spread from where it diverges, and what to tell the user."""
+def _checked(ahead: Run, parts: list[Floats], extent: Extent) -> tuple[list[Floats], dict[str, str]]:
+    """A cloud's leading parts, with the training mean and spread from where it diverges, and what to tell the user."""
 
     def when(row: int) -> str:
         step = np.ceil((ahead.times[row + 1] - ahead.times[0]) / extent.schema.dt - 0.25)
         return f"at step {max(step, 1):.0f}"
 
     notes = {}
-    lost = np.logical_or.accumulate(extent.diverged(cloud.centre))
+    lost = np.logical_or.accumulate(extent.diverged(parts[0]))
     if lost.any():
         notes["lost"] = (
             f"the forecast diverges {when(int(lost.argmax()))}; from there it is the training mean."
         )
         climate = extent.mean, extent.mean, extent.spread
-        cloud = Cloud(
-            *(np.where(lost[:, None], usual, part) for usual, part in zip(climate, cloud, strict=True))
-        )
-    if departure := extent.departure(cloud.centre, ahead.inputs[1:]):
+        parts = [np.where(lost[:, None], usual, part) for usual, part in zip(climate, parts, strict=False)]
+    if departure := extent.departure(parts[0], ahead.inputs[1:]):
         notes["range"] = f"the forecast leaves the training range {when(departure[0])}: {departure[1]}."
-    return cloud, notes
+    return parts, notes
 
 
 def _caution(notes: list[str]) -> None:

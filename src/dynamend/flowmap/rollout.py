@@ -30,11 +30,8 @@ def rollout(
     each unit of time. `uses` is the number of such rollouts that would share a compilation.
     """
     if isinstance(stepper, Reduced):
-        for block in rollout(
-            stepper.inner, hidden, Course(course.times, stepper.reduced(course.inputs)), drift, uses
-        ):
-            parts = min(-(-block[..., 0].size * stepper.width // _BLOCK_VALUES), len(block))
-            yield from map(stepper.expanded, np.array_split(block, parts))
+        reduced = Course(course.times, stepper.reduced(course.inputs))
+        yield from map(stepper.expanded, rollout(stepper.inner, hidden, reduced, drift, uses))
         return
     copies, steps = len(hidden) // len(course.times), course.times.shape[1] - 1
     blocks = -(-steps * (hidden.size + copies * course.inputs[:, 0].size) // _BLOCK_VALUES)

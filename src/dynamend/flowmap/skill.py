@@ -77,6 +77,8 @@ def assess(windows: Windows, cloud: Cloud, calibration: Calibration) -> FlowSkil
     misses = schema.difference(centre, truth)
     band = calibration.widen(cloud._replace(centre=centre), 1 + np.arange(len(truth))[:, None], extent)
     beside = centre - misses if schema.periods.any() else truth
+    assert band.lower is not None
+    assert band.upper is not None
     inside = (band.lower <= beside) & (beside <= band.upper)
     squares = np.ma.masked_invalid(misses[: steps or None] ** 2).mean(axis=(0, 1)).filled(np.nan)
     shown = {"truth": beside, "states": centre, "lower": band.lower, "upper": band.upper}

@@ -110,13 +110,9 @@ class Leaper(Stepper):
 
 
 class Reduced(Stepper):
-    """Another stepper, `inner`, that runs on a few numbers which stand for the `width` states and the inputs."""
+    """Another stepper, `inner`, that runs on a few numbers which stand for the states and the inputs."""
 
     inner: Stepper
-
-    @property
-    def width(self) -> int:
-        raise NotImplementedError
 
     def reduced(self, inputs: Any) -> Any:
         raise NotImplementedError

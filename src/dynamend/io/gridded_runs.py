@@ -72,9 +72,9 @@ class GriddedRun:
     def calendar(self) -> str | None:
         return self.fields.layout.clock.calendar  # type: ignore[attr-defined]
 
-    def rows(self, layers: Sequence[Layer]) -> Floats:
+    def rows(self, layers: Sequence[Layer], count: int | None = None) -> Floats:
         """(time, cell) for the layers side by side, after checking that the grid is theirs."""
-        count, parts = len(self.times(None)), []
+        count, parts = count or len(self.times(None)), []
         for layer in layers:
             if not (name := find(layer.name, self.fields.names)):
                 raise InputError(

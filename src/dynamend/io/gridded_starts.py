@@ -22,8 +22,6 @@ from dynamend.io.names import find, label_of, listed
 from dynamend.io.output import corrected_like
 from dynamend.io.reading import Reading
 
-_SUFFIXES = ("", "_std", "_lower", "_upper")
-
 
 @dataclass(frozen=True)
 class GriddedRequest:
@@ -39,36 +37,31 @@ class GriddedRequest:
     def labels(self) -> list[str]:
         return [part.label for part in self.parts]
 
-    def answer(self, forecasts: Sequence[Forecast], intervals: bool) -> Any:
-        """History frames keep their values, with an interval of no width."""
+    def answer(self, forecasts: Sequence[Forecast]) -> Any:
         import xarray as xr
 
         filled = [self._filled(*each) for each in zip(self.parts, self.runs, forecasts, strict=True)]
-        result = self.data.copy()
+        result, suffixes = self.data.copy(), list(forecasts[0].columns(np.empty(0)))
         result.encoding = {}
         for name in (find(layer.name, self.parts[0].fields.names) for layer in self.layers):
-            for column in (f"{name}{suffix}" for suffix in (_SUFFIXES if intervals else _SUFFIXES[:1])):
+            for column in (f"{name}{suffix}" for suffix in suffixes):
                 each = [one.variables[column] for one in filled]
                 joined = xr.Variable.concat(each, self.run_dim) if self.run_dim else each[0]
                 result[column] = joined.transpose(*self.data[name].dims)
-            if not intervals:
+            if len(suffixes) == 1:
                 del result[name].attrs["ancillary_variables"]
         return result
 
     def _filled(self, part: GriddedRun, run: Run, forecast: Forecast) -> Any:
-        given = run.states[: len(run) - len(forecast.states)]
-        pairs = (
-            (given, forecast.states),
-            (0 * np.abs(given), forecast.std),
-            (given, forecast.lower),
-            (given, forecast.upper),
-        )
-        blocks = {}
-        for layer, cells in columns(self.layers):
-            values = (layer.on_sites(np.vstack([rows[:, cells] for rows in pair])) for pair in pairs)
-            blocks[layer.name] = [
-                (0, len(run), {layer.name + s: v for s, v in zip(_SUFFIXES, values, strict=True)})
+        known = len(run) - len(forecast.states)
+        pairs = forecast.columns(run.states[:known])
+        blocks = {
+            layer.name: [
+                (*span, {layer.name + s: layer.on_sites(pair[side][:, cells]) for s, pair in pairs.items()})
+                for side, span in enumerate([(0, known), (known, len(run))])
             ]
+            for layer, cells in columns(self.layers)
+        }
         return corrected_like(part.data, blocks, self.reading)
 
 
@@ -106,8 +99,8 @@ def read_gridded_start(
             )
         data = _appended(data, parts[0], schema, steps)
         parts = list(runs_of(data, run, names, reading))
-    runs = [_run(part, schema, layers, input_layers) for part in parts]
-    if all(np.isfinite(run.states[-1]).any() for run in runs):
+    runs = [_run(part, schema, layers, input_layers, frames - (steps or 0)) for part in parts]
+    if not steps and all(np.isfinite(run.states[-1]).any() for run in runs):
         raise InputError(
             f"{label}: no run ends in empty frames, so there is nothing to forecast. Add such frames, or "
             "pass --steps."
@@ -125,8 +118,11 @@ def _with_time_axis(data: Any, reading: Reading) -> Any:
     return data.set_coords(name).expand_dims(name) if name and not data[name].ndim else data
 
 
-def _run(part: GriddedRun, schema: Schema, layers: tuple[Layer, ...], input_layers: tuple[Layer, ...]) -> Run:
-    run = with_filled_inputs(Run(part.times(schema.epoch), part.rows(layers), part.rows(input_layers)))
+def _run(
+    part: GriddedRun, schema: Schema, layers: tuple[Layer, ...], input_layers: tuple[Layer, ...], given: int
+) -> Run:
+    """Only the `given` frames can have states, so the others' are left out."""
+    run = with_filled_inputs(Run(part.times(schema.epoch), part.rows(layers, given), part.rows(input_layers)))
     if np.isnan(run.inputs).any():
         frame, cell = np.argwhere(np.isnan(run.inputs))[0]
         raise InputError(

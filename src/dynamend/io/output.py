@@ -147,12 +147,22 @@ def _table_columns(layout: TableLayout, blocks: Blocks) -> dict[str, Floats]:
 
 
 def _filled(layout: Any, blocks: Blocks) -> Any:
-    template, pending = _template(layout, blocks)
-    arrays = {name: np.full(template[name].shape, np.nan, template[name].dtype) for name in pending}
+    template = _template(layout, blocks)[0]
+    arrays = _Arrays(template.variables)
     _fill(layout, blocks, arrays)
     return template.assign(
         {name: template.variables[name].copy(data=array) for name, array in arrays.items()}
     )
+
+
+class _Arrays(dict[str, Floats]):
+    """The columns that have been written to. Others stay placeholders."""
+
+    def __init__(self, placeholders: Mapping[str, Any]) -> None:
+        self.placeholders = placeholders
+
+    def __missing__(self, name: str) -> Floats:
+        return self.setdefault(name, self.placeholders[name].to_numpy().copy())
 
 
 def _template(layout: Any, blocks: Blocks) -> tuple[Any, list[str]]:

@@ -28,7 +28,6 @@ from dynamend.io.run_tables import (
 
 MOST_STEPS = 20_000_000
 _MONTH = 365.2425 / 12 * calendars.DAY
-_SUFFIXES = ("", "_std", "_lower", "_upper")
 
 
 @dataclass(frozen=True)
@@ -45,19 +44,18 @@ class Request:
     takes_intervals: bool
     timed: bool
 
-    def answer(self, forecasts: Sequence[Forecast], intervals: bool) -> Any:
-        """History rows keep their values, with an interval of no width."""
-        parts = np.stack([self.given, 0 * np.abs(self.given), self.given, self.given])
+    def answer(self, forecasts: Sequence[Forecast]) -> Any:
+        parts = {suffix: given.copy() for suffix, (given, _) in forecasts[0].columns(self.given).items()}
         for rows, forecast in zip(self.rows, forecasts, strict=True):
-            wrapped = self.schema.wrapped(forecast.states)
-            states = np.where(np.isnan(self.schema.wraps_from), forecast.states, wrapped)
-            turns = states - forecast.states
-            filled = states, forecast.std, forecast.lower + turns, forecast.upper + turns
-            parts[:, rows[len(rows) - len(states) :]] = filled
-        suffixes = _SUFFIXES if intervals else _SUFFIXES[:1]
-        return self.wrap(
-            {n + s: parts[j, :, i] for i, n in enumerate(self.names) for j, s in enumerate(suffixes)}
-        )
+            filled, turns = rows[len(rows) - len(forecast.states) :], self._turns(forecast.states)
+            for suffix, (_, values) in forecast.columns(self.given[:0]).items():
+                parts[suffix][filled] = values if suffix == "_std" else values + turns
+        return self.wrap({n + s: part[:, i] for i, n in enumerate(self.names) for s, part in parts.items()})
+
+    def _turns(self, states: Floats) -> Floats | float:
+        """What brings an angle into the record's own range, if it has one."""
+        free = np.isnan(self.schema.wraps_from)
+        return 0.0 if free.all() else np.where(free, 0, self.schema.wrapped(states) - states)
 
 
 def read_start(source: Any, schema: Schema, steps: int | None, reading: Reading = DEFAULT) -> Request:

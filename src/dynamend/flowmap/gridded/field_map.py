@@ -44,7 +44,7 @@ class FieldMap(FlowMap):
         """
         request = read_gridded_start(start, self.schema, self.layers, self.input_layers, steps, reading)
         self._check_clock(request.timed)
-        return request.answer(self.predict(request.runs, members, request.labels), members > 0)
+        return request.answer(self.predict(request.runs, members, request.labels))
 
     @property
     def outline(self) -> str:

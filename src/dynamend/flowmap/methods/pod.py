@@ -100,10 +100,6 @@ class ModalStepper(Reduced):
         times, states, inputs = history
         return self.inner.start(History(times, self.modes.fitted(states), self.input_modes.project(inputs)))
 
-    @property
-    def width(self) -> int:
-        return len(self.modes.mean)
-
     def reduced(self, inputs: Any) -> Any:
         return self.input_modes.project(inputs)
 
