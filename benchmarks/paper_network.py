@@ -4,12 +4,11 @@ Needs the `peers` extra. Keras picks its backend at import, so run it once for e
 
     KERAS_BACKEND=tensorflow python benchmarks/paper_network.py
     KERAS_BACKEND=jax python benchmarks/paper_network.py
-
-With --processor-time, and pinned to one core by `taskset -c 0`, other programs barely affect the figures.
 """
 
-import sys
-import time
+import json
+import timeit
+from functools import partial
 
 import jax
 import keras
@@ -21,9 +20,9 @@ from dynamend.correction import paper, paper_network
 from dynamend.correction.cubes import cube_sites
 from dynamend.io.problem import gather
 from dynamend.numerics.adam import adam
+from dynamend.numerics.threads import in_threads
 
-BATCH, STEPS, REPEATS = 64, 300, 3
-clock = time.process_time if "--processor-time" in sys.argv else time.perf_counter
+BATCH, STEPS, REPEATS = 64, 1000, 3
 
 
 def in_keras_order(weights):
@@ -60,41 +59,39 @@ def check(weights, data):
     assert max(output_gap, gradient_gap) < 1e-4
 
 
-def report(label, samples, work):
+def rate(samples, work):
+    """Samples a second, in the quickest of a few calls after the one that compiles."""
     work()
-    seconds = []
-    for _ in range(REPEATS):
-        started = clock()
-        work()
-        seconds.append(clock() - started)
-    print(f"{label}: {samples / min(seconds):,.0f} samples a second", flush=True)
+    return samples / min(timeit.repeat(work, number=1, repeat=REPEATS))
 
 
 def time_ours(model, data, sites):
     batches = np.random.default_rng(0).choice(len(data.targets), (STEPS, BATCH)).astype(np.int32)
-    on_device = jax.device_put(data)
-    report(
-        "dynamend, training",
-        batches.size,
-        lambda: adam(paper_network.batch_error, model.weights, on_device, batches),
-    )
     inputs = np.random.default_rng(0).normal(size=(258, len(sites), data.inputs.shape[-1])).astype(np.float32)
     around = cube_sites(sites, model.wet, 3)
-    report("dynamend, prediction", 256 * len(sites), lambda: paper.predict(model.weights, inputs, around, 3))
+    train = partial(adam, paper_network.batch_error, model.weights, data)
+    return {
+        "dynamend training": rate(batches.size, lambda: train(batches)),
+        "dynamend training two": rate(2 * batches.size, lambda: in_threads(train, [batches] * 2)),
+        "dynamend prediction": rate(
+            256 * len(sites), lambda: paper.predict(model.weights, inputs, around, 3)
+        ),
+    }
 
 
 def time_keras(weights, data):
     """Keras gets its cubes ready-made. TensorFlow runs as in the paper, and JAX at its fastest."""
-    backend = keras.backend.backend()
+    on_jax = keras.backend.backend() == "jax"
     samples = np.random.default_rng(0).choice(len(data.targets), STEPS * BATCH)
     cubes, targets = np.ascontiguousarray(data.gather(samples).swapaxes(0, 1)), data.targets[samples]
-    twin = keras_twin(weights, unroll=backend == "jax")
-    twin.compile("adam", "mse", steps_per_execution=100 if backend == "jax" else 1)
-    report(f"Keras on {backend}, training", len(cubes), lambda: twin.fit(cubes, targets, BATCH, verbose=0))
+    twin = keras_twin(weights, unroll=on_jax)
+    twin.compile("adam", "mse", steps_per_execution=100 if on_jax else 1)
+    training = rate(len(cubes), lambda: twin.fit(cubes, targets, BATCH, verbose=0))
     twin.compile("adam", "mse")
-    for size in (1000, 4000, 16000):
-        label = f"Keras on {backend}, prediction in batches of {size}"
-        report(label, len(cubes), lambda size=size: twin.predict(cubes, size, verbose=0))
+    rates = [
+        rate(len(cubes), partial(twin.predict, cubes, size, verbose=0)) for size in (1000, 2000, 4000, 16000)
+    ]
+    return {"keras training": training, "keras prediction": max(rates)}
 
 
 if __name__ == "__main__":
@@ -103,5 +100,4 @@ if __name__ == "__main__":
     matches = {name: match(problem.fields[name], found) for name, found in problem.observations.items()}
     model, data = paper.prepare(problem.fields, matches, paper.PaperSettings(), seed=0)
     check(model.weights, data)
-    time_ours(model, data, problem.fields["u"].sites)
-    time_keras(model.weights, data)
+    print(json.dumps(time_ours(model, data, problem.fields["u"].sites) | time_keras(model.weights, data)))

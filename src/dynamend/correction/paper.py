@@ -1,9 +1,7 @@
 """The method of "Bridging the Gap": one network, from space-time cubes to all the corrected variables."""
 
-import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -19,12 +17,14 @@ from dynamend.core.sites import Sites
 from dynamend.correction.cubes import Channels, cube_sites
 from dynamend.correction.stencil import Corners
 from dynamend.errors import InputError
+from dynamend.numerics.device import on_device
+from dynamend.numerics.threads import in_threads
 from dynamend.progress import log
 from dynamend.storable import storable
 
 MOST_TRAINING_VALUES = 2**28
-_BATCH, _SHORT_JOB_STEPS = 64, 20_000
-_TILE_CUBES, _TILE_FRAMES = 1024, 64
+_BATCH = 64
+_TILE_CUBES, _TILE_FRAMES = 2048, 64
 
 
 @dataclass(frozen=True)
@@ -124,6 +124,7 @@ def _static_field(name: str, sites: Sites, values: Floats, circular: bool) -> Fi
     return Field(name, sites, None, lambda start, stop: values, circular=circular)
 
 
+@on_device()
 def predict(weights: Any, inputs: Floats, around: Ints, k: int) -> Floats:
     """(k - 1 + time, site, channel) to (time, site, output), in tiles that stay in the processor's cache."""
     import jax
@@ -142,35 +143,33 @@ def predict(weights: Any, inputs: Floats, around: Ints, k: int) -> Floats:
         slices = inputs[frame : frame + long + k - 1].take(cubes, axis=1)
         slices = slices.take(np.arange(long + k - 1), axis=0, mode="clip").reshape(long + k - 1, wide, -1)
         part = outputs[frame : frame + long, site : site + wide]
-        part[:] = np.asarray(on_series(weights, slices, k))[: part.shape[0], : part.shape[1]]
+        part[:] = on_series(k)(weights, slices)[: part.shape[0], : part.shape[1]]
 
-    corners = list(product(range(0, frames, long), range(0, sites, wide)))
-    fill(corners[0])  # compiles
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(fill, corners[1:]))
+    in_threads(fill, product(range(0, frames, long), range(0, sites, wide)))
     return outputs
 
 
-def fit_paper(
-    fields: Mapping[str, Field], matches: Mapping[str, Matches], settings: PaperSettings, seed: int
-) -> PaperModel:
-    """`fields` starts with the variables of `matches`, in their order."""
-    import jax
+def fit_papers(
+    fields: Mapping[str, Field], samples: Sequence[Mapping[str, Matches]], settings: PaperSettings, seed: int
+) -> list[PaperModel]:
+    """A network for each sample, trained side by side. `fields` starts with a sample's variables, in order."""
+    trainings = [_epochs(*prepare(fields, matches, settings, seed), seed) for matches in samples]
+    for epoch in range(1, settings.epochs + 1):
+        models, losses = zip(*in_threads(next, trainings), strict=True)
+        log.info("paper: epoch %d of %d, scaled loss %.3g", epoch, settings.epochs, losses[0])
+    return list(models)
 
-    from dynamend.correction import paper_network as network
+
+def _epochs(model: PaperModel, data: Any, seed: int) -> Iterator[tuple[PaperModel, float]]:
+    from dynamend.correction.paper_network import batch_error
     from dynamend.numerics.adam import adam, shuffled_batches
 
-    model, data = prepare(fields, matches, settings, seed)
-    rng, rows = np.random.default_rng([seed, 1]), np.arange(len(data.targets))
-    weights, state, data = model.weights, None, jax.device_put(data)
-    steps = -(-len(rows) // _BATCH)
-    # A short job runs in one call, because going on from a state compiles the loop a second time.
-    at_once = settings.epochs if steps * settings.epochs < _SHORT_JOB_STEPS else 1
-    for epoch in range(at_once, settings.epochs + 1, at_once):
-        batches = shuffled_batches(rows, _BATCH, at_once * steps, rng)
-        weights, state, losses = adam(network.batch_error, weights, data, batches, state=state)
-        log.info("paper: epoch %d of %d, scaled loss %.3g", epoch, settings.epochs, losses[-steps:].mean())
-    return replace(model, weights=weights)
+    rng, rows, state = np.random.default_rng([seed, 1]), np.arange(len(data.targets)), None
+    while True:
+        batches = shuffled_batches(rows, _BATCH, -(-len(rows) // _BATCH), rng)
+        weights, state, losses = adam(batch_error, model.weights, data, batches, state=state)
+        model = replace(model, weights=weights)
+        yield model, losses.mean()
 
 
 def prepare(

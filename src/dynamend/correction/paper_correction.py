@@ -12,7 +12,7 @@ from dynamend.core.interpolation import located
 from dynamend.core.matching import Matches, sample
 from dynamend.core.observations import Observations, Points
 from dynamend.correction import skill
-from dynamend.correction.paper import PaperModel, PaperSettings, fit_paper
+from dynamend.correction.paper import PaperModel, PaperSettings, fit_papers
 from dynamend.evaluation.metrics import rmse
 from dynamend.evaluation.splits import Sensors, final_test
 from dynamend.progress import log
@@ -81,20 +81,17 @@ def fit_paper_corrections(
     fields: Mapping[str, Field], matches: Mapping[str, Matches], settings: PaperSettings, seed: int
 ) -> dict[str, tuple[PaperCorrection, skill.Evidence]]:
     """A trial fit without later times and some sensors gives the skill and the intervals' width."""
-    splits = _splits(matches, seed)
-    trial = None
+    splits, samples, fits = _splits(matches, seed), [matches], {}
     if any(later.any() or withheld.any() for later, withheld in splits.values()):
-        log.info("paper: fitting without the data that will score it")
-        partial = {
-            name: _part(matches[name], ~later & ~withheld) for name, (later, withheld) in splits.items()
-        }
-        trial = fit_paper(fields, partial, settings, seed)
-    log.info("paper: fitting on all data")
-    network, fits = fit_paper(fields, matches, settings, seed), {}
+        samples.append(
+            {name: _part(matches[name], ~later & ~withheld) for name, (later, withheld) in splits.items()}
+        )
+    networks = fit_papers(fields, samples, settings, seed)
+    network, trial = networks[0], networks[-1]
     log.warning(_CAUTION)
     for name, found in matches.items():
         later, withheld = splits[name]
-        estimate = sample((trial or network).corrected(fields, name), found.points)
+        estimate = sample(trial.corrected(fields, name), found.points)
         # Half of the held-out rows size the intervals, and the other half score them.
         sizing = np.random.default_rng(seed).random(len(later)) < 0.5
         early, late = (

@@ -4,8 +4,8 @@ Weights have Keras's layout and starting values. The network is cut in two, beca
 slice only, and so serves every cube that holds the slice.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dynamend.numerics.compiling import compiled_products
 from dynamend.numerics.network import ACTIVATIONS, forward, initial_layers
 
 Weights = dict[str, list[tuple[Any, ...]]]
@@ -66,9 +67,13 @@ def on_cubes(weights: Weights, cubes: Any) -> Any:
     return decode(weights, jnp.split(encode(weights, cubes.reshape(-1, cubes.shape[-1])), len(cubes)))
 
 
-@partial(jax.jit, static_argnames="k")
-def on_series(weights: Weights, slices: Any, k: int) -> Any:
+@cache
+def on_series(k: int) -> Callable[[Weights, Any], Any]:
     """(k - 1 + time, site, feature) to (time, site, output). Each slice is encoded once, for k cubes."""
+    return compiled_products(partial(_on_series, k))
+
+
+def _on_series(k: int, weights: Weights, slices: Any) -> Any:
     frames, sites = len(slices) - k + 1, slices.shape[1]
     encoded = encode(weights, slices.reshape(-1, slices.shape[-1]))
     steps = [encoded[lag * sites : (lag + frames) * sites] for lag in range(k)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from dynamend.arrays import Floats
 from dynamend.flowmap.stepper import Drive, Stepper
-from dynamend.numerics.loops import compiled_loop, on_cpu
+from dynamend.numerics.compiling import compiled_loop, on_cpu
 from dynamend.numerics.threads import in_threads
 
 # What one call on a CPU has room for. Every job is cut to this, so a stepper is compiled once.

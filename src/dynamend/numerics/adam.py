@@ -1,7 +1,7 @@
 """The Adam loop, compiled once for a loss and the shapes it is given."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -9,6 +9,7 @@ import numpy as np
 import optax
 
 from dynamend.arrays import Floats, Ints
+from dynamend.numerics.compiling import compiled_products
 
 
 def shuffled_batches(rows: Ints, size: int, steps: int, rng: np.random.Generator) -> Ints:
@@ -41,13 +42,19 @@ def adam(
     """
     steps = len(jax.tree.leaves(batches)[0])
     rates = np.broadcast_to(rates, steps).astype(jax.tree.leaves(parameters)[0].dtype)
+    double = rates.dtype == np.float64
     if state is None:
-        blank = jax.eval_shape(_optimiser(clip).init, parameters)
+        with jax.enable_x64(double):
+            blank = jax.eval_shape(_optimiser(clip).init, parameters)
         state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), blank)
-    return jax.device_get(_steps(loss, clip, parameters, state, data, batches, rates, decay))
+    return _program(loss, clip, double)(parameters, state, data, batches, rates, rates.dtype.type(decay))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@lru_cache(maxsize=4)
+def _program(loss: Any, clip: float | None, double: bool) -> Callable[..., Any]:
+    return compiled_products(partial(_steps, loss, clip), double)
+
+
 def _steps(
     loss: Any,
     clip: float | None,

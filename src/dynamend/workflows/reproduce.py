@@ -12,7 +12,7 @@ import xarray as xr
 
 import dynamend as dm
 from dynamend.core.matching import match
-from dynamend.correction.paper import PaperSettings, fit_paper
+from dynamend.correction.paper import PaperSettings, fit_papers
 from dynamend.errors import InputError
 from dynamend.evaluation import metrics, patterns
 from dynamend.io.atomic import atomic
@@ -87,7 +87,7 @@ def _by_the_paper(case: CorrectionCase, settings: PaperSettings) -> xr.Dataset:
     """As `--method paper`, less the trial fit that gives its skill and intervals."""
     problem = gather(case.simulation, case.observations, forcing=case.forcing)
     matches = {name: match(problem.fields[name], found) for name, found in problem.observations.items()}
-    read = fit_paper(problem.fields, matches, settings, seed=0).reader(problem.fields)
+    read = fit_papers(problem.fields, [matches], settings, seed=0)[0].reader(problem.fields)
     outputs = np.moveaxis(read(0, case.simulation.sizes["time"]), -1, 0)
     shaped = {
         name: values.reshape(case.simulation[name].shape)

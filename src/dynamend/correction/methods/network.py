@@ -14,7 +14,6 @@ from dynamend.correction.probe import Rows
 from dynamend.correction.training import PILOT_FOLD, Fitted, Training
 from dynamend.effort import by_effort
 from dynamend.evaluation.splits import FOLDS
-from dynamend.numerics.device import on_device
 from dynamend.numerics.network import Layers, forward, initial_layers
 from dynamend.numerics.threads import in_threads
 from dynamend.storable import storable
@@ -114,7 +113,6 @@ class _Trainer:
         self.table = np.zeros((max(2**16, 2 ** int(np.ceil(np.log2(len(wide))))), _INPUTS), np.float32)
         self.table[: len(wide)] = centred @ self.whitener
 
-    @on_device()
     def train(self, error: Floats, rows: Ints, decay: float, stream: int) -> Layers:
         import jax
 
@@ -126,7 +124,7 @@ class _Trainer:
         scale, targets = np.float32(error[rows].std() or 1), np.zeros(len(self.table), np.float32)
         mean = error[rows].mean()
         targets[: len(error)] = (error - mean) / scale
-        table, state = jax.device_put((self.table, targets)), None
+        table, state = (self.table, targets), None
         for start in range(0, self.steps, _STRIDE):
             some = slice(start, start + _STRIDE)
             layers, state, _ = adam(_loss, layers, table, batches[some], rates[some], decay, state=state)

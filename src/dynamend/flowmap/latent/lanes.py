@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dynamend.flowmap.latent.dynamics import Dynamics, Response
-from dynamend.numerics.loops import compiled_loop
+from dynamend.numerics.compiling import compiled_loop
 
 
 @compiled_loop

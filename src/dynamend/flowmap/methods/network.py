@@ -19,7 +19,6 @@ from dynamend.flowmap.segments import Segments
 from dynamend.flowmap.shooting import Shot
 from dynamend.flowmap.stepper import Drive
 from dynamend.flowmap.task import Candidate, Task
-from dynamend.numerics.device import on_device
 
 # Nominal seconds of work.
 _ONE_STEP, _RUNG, _ADAM, _REFIT = 8.0, 3.0, 14.0, 3.0
@@ -103,7 +102,6 @@ def _by_adam(start: IncrementMap, seed: int, rate: float, seconds: float, data: 
     table = np.nan_to_num(data.states), drive_between(data, every, every + 1)
     steps = int(min(seconds / (2e-10 * _BATCH * ahead * start.effort[1] + 1e-4), 600 * len(firsts) / _BATCH))
     batches = shuffled_batches(firsts, _BATCH, steps, np.random.default_rng(seed))
-    with on_device(double=True):
-        weights = start.law.coefficients, start.law.layers
-        weights, _, _ = adam(loss, weights, table, batches, cosine_rates(rate, steps), decay=0.01, clip=1.0)
+    weights = start.law.coefficients, start.law.layers
+    weights, _, _ = adam(loss, weights, table, batches, cosine_rates(rate, steps), decay=0.01, clip=1.0)
     return with_error_levels(with_weights(weights), data)
