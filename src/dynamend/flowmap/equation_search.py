@@ -35,6 +35,10 @@ Fit = Shot[VectorField]
 class EquationSearch(fitting.FieldData):
     task: Task
 
+    @property
+    def share(self) -> float:
+        return self.task.settings.share
+
     def candidates(self) -> Iterator[Candidate]:
         shot = self._best_form()
         if self.by_pairs and fitting.misfit(shot) * max(self.pace.steps, 1) < _BEYOND_NETWORKS:
@@ -71,7 +75,7 @@ class EquationSearch(fitting.FieldData):
         small = [shot for shot in ranked if len(shot.stepper.law.parameters) <= _MOST_BESIDE_TERMS]
         # A high degree imitates a corner or a force, and so hides it.
         best = ranked[0]
-        for base in dict.fromkeys([found[0][1], *small[:1]]):
+        for base in dict.fromkeys([found[0][1], *small[: self.task.settings.by_effort(0, 1, 2)]]):
             best = min(best, with_terms(base, self), key=score)
             if best.stepper.law.terms and (
                 fitting.is_noise(best) or fitting.misfit(best) < 0.1 * fitting.misfit(ranked[0])
@@ -103,7 +107,9 @@ class EquationSearch(fitting.FieldData):
     def _segments(self) -> Segments:
         if self.by_pairs:
             return Segments.of(self.data, 1, _SEARCH_PAIRS)
-        return Segments.of(self.data, max(round(self.pace.steps), 3), _SEARCH_ROWS)
+        return Segments.of(
+            self.data, max(round(self.pace.steps), 3), _SEARCH_ROWS // self.task.settings.by_effort(2, 1, 1)
+        )
 
     def _fitted(self, guess: VectorField, below: Fit | None) -> Fit:
         """From the guess, or from the fit of one degree less if that is nearer."""
@@ -124,7 +130,9 @@ class EquationSearch(fitting.FieldData):
         """Fits on ever longer segments, while noise is all that is left or forecasts get better."""
         fits = [_polished(shot, self.data)] if self.by_pairs else []
         for steps in self.pace.lengths(self.data):
-            shot = fitting.converged(fitting.lengthened(shot, steps, _affordable_rows(shot)), rounds=2)
+            shot = fitting.converged(
+                fitting.lengthened(shot, steps, _affordable_rows(shot, self.share)), rounds=2
+            )
             kept_up = bool(fits) and fitting.misfit(shot) < 1.03 * fitting.misfit(fits[-1])
             if fits and not kept_up and self._error(shot) > 0.97 * self._error(fits[-1]):
                 break
@@ -149,15 +157,15 @@ class EquationSearch(fitting.FieldData):
     def _refit(self, shot: Fit, data: Trajectories) -> VectorField:
         if not shot.segments.free:
             return fitting.finished(_polished(shot, fitting.thinned(data, self.stride)), data)
-        moved = self.moved(shot, data, len(shot.segments.drives), _affordable_rows(shot))
-        return fitting.finished(_stretched(moved.improved(4)), data)
+        moved = self.moved(shot, data, len(shot.segments.drives), _affordable_rows(shot, self.share))
+        return fitting.finished(_stretched(moved.improved(4), self.share), data)
 
 
-def _stretched(shot: Fit) -> Fit:
+def _stretched(shot: Fit, share: float) -> Fit:
     """Longer segments pin the coefficients further, as long as the paths still follow the data."""
     most = min(1.5 * max(map(len, shot.segments.data.runs)), _LONGEST_STRETCH)
     while fitting.is_noise(shot) and (steps := 2 * len(shot.segments.drives)) < most:
-        longer = fitting.lengthened(shot, steps, _affordable_rows(shot)).improved(4)
+        longer = fitting.lengthened(shot, steps, _affordable_rows(shot, share)).improved(4)
         if fitting.misfit(longer) > 1.005 * fitting.misfit(shot) or steps >= len(longer.segments.rows) * 1.9:
             break
         shot = longer
@@ -177,11 +185,11 @@ def _widened(law: Equation, wider: Equation) -> Equation:
     return replace(law, regression=replace(wider.regression, coefficients=coefficients))
 
 
-def _affordable_rows(shot: Fit) -> int:
+def _affordable_rows(shot: Fit, share: float = 1) -> int:
     size = len(shot.scatter) * len(shot.stepper.law.parameters) * shot.stepper.substeps
     # More rows average out noise, but cannot mend a form that does not fit.
-    share = 0.3 if shot.segments.free and fitting.correlation(shot) > 0.3 else 1
-    return int(min(share * _TANGENTS / max(size, 1), _ROWS))
+    share *= 0.3 if shot.segments.free and fitting.correlation(shot) > 0.3 else 1
+    return int(min(share * _TANGENTS / max(size, 1), max(share, 1) * _ROWS))
 
 
 def _polished(shot: Fit, data: Trajectories) -> Fit:

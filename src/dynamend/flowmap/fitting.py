@@ -78,7 +78,7 @@ def fit_trajectories(data: Trajectories, method: str = "auto", settings: Setting
     method, winner, errors = select(train, judged, method, settings)
     log.info(f"Chose {winner.name}. Calibrating, testing and refitting on all rows.")
 
-    stepper, share = winner.stepper, settings.by_effort(0.25, 1, 2)
+    stepper, share = winner.stepper, settings.by_effort(0.25, 1, 1)
     with meanwhile(lambda rows: _refitted(winner, rows, judged), [data]) as refitted:
         gain = matched_gain(stepper, _affordable(stepper, validation, train, _VALIDATION_STEPS, share / 4))
         longest = _TEST_STEPS // settings.by_effort(4, 1, 1)

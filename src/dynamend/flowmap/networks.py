@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from dynamend.arrays import Floats
+from dynamend.effort import by_effort
 from dynamend.flowmap.polynomials import Polynomials
 from dynamend.flowmap.regression import Coordinates, Regression
 from dynamend.flowmap.shooting import Shot
@@ -27,9 +28,13 @@ def parameter_count(inputs: int, widths: Sequence[int], outputs: int) -> int:
     return (inputs + 1) * outputs + sum((a + 1) * b for a, b in pairwise([inputs, *widths, outputs]))
 
 
-def default_widths(inputs: int, outputs: int, rows: int) -> tuple[int, ...]:
+def default_widths(inputs: int, outputs: int, rows: int, effort: str) -> tuple[int, ...]:
     """Two equal layers, with at least five measured values to a parameter."""
-    fitting = (w for w in _WIDTHS if 5 * parameter_count(inputs, (w, w), outputs) <= rows * outputs)
+    fitting = (
+        w
+        for w in _WIDTHS[by_effort(effort, 2, 0, 0) :]
+        if 5 * parameter_count(inputs, (w, w), outputs) <= rows * outputs
+    )
     return (next(fitting, _WIDTHS[-1]),) * 2
 
 

@@ -29,9 +29,8 @@ def propose(task: Task) -> Iterator[Candidate]:
         raise InputError("too few complete rows follow one another for --method basis. Use --method field.")
     for coordinates in coordinate_choices(task.train, IncrementMap.variables(pairs.before, pairs.drive)):
         best = np.inf
-        fits, degrees, exact = _degrees(
-            pairs, coordinates, wide=len(coordinates.waves) == task.train.schema.periods.astype(bool).sum()
-        )
+        wide = len(coordinates.waves) == task.train.schema.periods.astype(bool).sum()
+        fits, degrees, exact = _degrees(pairs, coordinates, wide, spare=task.settings.by_effort(0, 1, 3))
         for degree in degrees:
             stepper = _stepper(fits, degree, task.train)
             name = f"map of degree {degree}{' with sines' * bool(len(coordinates.waves))}"
@@ -43,8 +42,10 @@ def propose(task: Task) -> Iterator[Candidate]:
             return
 
 
-def _degrees(pairs: Pairs, coordinates: Coordinates, wide: bool) -> tuple[Polynomials, list[int], bool]:
-    """Up to three degrees worth a forecast, the likeliest first, and whether they fit to round-off."""
+def _degrees(
+    pairs: Pairs, coordinates: Coordinates, wide: bool, spare: int
+) -> tuple[Polynomials, list[int], bool]:
+    """A few degrees worth a forecast, the likeliest first, and whether they fit to round-off."""
     floor = _ROUND_OFF * np.abs(pairs.before).max(axis=0) + 1e-300
     for terms in _TERMS:
         top = highest_degree(len(coordinates), min(terms, len(pairs) / 3))
@@ -54,9 +55,14 @@ def _degrees(pairs: Pairs, coordinates: Coordinates, wide: bool) -> tuple[Polyno
         exact = bool((misfits[-1] < 1).all())
         if exact or not wide or (top > 2 and scores[-3] - scores[-1] < 0.1):
             break
-    enough = 1 + int(np.argmax(scores < scores.min() + (0.5 if exact else 0.02)))
+    nearly, enough = (1 + int(np.argmax(scores < scores.min() + slack)) for slack in (0.5, 0.02))
     if exact:
-        return fits, [degree for degree in (enough, enough - 1) if degree], True
+        # Truncation that hides below round-off in one step still adds up over many.
+        return (
+            fits,
+            [*dict.fromkeys([nearly, max(nearly - 1, 1), *range(nearly + 1, enough + 1)[:spare]])],
+            True,
+        )
     return fits, [*dict.fromkeys([enough, -(-2 * enough // 3), -(-enough // 3), 1])], False
 
 

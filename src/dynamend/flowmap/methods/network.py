@@ -46,36 +46,40 @@ def worth_trying(task: Task) -> bool:
 
 def propose(task: Task) -> Iterator[Candidate]:
     task.require_regular_steps("network")
-    data, pairs = task.train, Pairs.of(task.train, _PAIRS)
+    data, pairs, share = task.train, Pairs.of(task.train, _PAIRS), task.settings.share
     if len(pairs) < 5:
         raise InputError("too few complete rows follow one another for --method network. Use --method field.")
     variables, increments = IncrementMap.variables(pairs.before, pairs.drive), pairs.after - pairs.before
     coordinates, states = Coordinates.spanning(variables, data.schema.periods), len(data.spread)
-    usual = _WIDE if states > MOST_STATES else networks.default_widths(len(coordinates), states, len(data))
+    usual = (
+        _WIDE
+        if states > MOST_STATES
+        else networks.default_widths(len(coordinates), states, len(data), task.settings.effort)
+    )
     widths = task.settings.widths or usual
     name = f"residual network ({'-'.join(map(str, widths))})"
     problem = coordinates, variables, increments, widths, task.settings.seed
     if networks.parameter_count(len(coordinates), widths, states) > networks.MOST_PARAMETERS:
         start = stepper_for(IncrementMap, networks.untrained_network(*problem), data)
-        stepper = _by_adam(start, task.settings.seed, 3e-3, _ADAM, data)
-        yield Candidate(name, stepper, partial(_by_adam, stepper, task.settings.seed, 3e-4, _REFIT))
+        stepper = _by_adam(start, task.settings.seed, 3e-3, share * _ADAM, data)
+        yield Candidate(name, stepper, partial(_by_adam, stepper, task.settings.seed, 3e-4, share * _REFIT))
         return
-    stepper = stepper_for(IncrementMap, networks.trained_network(*problem, _ONE_STEP), data)
+    stepper = stepper_for(IncrementMap, networks.trained_network(*problem, share * _ONE_STEP), data)
     shot = Shot.begun(stepper, Segments.of(data, 1, _PAIRS), ridge=0.1 * networks.RIDGE, tail=30)
-    best = _candidate(name, shot)
+    best = _candidate(name, shot, share)
     for steps in list(fitting.Pace.of(data).lengths(data))[:3]:
-        shot = networks.within(fitting.lengthened(shot, steps, _ROWS), _RUNG)
-        longer = _candidate(name, shot)
+        shot = networks.within(fitting.lengthened(shot, steps, _ROWS), share * _RUNG)
+        longer = _candidate(name, shot, share)
         if task.judge(longer.stepper) > task.judge(best.stepper):
             break
         best = longer
     yield best
 
 
-def _candidate(name: str, shot: Shot[IncrementMap]) -> Candidate:
+def _candidate(name: str, shot: Shot[IncrementMap], share: float) -> Candidate:
     def refit(data: Trajectories) -> IncrementMap:
         again = fitting.lengthened(shot, len(shot.segments.drives), 2 * shot.segments.rows[1:].size, data)
-        return fitting.finished(networks.within(again, _REFIT, damping=1e-7), data)
+        return fitting.finished(networks.within(again, share * _REFIT, damping=1e-7), data)
 
     return Candidate(name, fitting.finished(shot, shot.segments.data), refit)
 

@@ -38,13 +38,13 @@ def worth_trying(task: Task) -> bool:
 
 
 def propose(task: Task) -> Iterator[Candidate]:
-    view = FieldData(task.train)
+    view, share = FieldData(task.train), task.settings.share
     guess = _first_guess(task, view)
     widths = "-".join(str(len(bias)) for _, bias in guess.law.regression.layers[:-1])
     name = f"{'prior plus a network' if task.prior else 'neural vector field'} ({widths})"
     best: tuple[float, Candidate] | None = None
-    for shot in _fits(guess, view):
-        candidate = Candidate(name, fitting.finished(shot, task.train), partial(_refit, shot, view))
+    for shot in _fits(guess, view, share):
+        candidate = Candidate(name, fitting.finished(shot, task.train), partial(_refit, shot, view, share))
         error = task.judge(candidate.stepper)
         if best and error > best[0] and not fitting.is_noise(shot):
             break
@@ -64,7 +64,9 @@ def _first_guess(task: Task, view: FieldData) -> VectorField:
         variables = fitting.passed_through(known, view.data, _GUESS_ROWS)
         ramp, rates = known.ramp, known.law(variables)
     coordinates = Coordinates.spanning(variables[:, :-1], view.data.schema.periods)
-    widths = task.settings.widths or networks.default_widths(len(coordinates), rates.shape[1], len(view.data))
+    widths = task.settings.widths or networks.default_widths(
+        len(coordinates), rates.shape[1], len(view.data), task.settings.effort
+    )
     if (
         count := networks.parameter_count(len(coordinates), widths, rates.shape[1])
     ) > networks.MOST_PARAMETERS:
@@ -78,7 +80,7 @@ def _first_guess(task: Task, view: FieldData) -> VectorField:
         law = law.without_bends()  # these only patched a polynomial that did not fit
     rest = law(variables) - law.regression(variables) if law else 0
     network = networks.trained_network(
-        coordinates, variables, rates - rest, widths, task.settings.seed, _FIRST_GUESS
+        coordinates, variables, rates - rest, widths, task.settings.seed, task.settings.share * _FIRST_GUESS
     )
     return stepper_for(
         VectorField,
@@ -89,24 +91,24 @@ def _first_guess(task: Task, view: FieldData) -> VectorField:
     )
 
 
-def _fits(guess: VectorField, view: FieldData) -> Iterator[Shot[VectorField]]:
+def _fits(guess: VectorField, view: FieldData, share: float) -> Iterator[Shot[VectorField]]:
     lengths = list(view.pace.lengths(view.data))[: _RUNGS + 1]
     if view.by_pairs:
         rows = _PAIR_ROWS // (2 if view.pace.coarse else 1)
         shot = Shot.begun(guess, Segments.of(view.data, 1, rows), ridge=0.1 * networks.RIDGE, tail=30)
-        for share in (0.25, 0.75):
-            shot = networks.within(fitting.with_integrator(shot, _INTEGRATORS), share * _PAIRS)
+        for part in (0.25, 0.75):
+            shot = networks.within(fitting.with_integrator(shot, _INTEGRATORS), part * share * _PAIRS)
         yield shot
         lengths = lengths[1:2]
     else:
         shot = Shot.begun(
             guess, Segments.of(view.data, lengths[0], _rung_rows(guess) // 2), ridge=networks.RIDGE
         )
-        shot = networks.within(fitting.with_integrator(shot.settled(2), 2), _RUNG)
+        shot = networks.within(fitting.with_integrator(shot.settled(2), 2), share * _RUNG)
         yield shot
         lengths = lengths[1:_RUNGS]
     for steps in lengths:
-        shot = networks.within(fitting.lengthened(shot, steps, _rung_rows(shot.stepper)), _RUNG)
+        shot = networks.within(fitting.lengthened(shot, steps, _rung_rows(shot.stepper)), share * _RUNG)
         yield shot
 
 
@@ -114,7 +116,9 @@ def _rung_rows(stepper: VectorField) -> int:
     return _RUNG_VALUES // (len(stepper.spread) * stepper.substeps)
 
 
-def _refit(shot: Shot[VectorField], view: FieldData, data: Trajectories) -> VectorField:
+def _refit(shot: Shot[VectorField], view: FieldData, share: float, data: Trajectories) -> VectorField:
     steps = len(shot.segments.drives)
     rows = 2 * (_rung_rows(shot.stepper) if shot.segments.free else shot.segments.rows.shape[1])
-    return fitting.finished(networks.within(view.moved(shot, data, steps, rows), _REFIT, damping=1e-7), data)
+    return fitting.finished(
+        networks.within(view.moved(shot, data, steps, rows), share * _REFIT, damping=1e-7), data
+    )

@@ -21,6 +21,8 @@ def worth_trying(task: Task) -> bool:
     others = min(task.errors.values(), default=0)
     schema = task.train.schema
     is_rig = len(schema.states) == 1 or len(schema.inputs) > len(schema.constants)
+    if not is_rig and task.errors and task.settings.effort == "quick":
+        return False
     poor = is_rig and (others > _POOR or not task.errors)
     return len(schema.states) <= _MOST_STATES and (poor or task.points_to_hidden_states(0.8))
 
@@ -37,17 +39,16 @@ def propose(task: Task) -> Iterator[Candidate]:
         )
     if len(task.train.schema.states) > _MOST_STATES:
         raise InputError(f"--method state-space takes up to {_MOST_STATES} states. Choose some with --state.")
-    short = len(task.train) < SHORT
-    share = task.settings.by_effort(0.15, 1, 3)
-    search = Search(task.train, task.settings.seed, share * (_SHORT_SEARCH if short else _SEARCH))
+    short, share, seed = len(task.train) < SHORT, task.settings.share, task.settings.seed
+    search = Search(task.train, seed, share * (_SHORT_SEARCH if short else _SEARCH))
     best = search.best()
-    stepper, members = assembled(search.leaders(best), task.train, _FINISH)
+    stepper, members = assembled(search.leaders(best), task.train, share * _FINISH)
 
     def refit(data: Trajectories) -> Stepper:
-        if not short:
-            return assembled(members, data, 2 * _FINISH)[0]
+        if not short or task.settings.effort == "quick":
+            return assembled(members, data, 2 * share * _FINISH)[0]
         # The rows that were held out may well change which shapes are best.
-        again = Search(data, task.settings.seed, _SHORT_SEARCH)
-        return assembled(again.leaders(again.best(best.shape)), data, _FINISH)[0]
+        again = Search(data, seed, share * _SHORT_SEARCH)
+        return assembled(again.leaders(again.best(best.shape)), data, share * _FINISH)[0]
 
     yield Candidate("state-space model" + f" of {best.shape}" * (not short), stepper, refit)
