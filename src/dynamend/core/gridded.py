@@ -8,6 +8,7 @@ import numpy as np
 from dynamend.arrays import Floats, Ints
 from dynamend.core.sites import Sites
 from dynamend.core.trajectories import Trajectories
+from dynamend.numerics.gaps import bridged
 from dynamend.storable import storable
 
 
@@ -68,11 +69,4 @@ class GriddedTrajectories(Trajectories):
     @cached_property
     def filled(self) -> Floats:
         """The states with each gap bridged by a straight line in time."""
-        gaps = np.flatnonzero(np.isnan(self.states).any(axis=0))
-        filled, rows = self.states.copy() if len(gaps) else self.states, np.arange(len(self))
-        for cell in gaps:
-            known = np.isfinite(filled[:, cell])
-            filled[:, cell] = (
-                np.interp(rows, rows[known], filled[known, cell]) if known.any() else self.mean[cell]
-            )
-        return filled
+        return bridged(self.states, empty=self.mean) if np.isnan(self.states).any() else self.states

@@ -8,6 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
+from dynamend.core.intervals import SUFFIXES
+from dynamend.numerics.gaps import bridged
 from dynamend.storable import storable
 
 LONGEST_FILLED_GAP = 10  # steps
@@ -134,13 +136,8 @@ class Trajectories:
     @cached_property
     def interpolated(self) -> Floats:
         """`states` with straight lines across gaps, and the mean where a run never shows a state."""
-        parts = [run.states.copy() for run in self.runs]
-        for run, part in zip(self.runs, parts, strict=True):
-            for column in part.T:
-                if (known := np.isfinite(column)).any() and not known.all():
-                    column[:] = np.interp(run.times, run.times[known], column[known])
-        states = np.concatenate(parts)
-        return np.where(np.isnan(states), np.nanmean(self.states, axis=0), states)
+        mean = np.nanmean(self.states, axis=0)
+        return np.concatenate([bridged(run.states, run.times, mean) for run in self.runs])
 
     @cached_property
     def rows_left(self) -> Ints:
@@ -193,5 +190,5 @@ class Forecast:
         """By suffix, the `given` rows and the forecast's. A given value has an interval of no width."""
         if self.std is None or self.lower is None or self.upper is None:
             return {"": (given, self.states)}
-        ends = {"_lower": (given, self.lower), "_upper": (given, self.upper)}
-        return {"": (given, self.states), "_std": (0 * np.abs(given), self.std), **ends}
+        parts = (given, self.states), (0 * np.abs(given), self.std), (given, self.lower), (given, self.upper)
+        return dict(zip(SUFFIXES, parts, strict=True))

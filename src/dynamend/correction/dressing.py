@@ -4,10 +4,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from dynamend.arrays import Floats
+from dynamend.core.intervals import Z90
 from dynamend.io.members import departures
 from dynamend.storable import storable
 
-_WIDTH_90 = 2 * 1.6449
 _FEWEST_ROWS = 30
 _TIE_BREAK = 1e-9  # of the interval's width
 
@@ -29,7 +29,7 @@ class Dressing:
     @classmethod
     def plain(cls) -> "Dressing":
         """Without held-out ensembles, the members get the interval's spread."""
-        return cls(_WIDTH_90**-2, 0.0, np.array([-1.0, 1.0]), np.array([-1.0, 1.0]))
+        return cls((2 * Z90) ** -2, 0.0, np.array([-1.0, 1.0]), np.array([-1.0, 1.0]))
 
     @classmethod
     def fit(cls, members: Floats, error: Floats, width: Floats, circular: bool) -> "Dressing":

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats
+from dynamend.core.intervals import UNBOUNDED
 from dynamend.core.matching import sample
 from dynamend.correction.dressing import Dressing
-from dynamend.correction.limits import UNBOUNDED
 from dynamend.errors import InputError
 from dynamend.io import problem
 from dynamend.io.files import open_data

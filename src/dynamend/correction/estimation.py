@@ -10,6 +10,7 @@ from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.frames import bracket
 from dynamend.core.interpolation import located
+from dynamend.core.intervals import SUFFIXES
 from dynamend.core.matching import match, sample
 from dynamend.core.observations import Observations, Points
 from dynamend.core.sites import Sites
@@ -27,7 +28,6 @@ from dynamend.correction.switching import placed_at
 from dynamend.numerics.memory import Memory
 from dynamend.progress import log
 
-SUFFIXES = ("", "_std", "_lower", "_upper")
 _FORGOTTEN = 15  # spans after which a reading is worth less than a millionth
 
 

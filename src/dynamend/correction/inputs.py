@@ -13,10 +13,10 @@ from dynamend.core.matching import Matches, sample
 from dynamend.correction.screening import period_of
 from dynamend.correction.source import Source, fit_source
 from dynamend.errors import InputError
+from dynamend.io.calendars import DAY
 from dynamend.numerics.memory import Memory
 from dynamend.storable import storable
 
-DAY = 86400.0
 ECHO = "last known error"
 _YEAR_DAYS = {"noleap": 365, "all_leap": 366, "360_day": 360}
 _ABSENT = 1.6  # a predictor that is missing altogether counts as this far beyond its range

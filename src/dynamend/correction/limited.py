@@ -10,9 +10,10 @@ import numpy as np
 from dynamend.arrays import Floats, Ints
 from dynamend.core.frames import bracket
 from dynamend.core.interpolation import interpolation
+from dynamend.core.intervals import UNBOUNDED
 from dynamend.core.observations import Points
 from dynamend.correction.conservation import Divergence, Integral
-from dynamend.correction.limits import UNBOUNDED, Limits
+from dynamend.correction.limits import Limits
 
 Block: TypeAlias = tuple[int, int, dict[str, Floats]]
 

@@ -9,6 +9,7 @@ import numpy as np
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.budgets import best_stencil, has_divergence
 from dynamend.core.field import Field
+from dynamend.core.intervals import UNBOUNDED, checked_bounds
 from dynamend.core.problem import Problem
 from dynamend.core.sites import Sites
 from dynamend.correction.conservation import Divergence, Integral, floored
@@ -19,7 +20,6 @@ from dynamend.storable import storable
 
 Bounds: TypeAlias = Mapping[str, tuple[float | None, float | None]]
 
-UNBOUNDED = (-np.inf, np.inf)
 _SAMPLE_FRAMES, _SAMPLE_VALUES = 16, 2**22
 _EXTRAPOLATED = 100  # times the variance: held-out sensors cannot vouch for cells beyond the outermost
 _NOT_FREE = 0.01  # of the terms that a divergence sums
@@ -46,7 +46,9 @@ class Asked:
                 raise InputError(f"{name} is a direction, so {option} has no meaning for it. Drop it.")
             return name
 
-        ranges = {named(word, "--bounds"): _range(word, *ends) for word, ends in (bounds or {}).items()}
+        ranges = {
+            named(word, "--bounds"): checked_bounds(word, *ends) for word, ends in (bounds or {}).items()
+        }
         texts = [conserve] if isinstance(conserve, str) else conserve
         groups = [tuple(named(word, "--conserve") for word in text.split(",")) for text in texts]
         names = [name for group in groups for name in group]
@@ -88,13 +90,6 @@ def is_velocity(components: Sequence[Field]) -> bool:
         and np.array_equal(np.asarray(field.times), np.asarray(first.times))
         for field in components
     )
-
-
-def _range(name: str, low: float | None, high: float | None) -> tuple[float, float]:
-    ends = float(-np.inf if low is None else low), float(np.inf if high is None else high)
-    if not ends[0] < ends[1]:
-        raise InputError(f"--bounds {name}: the lower limit must be below the upper one.")
-    return ends
 
 
 def _check_group(fields: list[Field], bounds: Mapping[str, object]) -> None:

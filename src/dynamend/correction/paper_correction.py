@@ -9,6 +9,7 @@ from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.frames import spans
 from dynamend.core.interpolation import located
+from dynamend.core.intervals import Z90
 from dynamend.core.matching import Matches, sample
 from dynamend.core.observations import Observations, Points
 from dynamend.correction import skill
@@ -18,7 +19,7 @@ from dynamend.evaluation.splits import Sensors, final_test
 from dynamend.progress import log
 from dynamend.storable import storable
 
-_Z90, _KEPT_ROWS = 1.6449, 20_000
+_KEPT_ROWS = 20_000
 _CAUTION = (
     "The paper's network runs as published: it is not held back where it does harm or leaves its training "
     "range, and it ignores new readings."
@@ -47,7 +48,7 @@ class PaperCorrection:
 
     def columns(self, times: Floats, values: Floats) -> dict[str, Floats]:
         std = np.where(times > self.end, self.std[1], self.std[0]) + 0 * values
-        found = {"": values, "_std": std, "_lower": values - _Z90 * std, "_upper": values + _Z90 * std}
+        found = {"": values, "_std": std, "_lower": values - Z90 * std, "_upper": values + Z90 * std}
         return {self.name + suffix: column for suffix, column in found.items()}
 
 
@@ -124,7 +125,7 @@ def _part(matches: Matches, rows: Ints | Bools) -> Matches:
 
 def _test(label: str, matches: Matches, estimate: Floats, wanted: Bools, std: float) -> skill.HeldOut:
     columns = np.array(
-        [matches.observed, matches.simulated, estimate, estimate - _Z90 * std, estimate + _Z90 * std]
+        [matches.observed, matches.simulated, estimate, estimate - Z90 * std, estimate + Z90 * std]
     )
     observed, raw, value, lower, upper = columns[:, wanted]
     kept = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(wanted))[:_KEPT_ROWS])

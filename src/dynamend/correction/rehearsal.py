@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dynamend.arrays import Bools, Ints
+from dynamend.core.intervals import Z90
 from dynamend.core.observations import Points
 from dynamend.correction import skill
 from dynamend.correction.analysis import Readings
@@ -117,7 +118,7 @@ def heed(model: Correction, tests: list[HeldOut]) -> tuple[Correction, float, li
 def _shrunk(model: Correction, share: float) -> Correction:
     """What is no longer corrected goes into the variance."""
     uncertainty = replace(
-        model.uncertainty, interval=(-1.645, 1.645), uncorrected=(1 - share) ** 2 * model.uncertainty.raw
+        model.uncertainty, interval=(-Z90, Z90), uncorrected=(1 - share) ** 2 * model.uncertainty.raw
     )
     other = model.elsewhere and replace(
         model.elsewhere, correction=_shrunk(model.elsewhere.correction, share)

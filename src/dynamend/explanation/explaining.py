@@ -10,6 +10,7 @@ from dynamend.arrays import Floats
 from dynamend.core.field import Field
 from dynamend.core.frames import on_times
 from dynamend.core.gridded import Layer, columns
+from dynamend.core.intervals import SUFFIXES
 from dynamend.errors import InputError
 from dynamend.explanation.fields import explain_fields
 from dynamend.explanation.result import Explanation
@@ -22,7 +23,6 @@ from dynamend.io.reading import DEFAULT, Reading
 from dynamend.loading import load
 from dynamend.progress import log
 
-_COMPANIONS = ("_std", "_lower", "_upper")
 _RUN_VALUES, _RUN_STEPS = 20_000_000, (40, 600)
 
 
@@ -67,7 +67,7 @@ def explain(
 def _explain_data(source: Any, variables: Sequence[str], forcing: Sources, reading: Reading) -> Explanation:
     data = open_data(source, reading)
     label, own = label_of(data, "the field"), gather_fields(data, reading=reading)
-    companions = {name + suffix for name in own for suffix in _COMPANIONS}
+    companions = {name + suffix for name in own for suffix in SUFFIXES[1:]}
     moving = [
         name
         for name, field in own.items()

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynamend.arrays import Floats, Ints
+from dynamend.core.intervals import Z90
 from dynamend.core.trajectories import Forecast
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.held_out import Windows, lead_bins
@@ -21,7 +22,7 @@ from dynamend.flowmap.stepper import History, Stepper
 from dynamend.storable import storable
 
 MEMBERS = 16
-_LEVEL, _Z = 0.9, 1.6449
+_LEVEL = 0.9
 _UNSATURATED = 0.2  # standard deviations, below which the ensemble's width is proportional to its drift
 
 
@@ -123,7 +124,7 @@ class Calibration:
             floors.append(floor)
             factors.append(np.nanquantile(error / np.hypot(width, floor), _LEVEL, method="higher"))
             ratios = error / np.maximum(width, 0.03 * floor)
-        far_factor = float(np.clip(np.nanquantile(ratios, _LEVEL), _Z, 10))
+        far_factor = float(np.clip(np.nanquantile(ratios, _LEVEL), Z90, 10))
         return cls(gain, np.array(leads), np.array(floors), np.maximum(factors, 1e-3), far_factor)
 
     def widen(self, cloud: Cloud, leads: Floats | Ints, extent: Extent) -> Forecast:
@@ -136,13 +137,13 @@ class Calibration:
         spent = np.minimum(2 * cloud.width / extent.spread, 1)
         far = np.clip(np.log(leads / self.leads[-1]) - 0.5, 0, 1)[..., None]
         stretch = (
-            factor ** (1 - far) * self.far_factor**far * np.exp(far * np.log(_Z / self.far_factor) * spent)
+            factor ** (1 - far) * self.far_factor**far * np.exp(far * np.log(Z90 / self.far_factor) * spent)
         )
         half = np.hypot(stretch * cloud.width, factor * floor)
         bounds = extent.schema.bounds
         lower = np.maximum(np.minimum(cloud.mean - half, cloud.centre), bounds[0])
         upper = np.minimum(np.maximum(cloud.mean + half, cloud.centre), bounds[1])
-        return Forecast(cloud.centre, np.hypot(half / _Z, cloud.mean - cloud.centre), lower, upper)
+        return Forecast(cloud.centre, np.hypot(half / Z90, cloud.mean - cloud.centre), lower, upper)
 
 
 def _rows(parts: Sequence[Floats], first: int, stop: int) -> Floats:

@@ -28,7 +28,7 @@ def parameter_count(inputs: int, widths: Sequence[int], outputs: int) -> int:
     return (inputs + 1) * outputs + sum((a + 1) * b for a, b in pairwise([inputs, *widths, outputs]))
 
 
-def default_widths(inputs: int, outputs: int, rows: int, effort: str) -> tuple[int, ...]:
+def default_widths(inputs: int, outputs: int, rows: int, effort: str = "normal") -> tuple[int, ...]:
     """Two equal layers, with at least five measured values to a parameter."""
     fitting = (
         w

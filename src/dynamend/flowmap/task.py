@@ -29,7 +29,7 @@ class Settings:
     @property
     def share(self) -> float:
         """Of the normal effort's budgets."""
-        return self.by_effort(0.2, 1, 2.5)
+        return self.by_effort(0.15, 1, 2)
 
     def by_effort(self, quick: T, normal: T, thorough: T) -> T:
         return by_effort(self.effort, quick, normal, thorough)

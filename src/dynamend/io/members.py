@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats, Ints
+from dynamend.core.intervals import SUFFIXES
 from dynamend.io.names import find, label_of, plain, without_index
 from dynamend.io.reading import Data, Reading
 from dynamend.io.table_layout import TableLayout
@@ -116,7 +117,7 @@ class _TableMembers(Members):
     def corrected(self, mean: Any, dress: Mapping[str, Dress]) -> Data:
         result = self.table.copy()
         for name, members in dress.items():
-            own, std, lower, upper = (find(name + end, mean.columns) for end in ("", "_std", *ENDS[1:]))
+            own, std, lower, upper = (find(name + end, mean.columns) for end in SUFFIXES)
             found = members(self._values[str(own)], *(mean[key].to_numpy() for key in (own, lower, upper)))
             result[own] = found[self.group, self.number]
             for heading in (std, lower, upper):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats
+from dynamend.core.intervals import checked_bounds
 from dynamend.core.sampling import sampling_of, unwrapped, without_rounding, wrapping
 from dynamend.core.trajectories import Run, Schema, Trajectories
 from dynamend.errors import InputError
@@ -224,9 +225,7 @@ def read_bounds(states: Sequence[str], given: Mapping[Name, Any], label: str) ->
     bounds = Schema.plain(states, (), 1).bounds
     for wanted, (low, high) in given.items():
         number = states.index(_named(wanted, states, label, "--bounds")[0])
-        bounds[:, number] = -np.inf if low is None else low, np.inf if high is None else high
-        if not bounds[0, number] < bounds[1, number]:
-            raise InputError(f"--bounds {wanted}: {low} is not below {high}. Write it as NAME=LOW:HIGH.")
+        bounds[:, number] = checked_bounds(wanted, low, high)
     return bounds
 
 

@@ -21,12 +21,15 @@ def projections(basis: Floats, stiffness: Floats, values: Floats) -> Floats:
     return shares
 
 
-def bridged(values: Floats) -> Floats:
-    """(row, series), with straight lines through the gaps."""
-    rows, filled = np.arange(len(values)), values.copy()
-    for own in filled.T:
-        if (gaps := np.isnan(own)).any():
-            own[gaps] = np.interp(rows[gaps], rows[~gaps], own[~gaps]) if not gaps.all() else 0
+def bridged(values: Floats, times: Floats | None = None, empty: Floats | float = 0.0) -> Floats:
+    """(row, series), with straight lines through the gaps. A series with no value takes `empty`."""
+    times, filled = np.arange(len(values), dtype=float) if times is None else times, values.copy()
+    for series in np.flatnonzero(np.isnan(values).any(axis=0)):
+        own = filled[:, series]
+        if (gaps := np.isnan(own)).all():
+            own[:] = np.broadcast_to(empty, values.shape[1])[series]
+        else:
+            own[gaps] = np.interp(times[gaps], times[~gaps], own[~gaps])
     return filled
 
 

@@ -1,6 +1,5 @@
 """From fits to a stepper: which of them to average, and how far its filter should trust the readings."""
 
-from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
 
@@ -34,7 +33,7 @@ def assembled(
     most = max(LANE * int(budget / (_ITERATIONS * len(fits) * lane)), len(first.record), 2 * LANE)
     rows = spread_rows(whole, np.ones(len(whole), bool), most)
     fold = Fold(data, whole, rows, rows)
-    refits = iter(in_parallel(partial(_refitted, fit, fold.record) for fit in fits))
+    refits = iter(in_threads(partial(_refitted, record=fold.record), fits))
     groups = [best_first(list(islice(refits, len(group))), fold)[: len(group) // 2 + 1] for group in groups]
     best = groups[0][0]
     # An average is the safer guess, but of chaotic forecasts it is no trajectory at all.
@@ -91,7 +90,3 @@ def _tiles(states: Floats, splits: int) -> list[Floats]:
 
 def _covariance(states: Floats) -> Floats:
     return np.atleast_2d(np.cov(states.T, bias=True))
-
-
-def in_parallel(jobs: Iterable[Callable[[], Fit]]) -> list[Fit]:
-    return in_threads(lambda job: job(), jobs)

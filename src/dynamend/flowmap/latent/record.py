@@ -7,6 +7,7 @@ import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.trajectories import Trajectories
+from dynamend.numerics.gaps import bridged
 from dynamend.storable import storable
 
 _FEWEST_AT_RAIL = 5
@@ -94,11 +95,7 @@ class Record:
     @cached_property
     def filled(self) -> Floats:
         """The outputs with their gaps bridged, good enough for a first guess."""
-        rows = np.arange(len(self))
-        columns = ((column, np.isfinite(column)) for column in self.outputs.T)
-        return np.column_stack(
-            [np.interp(rows, rows[ok], c[ok]) if ok.any() else 0.0 * rows for c, ok in columns]
-        )
+        return bridged(self.outputs)
 
     @cached_property
     def memory(self) -> int:

@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
 
 from dynamend.core.trajectories import Trajectories
 from dynamend.flowmap.latent import guesses
-from dynamend.flowmap.latent.assembly import best_first, in_parallel, stepper_of
+from dynamend.flowmap.latent.assembly import best_first, stepper_of
 from dynamend.flowmap.latent.folds import folds
 from dynamend.flowmap.latent.guesses import FAMILIES, Shape
 from dynamend.flowmap.latent.record import Record, Scaling
 from dynamend.flowmap.latent.shooting import LANE, Fit, iteration_work
+from dynamend.numerics.threads import in_threads
 from dynamend.progress import log
 
 _SEARCH_ROWS = 6 * LANE
@@ -130,7 +132,7 @@ class Search:
         return [partial(_settled, start, rng) for start, rng in zip(starts, seeds, strict=True)]
 
     def _run(self, jobs: Iterable[Callable[[], Fit]]) -> list[Fit]:
-        fits = in_parallel(jobs)
+        fits = in_threads(call, jobs)
         self.budget -= sum(fit.work for fit in fits)
         return fits
 

@@ -20,7 +20,7 @@ from dynamend.flowmap.task import Candidate, Task
 
 MOST_STATES = 10
 # Nominal seconds of work.
-_FIRST_GUESS, _PAIRS, _RUNG, _REFIT = 2.5, 10.0, 3.5, 3.5
+_FIRST_GUESS, _PAIRS, _RUNG, _REFIT = 4.0, 16.0, 5.5, 5.5
 _GUESS_ROWS, _PAIR_ROWS, _RUNG_VALUES = 2500, 2500, 32_000
 _RUNGS, _FEWEST_VALUES = 3, 300
 _INTEGRATORS = 4
