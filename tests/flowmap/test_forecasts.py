@@ -42,7 +42,7 @@ def test_a_runs_forecast_does_not_depend_on_the_others(rough):
     pd.testing.assert_frame_equal(rough.forecast(start).loc[alone.index], rough.forecast(alone), rtol=1e-9)
 
 
-def test_a_compiled_forecast_is_the_same(rough, monkeypatch):
+def test_a_forecast_compiled_in_blocks_is_the_same(rough, monkeypatch):
     start = table(spirals(2, rows=3))
     plain = rough.forecast(start, steps=30)
     monkeypatch.setattr(rollout, "_SECONDS_TO_COMPILE", 0)
