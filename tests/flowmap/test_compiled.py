@@ -1,5 +1,6 @@
 """Every way of running a stepper gives the forecast that NumPy gives."""
 
+import pickle
 from functools import cache
 
 import jax
@@ -58,3 +59,15 @@ def test_a_forecast_without_intervals_is_the_centre_of_one_with_them():
     plain = flow.forecast(start, members=0)
     assert list(plain) == list(start)
     pd.testing.assert_frame_equal(plain, flow.forecast(start)[list(start)], rtol=1e-12)
+
+
+def test_jaxs_default_device_may_be_a_name():
+    with jax.default_device("cpu"):
+        assert compiling.compiled_loop(lambda x: x + 1)(np.array(1.0)) == 2
+
+
+@pytest.mark.parametrize("method", ["basis", "field", "delay"])
+def test_a_model_that_has_run_can_go_to_another_process(method):
+    flow, start = case(method)
+    forecast = flow.forecast(start)
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(flow)).forecast(start), forecast)

@@ -1,4 +1,5 @@
 import math
+import threading
 from functools import partial
 
 import numpy as np
@@ -70,3 +71,14 @@ def test_the_file_holds_no_code_so_a_forecast_asks_for_it(saved):
 def test_a_broken_prior_is_named(prior, message):
     with pytest.raises(dm.InputError, match=message):
         dm.fit_flow_map(spirals(), dt=0.1, prior=prior)
+
+
+def test_a_prior_is_called_on_the_callers_thread_only():
+    callers = set()
+
+    def watched(t, state):
+        callers.add(threading.get_ident())
+        return stiff(t, state)
+
+    dm.fit_flow_map(spirals(), dt=0.1, prior=watched)
+    assert callers == {threading.get_ident()}

@@ -35,7 +35,7 @@ def learn(
         list[str] | None, _names("A state that is an angle; NAME=0 if it is not.", metavar="NAME[=PERIOD]")
     ] = None,
     bounds: Annotated[
-        list[str] | None, _names("A state's limits; either may be empty.", metavar="NAME=LOW:HIGH")
+        list[str] | None, _names("A state's limits; either may be empty.", metavar="NAME=LOW,HIGH")
     ] = None,
     widths: Annotated[str | None, _names("A network's hidden layers.", metavar="10,10")] = None,
     activations: Annotated[str | None, _names("For --method lecture.", metavar="sigmoid,relu")] = None,

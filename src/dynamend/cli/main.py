@@ -44,9 +44,8 @@ app.command()(info)
 
 
 def main() -> None:
-    gc.set_threshold(
-        20_000
-    )  # imports make many lasting objects, which the collector would visit again and again
+    # Imports make many lasting objects, which the collector would visit again and again.
+    gc.set_threshold(20_000)
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     try:

@@ -62,7 +62,7 @@ class Corrector:
         """Scores on data that chose nothing, beside the raw simulation's: a row for each variable and test."""
         return pd.DataFrame(self._scores())
 
-    @one_blas_thread()
+    @one_blas_thread
     def apply(
         self,
         simulation: Source,
@@ -99,7 +99,7 @@ class Corrector:
             )
         return output.with_columns(table, found)
 
-    @one_blas_thread()
+    @one_blas_thread
     def write(
         self,
         path: str | PathLike[str],

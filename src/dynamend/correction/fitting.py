@@ -124,7 +124,7 @@ def fit_problem(
     if method == "paper":
         fits = fit_paper_corrections(problem.fields, matched, PaperSettings.parse(paper), seed)
     else:
-        with one_blas_thread():
+        with one_blas_thread:
             found = {
                 name: fit_variable(
                     prepare(problem.fields, name, matched.pop(name), periods, seed, effort), method

@@ -71,8 +71,8 @@ class Equation:
         return bool(self.prior) or any(isinstance(term, Force) for term in self.terms)
 
     @property
-    def effort(self) -> tuple[float, float]:
-        (operations, flops), terms = self.regression.effort, len(self.terms)
+    def arithmetic(self) -> tuple[float, float]:
+        (operations, flops), terms = self.regression.arithmetic, len(self.terms)
         return (0, flops + 2000) if self.prior else (operations + 12 * terms, flops + 100 * terms)
 
     @cached_property

@@ -166,7 +166,8 @@ def _stretched(shot: Fit, share: float) -> Fit:
     most = min(1.5 * max(map(len, shot.segments.data.runs)), _LONGEST_STRETCH)
     while fitting.is_noise(shot) and (steps := 2 * len(shot.segments.drives)) < most:
         longer = fitting.lengthened(shot, steps, _affordable_rows(shot, share)).improved(4)
-        if fitting.misfit(longer) > 1.005 * fitting.misfit(shot) or steps >= len(longer.segments.rows) * 1.9:
+        grown = len(longer.segments.drives) > len(shot.segments.drives)
+        if not grown or fitting.misfit(longer) > 1.005 * fitting.misfit(shot):
             break
         shot = longer
     return shot

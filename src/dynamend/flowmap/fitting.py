@@ -20,7 +20,7 @@ from dynamend.flowmap.task import Candidate, Settings
 from dynamend.io.gridded_runs import is_gridded, opened, read_gridded
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.io.trajectories import Columns, read_trajectories
-from dynamend.numerics.threads import meanwhile, one_blas_thread
+from dynamend.numerics.threads import meanwhile, on_this_thread, one_blas_thread
 from dynamend.progress import log
 
 _VALIDATION_WINDOWS, _VALIDATION_STEPS = 64, 600
@@ -57,14 +57,15 @@ def fit_flow_map(
     check_options(method, settings)
     sources, columns = opened(trajectories, reading), Columns(states, inputs, run, dt, angles, bounds or {})
     if not is_gridded(sources, columns, reading):
-        return fit_trajectories(read_trajectories(sources, columns, reading), method, settings)
+        with on_this_thread(prior is not None):
+            return fit_trajectories(read_trajectories(sources, columns, reading), method, settings)
     if prior is not None:
         raise InputError("a prior serves series, not gridded fields. Leave it out.")
     data = read_gridded(sources, columns, reading)
     return FieldMap.of(fit_trajectories(data, method, settings), data)
 
 
-@one_blas_thread()
+@one_blas_thread
 def fit_trajectories(data: Trajectories, method: str = "auto", settings: Settings = Settings()) -> FlowMap:  # noqa: B008
     given, data = data.measured_rows, data.evened()
     if lost := given - data.measured_rows:
@@ -97,7 +98,7 @@ def fit_trajectories(data: Trajectories, method: str = "auto", settings: Setting
 def _affordable(stepper: Stepper, part: Part, train: Trajectories, longest: int, share: float) -> Windows:
     """As many windows as a fixed amount of work allows."""
     steps = min(longest, max(map(len, part.runs)))
-    count = share * _ENSEMBLE_FLOPS / (MEMBERS * steps * max(stepper.effort[1], 2000))
+    count = share * _ENSEMBLE_FLOPS / (MEMBERS * steps * max(stepper.arithmetic[1], 2000))
     return Windows.over(part, train, int(min(max(count, 12 * share, 3), 200)), longest)
 
 

@@ -50,7 +50,7 @@ def within(shot: Shot, seconds: float, damping: float = 1e-5) -> Shot:
     (steps, segments), stepper = shot.segments.rows.shape, shot.stepper
     rows, substeps = (steps - 1) * segments, getattr(stepper, "substeps", 1)
     each = nominal_seconds(rows, len(shot.scatter), len(stepper.law.parameters), substeps)
-    each += 1e-9 * 3 * rows * stepper.effort[1] + 1.5e-6 * 5 * steps * max(stepper.effort[0], 100)
+    each += 1e-9 * 3 * rows * stepper.arithmetic[1] + 1.5e-6 * 5 * steps * max(stepper.arithmetic[0], 100)
     left = int(np.clip(round(seconds / each), 1, _MOST_ITERATIONS))
     while left > 0:
         before, count = shot.scatter, min(left, _ROUND if shot.segments.free else 3 * _ROUND)

@@ -106,8 +106,8 @@ class IncrementMap(Observed):
         return jacobian, self.law.sensitivity(variables, seed) if parameters else None
 
     @property
-    def effort(self) -> tuple[float, float]:
-        return self.law.effort
+    def arithmetic(self) -> tuple[float, float]:
+        return self.law.arithmetic
 
 
 @storable
@@ -170,8 +170,8 @@ class VectorField(Observed):
         return jacobian, sensitivity
 
     @property
-    def effort(self) -> tuple[float, float]:
-        (operations, flops), calls = self.law.effort, self.substeps * STAGES[self.order]
+    def arithmetic(self) -> tuple[float, float]:
+        (operations, flops), calls = self.law.arithmetic, self.substeps * STAGES[self.order]
         return calls * (operations + 12) if operations else 0, calls * flops
 
 

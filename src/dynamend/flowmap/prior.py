@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable
 from dataclasses import field, replace
 from functools import cached_property
-from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from dynamend.errors import InputError
 from dynamend.storable import storable
 
 _PROBES, _NUDGE = 37, 1e-7
-_CALLING = RLock()  # the function may keep state, such as an array that it writes into
 _FORMS = "Write it as f(x), f(t, x) or f(t, x, u), returning the time derivative of each state."
 
 
@@ -105,11 +103,8 @@ class Prior:
     def _call(self, variables: Floats, axis: int) -> Floats:
         states, inputs, time = np.split(variables.copy(), [self.answers.shape[1], -1], axis=axis)
         given = {"t": time.take(0, axis), "x": states, "u": inputs}
-        with _CALLING:
-            result = self.function(*(given[role] for role in self._roles))  # type: ignore[misc]
-            return np.array(
-                np.broadcast_arrays(*result) if isinstance(result, list | tuple) else result, float
-            )
+        result = self.function(*(given[role] for role in self._roles))  # type: ignore[misc]
+        return np.array(np.broadcast_arrays(*result) if isinstance(result, list | tuple) else result, float)
 
     @cached_property
     def _roles(self) -> list[str]:

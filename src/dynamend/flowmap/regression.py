@@ -88,7 +88,7 @@ class Regression:
         return polynomial(self.coefficients, len(self.coordinates), self.degree)
 
     @property
-    def effort(self) -> tuple[float, float]:
+    def arithmetic(self) -> tuple[float, float]:
         flops = (
             self.coefficients.size
             + 8 * len(self.coefficients)

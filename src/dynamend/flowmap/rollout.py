@@ -57,7 +57,7 @@ def rollout(
 
 
 def _worth_compiling(stepper: Stepper, batch: int, steps: int) -> bool:
-    operations, flops = stepper.effort
+    operations, flops = stepper.arithmetic
     each = operations * _SECONDS_PER_OPERATION + batch * flops * _SECONDS_PER_FLOP
     return operations > 0 and steps * each > _SECONDS_TO_COMPILE
 

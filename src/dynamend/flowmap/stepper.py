@@ -91,7 +91,7 @@ class Stepper:
         return 1
 
     @property
-    def effort(self) -> tuple[float, float]:
+    def arithmetic(self) -> tuple[float, float]:
         """Roughly, a step's array operations and flops a row; no operations if it cannot be compiled."""
         return 30, 500
 

@@ -1,7 +1,7 @@
 """Monomials of several variables, in order of total degree, so that a lower degree is a prefix."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from itertools import combinations_with_replacement
 from math import comb
 from typing import Any
@@ -64,18 +64,24 @@ def polynomial(coefficients: Any, variables: int, degree: int) -> Callable[[Any]
     terms, outputs = coefficients.shape
     fewer = term_count(max(variables - 1, 0), degree)
     if variables < 2 or terms < 1.5 * (fewer + (degree + 1) * outputs) + 30:
-        return lambda points: (coefficients.T @ monomials(points, degree).T).T
+        return partial(_expanded, coefficients, degree)
     table = np.zeros((degree + 1, outputs, fewer))
     table[exponents(variables, degree)[:, 0], :, _without_first(variables, degree)] = coefficients
+    return partial(_nested, table)
 
-    def nested(points: Any) -> Any:
-        factors = table.reshape(-1, fewer) @ monomials(points[:, 1:], degree).T
-        first, value = points.T[0], factors[-outputs:]
-        for power in reversed(range(degree)):
-            value = value * first + factors[power * outputs : (power + 1) * outputs]
-        return value.T
 
-    return nested
+def _expanded(coefficients: Any, degree: int, points: Any) -> Any:
+    return (coefficients.T @ monomials(points, degree).T).T
+
+
+def _nested(table: Floats, points: Any) -> Any:
+    """`table` is (power of the first variable, output, term of the others)."""
+    degree, (outputs, terms) = len(table) - 1, table.shape[1:]
+    factors = table.reshape(-1, terms) @ monomials(points[:, 1:], degree).T
+    first, value = points.T[0], factors[-outputs:]
+    for power in reversed(range(degree)):
+        value = value * first + factors[power * outputs : (power + 1) * outputs]
+    return value.T
 
 
 @cache

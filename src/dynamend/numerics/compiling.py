@@ -11,6 +11,7 @@ import jax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from dynamend.numerics.device import on_device
+from dynamend.numerics.threads import stop_if_abandoned
 
 _OWN_CORE = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_prefer_vector_width": 512}
 _NO_LIBRARY_FUSIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
@@ -58,6 +59,7 @@ def _compiled(
         return jax.jit(function)
 
     def run(*arguments: Any) -> Any:
+        stop_if_abandoned()
         with on_device(double):
             leaves, structure = jax.tree.flatten(arguments)
             key = _target(), structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
@@ -70,4 +72,5 @@ def _compiled(
 
 
 def _target() -> Any:
-    return jax.config.jax_default_device or jax.local_devices()[0]  # type: ignore[attr-defined]
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]

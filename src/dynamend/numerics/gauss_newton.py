@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 
 from dynamend.arrays import Floats
+from dynamend.numerics.threads import stop_if_abandoned
 
 _TRIES = 12
 
@@ -25,6 +26,7 @@ def levenberg_marquardt(
     """
     point, best, slow = start, cost(start), 0
     for _ in range(iterations if np.isfinite(best) else 0):
+        stop_if_abandoned()
         step = linearise(point)
         for attempt in range(_TRIES):
             trial = point + step(damping)

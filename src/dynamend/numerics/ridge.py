@@ -149,10 +149,11 @@ class Whitening:
         return cls(group, sparse.diags_array(strength / sizes) @ sums)
 
     def __call__(self, values: Floats) -> Floats:
-        return values - (self.means @ values)[self.group]
+        self.in_place(whitened := values.copy())
+        return whitened
 
     def in_place(self, values: Floats) -> None:
-        """For a large table, a few rows at a time."""
+        """A few rows at a time, so that a large table needs no copy."""
         means = self.means @ values
         for start in range(0, len(values), _CACHED_ROWS):
             values[start : start + _CACHED_ROWS] -= means[self.group[start : start + _CACHED_ROWS]]

@@ -60,7 +60,7 @@ class _Subject:
     @property
     def long_steps(self) -> int:
         """As many as a fixed amount of work allows."""
-        operations, flops = self.flow.stepper.effort
+        operations, flops = self.flow.stepper.arithmetic
         return int(
             np.clip(
                 min(_LONG_OPERATIONS / (operations or 600), _LONG_FLOPS / 4 / max(flops, 1)), 50, _LONG_STEPS
@@ -92,7 +92,7 @@ def write_report(flow: FlowMap, path: str | PathLike[str]) -> None:
 def _summary(page: Page, subject: _Subject) -> None:
     flow, skill, unit = subject.flow, subject.flow.skill, subject.unit
     steps, held = subject.long_steps, " with the inputs held" * subject.driven
-    pairs = int(np.clip(_LONG_FLOPS / (2 * steps * max(flow.stepper.effort[1], 1)), 1, 64))
+    pairs = int(np.clip(_LONG_FLOPS / (2 * steps * max(flow.stepper.arithmetic[1], 1)), 1, 64))
     exponent = flow.lyapunov_exponent(steps, pairs)
     horizon = "≥ " * skill.unbeaten + f"{shown(skill.horizon / subject.unit_size)} {unit}".strip()
     page.cards(

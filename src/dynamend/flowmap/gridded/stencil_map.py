@@ -152,5 +152,5 @@ class StencilMap(Stepper):
         return xp.concatenate([known, increments, xp.zeros_like(known[:1])]), self.patches.later[0]
 
     @property
-    def effort(self) -> tuple[float, float]:
+    def arithmetic(self) -> tuple[float, float]:
         return 0, 2.0 * len(self.patches.order) * sum(len(stage.shared) for stage in self.stages)

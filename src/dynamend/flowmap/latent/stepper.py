@@ -44,7 +44,7 @@ class StateSpaceStepper(Stepper):
         return -(-self.drift.shape[1] // self.misfit.shape[1])
 
     @property
-    def effort(self) -> tuple[float, float]:
+    def arithmetic(self) -> tuple[float, float]:
         return 90, 4.0 * (self.members.inner.size + self.members.outer.size) + 80 * self.members.kinds.size
 
     def start(self, history: History) -> Floats:

@@ -68,8 +68,8 @@ class DelayMap(Stepper):
         return self.lags
 
     @property
-    def effort(self) -> tuple[float, float]:
-        return self.law.effort
+    def arithmetic(self) -> tuple[float, float]:
+        return self.law.arithmetic
 
 
 def worth_trying(task: Task) -> bool:

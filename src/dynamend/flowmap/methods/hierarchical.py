@@ -81,8 +81,8 @@ class Hierarchy(Leaper):
         return states, *onward
 
     @property
-    def effort(self) -> tuple[float, float]:
-        return 0, 3 * self.levels[0].effort[1]
+    def arithmetic(self) -> tuple[float, float]:
+        return 0, 3 * self.levels[0].arithmetic[1]
 
 
 def _leap(level: IncrementMap, states: Floats, inputs: Floats) -> Floats:

@@ -104,7 +104,9 @@ def _by_adam(start: IncrementMap, seed: int, rate: float, seconds: float, data: 
 
     every = np.arange(len(data) - 1)
     table = np.nan_to_num(data.states), drive_between(data, every, every + 1)
-    steps = int(min(seconds / (2e-10 * _BATCH * ahead * start.effort[1] + 1e-4), 600 * len(firsts) / _BATCH))
+    steps = int(
+        min(seconds / (2e-10 * _BATCH * ahead * start.arithmetic[1] + 1e-4), 600 * len(firsts) / _BATCH)
+    )
     batches = shuffled_batches(firsts, _BATCH, steps, np.random.default_rng(seed))
     weights = start.law.coefficients, start.law.layers
     weights, _, _ = adam(loss, weights, table, batches, cosine_rates(rate, steps), decay=0.01, clip=1.0)

@@ -92,9 +92,9 @@ class ModalStepper(Reduced):
         return self.inner.history_needed
 
     @property
-    def effort(self) -> tuple[float, float]:
-        operations, flops = self.inner.effort
-        return operations + 12, flops + self.modes.shapes.size + 2 * self.input_modes.shapes.size
+    def arithmetic(self) -> tuple[float, float]:
+        operations, flops = self.inner.arithmetic
+        return operations, flops + self.modes.shapes.size + 2 * self.input_modes.shapes.size
 
     def start(self, history: History) -> Floats:
         times, states, inputs = history

@@ -77,7 +77,7 @@ def propose(task: Task) -> Iterator[Candidate]:
             design, stepper = _steadied(design, misfit, task)
             wrapping = [axis for axis, ring in zip(data.layers[0].sites.axes, rings, strict=True) if ring]
             name = str(design) + f", periodic in {' and '.join(wrapping)}" * bool(wrapping)
-            yield Candidate(name, stepper, partial(_refit, design))
+            yield Candidate(name, stepper, partial(_refit, design, _share(task)))
 
 
 def _rings(data: GriddedTrajectories) -> tuple[int, ...]:
@@ -89,7 +89,7 @@ def _rings(data: GriddedTrajectories) -> tuple[int, ...]:
 
     @cache
     def misfit(rings: tuple[int, ...]) -> float:
-        return _misfit(Design(rings, _RADII[len(rings)][len(rings) < 3], (10, 6), 1), data, effort=0.2)
+        return _misfit(Design(rings, _RADII[len(rings)][len(rings) < 3], (10, 6), 1), data, share=0.2)
 
     for axis, size in enumerate(layer.sites.shape):
         along = np.moveaxis(frames.reshape(-1, *layer.sites.shape), axis + 1, 0)
@@ -100,9 +100,13 @@ def _rings(data: GriddedTrajectories) -> tuple[int, ...]:
     return best
 
 
-def _refit(design: Design, data: Trajectories) -> StencilMap:
+def _share(task: Task) -> float:
+    return task.settings.by_effort(0.4, 1, 2)
+
+
+def _refit(design: Design, share: float, data: Trajectories) -> StencilMap:
     assert isinstance(data, GriddedTrajectories)
-    return _fit(design, data, effort=2)
+    return _fit(design, data, 2 * share)
 
 
 def _widest_useful(design: Design, data: GriddedTrajectories) -> tuple[Design, float]:
@@ -112,7 +116,7 @@ def _widest_useful(design: Design, data: GriddedTrajectories) -> tuple[Design, f
         if number == 1 and design.ranks:
             options.append(options[0]._replace(focus=0.5))
         wider = min(
-            ((option, _misfit(option, data, effort=0.4)) for option in options), key=lambda pair: pair[1]
+            ((option, _misfit(option, data, share=0.4)) for option in options), key=lambda pair: pair[1]
         )
         if number and not wider[1] < 0.8 * best[1]:
             break
@@ -125,7 +129,7 @@ def _steadied(design: Design, misfit: float, task: Task) -> tuple[Design, Stenci
     assert isinstance(task.train, GriddedTrajectories)
     tried: list[tuple[float, Design, StencilMap]] = []
     for shaking in np.clip(misfit, _FAINT, 0.01) * 10.0 ** np.arange(8):
-        stepper = _fit(shaken := design._replace(shaking=float(shaking)), task.train)
+        stepper = _fit(shaken := design._replace(shaking=float(shaking)), task.train, _share(task))
         tried.append((task.judge(stepper), shaken, stepper))
         if shaking > 0.03 or min(error for error, *_ in tried) < min(0.3, 0.9 * tried[-1][0]):
             break
@@ -134,11 +138,11 @@ def _steadied(design: Design, misfit: float, task: Task) -> tuple[Design, Stenci
     return next((shaken, stepper) for error, shaken, stepper in tried[::-1] if error <= 1.2 * least)
 
 
-def _misfit(design: Design, data: GriddedTrajectories, effort: float) -> float:
+def _misfit(design: Design, data: GriddedTrajectories, share: float) -> float:
     """A quick fit's error over one step, on frames later than those that it saw."""
     rows = np.flatnonzero(data.rows_left > 0)
     seen, later = np.split(rows, [len(rows) - max(len(rows) // 6, 1)])
-    stepper = _fit(design, data, effort, seen)
+    stepper = _fit(design, data, share, seen)
     later = later[:: -(-len(later) // max(_BLOCK_SAMPLES // len(stepper.patches.order), 4))]
     with np.errstate(all="ignore"):
         misses = (
@@ -147,10 +151,8 @@ def _misfit(design: Design, data: GriddedTrajectories, effort: float) -> float:
         return float(np.fmin(np.sqrt(np.mean((misses / data.spread) ** 2)), 1e3))
 
 
-def _fit(
-    design: Design, data: GriddedTrajectories, effort: float = 1, rows: Ints | None = None
-) -> StencilMap:
-    """To the steps from `rows`, or from any. `effort` scales how many of them are drawn."""
+def _fit(design: Design, data: GriddedTrajectories, share: float = 1, rows: Ints | None = None) -> StencilMap:
+    """To the steps from `rows`, or from any. `share` scales how many of them are drawn."""
     stepper = _unfitted(design, data)
     patches, rng = stepper.patches, np.random.default_rng(0)
     cells, rows = (
@@ -159,7 +161,7 @@ def _fit(
     )
     terms = len(patches.later[0]) + product_count(design.ranks)
     wanted = max(_SHARED_SAMPLES // cells, 64) if patches.ordinary == cells else 4000
-    rows = rows[: int(max(effort * min(wanted, _FEATURE_VALUES / cells / terms) / 2, 8))]
+    rows = rows[: int(max(share * min(wanted, _FEATURE_VALUES / cells / terms) / 2, 8))]
     # Opposite noise on two copies of a frame cancels all that it would add but the penalty.
     noise = design.shaking * data.spread * rng.normal(size=(len(rows), len(data.spread)))
     rows, states = np.r_[rows, rows], np.vstack([data.filled[rows] + noise, data.filled[rows] - noise])
