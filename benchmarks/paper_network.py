@@ -72,7 +72,7 @@ def time_ours(model, data, sites):
     train = partial(adam, paper_network.batch_error, model.weights, data)
     return {
         "dynamend training": rate(batches.size, lambda: train(batches)),
-        "dynamend training two": rate(2 * batches.size, lambda: in_threads(train, [batches] * 2)),
+        "dynamend training two at once": rate(2 * batches.size, lambda: in_threads(train, [batches] * 2)),
         "dynamend prediction": rate(
             256 * len(sites), lambda: paper.predict(model.weights, inputs, around, 3)
         ),

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from flowmap.flow_cases import error, noisy, spirals, table
+from scipy.integrate import solve_ivp
 
 import dynamend as dm
 from dynamend.systems.odes import LORENZ, TRUE_OSCILLATOR, WRONG_OSCILLATOR, integrate, lorenz
@@ -82,3 +83,13 @@ def test_a_prior_is_called_on_the_callers_thread_only():
 
     dm.fit_flow_map(spirals(), dt=0.1, prior=watched)
     assert callers == {threading.get_ident()}
+
+
+def test_a_run_too_short_for_longer_segments_ends_the_search():
+    def duffing(t, state):
+        x, y = state
+        return [y, -x - 0.1 * y - 0.3 * x**3]
+
+    start = np.random.default_rng(0).normal(size=2)
+    run = solve_ivp(duffing, (0, 5.9), start, t_eval=0.1 * np.arange(22), rtol=1e-9, atol=1e-9).y.T[None]
+    assert error(dm.fit_flow_map(run, dt=0.1, prior=lambda t, x: [x[1], -x[0]]), run) < 1e-3
