@@ -1,4 +1,4 @@
-"""Independent pieces of work on all cores. NumPy, SciPy and JAX release the interpreter's lock."""
+"""Independent pieces of work on all cores. NumPy and JAX release the interpreter's lock; SciPy's LAPACK does not."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
