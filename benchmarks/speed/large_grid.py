@@ -5,7 +5,7 @@ import shutil
 from benchmarks.speed import made_up, processes
 
 FRAMES, FITTED_FRAMES, SIDE, STATIONS = 800, 300, 250, 300
-_REPEATS = 2
+_REPEATS = 3
 
 
 def measure(folder):

@@ -17,6 +17,8 @@ def figure(value, digits=3):
         return value
     if math.isnan(value):
         return "diverged"
+    if math.isinf(value):
+        return "∞"
     if 0 < abs(value) < 1e-3:
         return f"{value:.{digits - 1}e}".replace("e-0", "e-")
     return f"{value:,.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:.{digits}g}"

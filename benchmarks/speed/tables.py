@@ -82,7 +82,7 @@ def _grid(results):
     return f"""{heading}
 
 {frames} frames of {side} × {side} cells. The model was fitted with the defaults on {large_grid.STATIONS} stations and
-the first {large_grid.FITTED_FRAMES} frames, in {result["fit"]:.0f} s. Each time is the quicker of two.
+the first {large_grid.FITTED_FRAMES} frames, in {result["fit"]:.0f} s. Each time is the quickest of three.
 
 {table(["Command", "Output, MB", "Seconds", "Ratio", "Target: 3 at most"], rows)}"""
 

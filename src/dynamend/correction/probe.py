@@ -47,6 +47,9 @@ class Rows:
 
     def weighted(self, weights: Floats) -> Floats:
         """Σ near(..., k) · weights(k). A tile keeps each predictor's values together."""
+        weights = (
+            weights.astype(self.near.dtype) if self.frame.ndim == 2 else weights
+        )  # spares a float64 copy
         return np.tensordot(weights, np.moveaxis(self.near, -1, 0), 1)
 
     def product(self, series: Floats, patterns: Floats) -> Floats:

@@ -38,11 +38,14 @@ class Sweep:
     def over(self, first: int, last: int, wanted: Ints) -> Iterator[tuple[int, int, Floats]]:
         """Pass frames `first` to `last`, and give (start, stop, (column, time, site)) for the `wanted` ones."""
         excursions, ready = Excursions(), list[tuple[int, int, Floats]]()
-        for offset, frames in self._portions(first, last, wanted):
-            columns, tiles = self._tiles(frames, frames[:, None] - offset)
-            # Files are touched by this thread alone: the caller writes one portion while the next is worked out.
+        portions = (self._tiles(frames, offset) for offset, frames in self._portions(first, last, wanted))
+        portion = next(portions, None)
+        while portion:
+            frames, columns, tiles = portion
+            # Files are touched by this thread alone. It writes the last portion and reads the next, meanwhile.
             with meanwhile(call, tiles) as noted:
                 yield from ready
+                portion = next(portions, None)
             excursions.add(noted)
             present = slice(None) if self.run.present is None else self.run.present
             ready = [(int(frames[0]), int(frames[-1]) + 1, columns[:, :, present])]
@@ -60,23 +63,24 @@ class Sweep:
             for together in np.split(inside, np.flatnonzero(np.diff(inside) > 1) + 1) if len(inside) else ():
                 yield first + start, together
 
-    def _tiles(self, frames: Ints, frame: Ints) -> tuple[Floats, list[Callable[[], Excursions]]]:
-        """The columns to come, and the pieces of work that fill them, each small enough to stay in cache."""
+    def _tiles(self, frames: Ints, offset: int) -> tuple[Ints, Floats, list[Callable[[], Excursions]]]:
+        """The frames, their columns to come, and the pieces of work that fill them, each small enough for the cache."""
         simulated = self.run.field.read(frames[0], frames[-1] + 1)
         added = self.kriged.everywhere(self.run.times[frames]) if self.kriged else None
-        columns = np.empty((_COLUMNS, *simulated.shape))
+        columns, frame = np.empty((_COLUMNS, *simulated.shape)), frames[:, None] - offset
+        probe, placed = _branched([self.probe, self.placed])  # which go on to the next block
 
         def fill(places: Ints) -> Excursions:
-            rows = self.probe.rows(frame, np.zeros(frame.shape), places[None])
+            rows = probe.rows(frame, np.zeros(frame.shape), places[None])
             span, noted = slice(places[0], places[-1] + 1), Excursions()
-            found = self.placed.estimate(rows, simulated[:, span], added and added.part(span))
+            found = placed.estimate(rows, simulated[:, span], added and added.part(span))
             for column, values in zip(columns, found, strict=True):
                 column[:, span] = values
             noted.note(rows)
             return noted
 
         parts = self.probe.portions(np.arange(simulated.shape[1]), len(frames))
-        return columns, [partial(fill, places) for places in parts]
+        return frames, columns, [partial(fill, places) for places in parts]
 
 
 def lazy_columns(run: "Run") -> Any:

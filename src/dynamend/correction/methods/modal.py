@@ -188,7 +188,7 @@ def _with_richer_terms(training: Training, records: list[_Record], best: _Trial)
     """Long memory, products and periods each have to earn their place."""
     inputs = training.inputs
     # Noise would hide what these terms can add.
-    if training.effort != "quick" and _share_left(records, best) < _LOW_NOISE:
+    if _share_left(records, best) < _LOW_NOISE:
         longer = replace(best.terms, spans=_spans(inputs, long=True), spin_up=True)
         starts = [best, *_from_simple_sources(inputs, best)]
         tried = min(
