@@ -1,12 +1,12 @@
 """Error against time, one panel a problem. Down and left is better in all."""
 
 import numpy as np
-from benchmarks.speed.peers.settings import PEERS
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from benchmarks.speed import markdown
+from benchmarks.speed.peers.settings import PEERS
 from benchmarks.speed.standings import standings
 
 _COLOURS = ["#d55e00", "#009e73", "#0072b2", "#e69f00", "#cc79a7", "#56b4e9", "#8c510a", "#7b3294", "#a6a600"]

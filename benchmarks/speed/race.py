@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from benchmarks.speed.peers.settings import PEERS
 
 from benchmarks.speed import ours, processes
+from benchmarks.speed.peers.settings import PEERS
 from benchmarks.speed.problems import Case
 
 LEAST_SECONDS = {"correct": 20, "learn": 30}

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from benchmarks.speed.peers.settings import PEERS
-
 from benchmarks.speed.problems import CASES, Case
 from benchmarks.speed.race import key
 from dynamend.effort import EFFORTS

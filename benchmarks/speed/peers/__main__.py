@@ -10,9 +10,9 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-from benchmarks.speed.peers.settings import PEERS
 
 from benchmarks.speed.peers.clock import Clock
+from benchmarks.speed.peers.settings import PEERS
 
 
 def main(name, case, number, allowed, cut):
