@@ -9,7 +9,7 @@ from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.frames import spans
 from dynamend.core.interpolation import located
-from dynamend.core.intervals import Z90
+from dynamend.core.intervals import SUFFIXES, Z90
 from dynamend.core.matching import Matches, sample
 from dynamend.core.observations import Observations, Points
 from dynamend.correction import skill
@@ -48,8 +48,8 @@ class PaperCorrection:
 
     def columns(self, times: Floats, values: Floats) -> dict[str, Floats]:
         std = np.where(times > self.end, self.std[1], self.std[0]) + 0 * values
-        found = {"": values, "_std": std, "_lower": values - Z90 * std, "_upper": values + Z90 * std}
-        return {self.name + suffix: column for suffix, column in found.items()}
+        found = values, std, values - Z90 * std, values + Z90 * std
+        return {self.name + suffix: column for suffix, column in zip(SUFFIXES, found, strict=True)}
 
 
 @dataclass

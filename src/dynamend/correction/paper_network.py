@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dynamend.numerics.compiling import compiled_products
-from dynamend.numerics.network import ACTIVATIONS, forward, initial_layers
+from dynamend.numerics.network import ACTIVATIONS, forward, initial_layers, orthonormal
 
 Weights = dict[str, list[tuple[Any, ...]]]
 
@@ -27,8 +27,7 @@ def initial_weights(
     for fan_in, width in pairwise([dense[-1], *lstm]):
         ((kernel, bias),) = initial_layers([fan_in, 4 * width], rng)
         bias[width : 2 * width] = 1
-        basis, triangle = np.linalg.qr(rng.normal(size=(4 * width, width)))
-        cells.append((kernel, (basis * np.sign(np.diag(triangle))).T, bias))
+        cells.append((kernel, orthonormal(4 * width, width, rng).T, bias))
     layers = {
         "dense": initial_layers([inputs, *dense], rng),
         "lstm": cells,

@@ -47,9 +47,8 @@ class Rows:
 
     def weighted(self, weights: Floats) -> Floats:
         """Σ near(..., k) · weights(k). A tile keeps each predictor's values together."""
-        weights = (
-            weights.astype(self.near.dtype) if self.frame.ndim == 2 else weights
-        )  # spares a float64 copy
+        if self.frame.ndim == 2:  # spares a float64 copy of the tile
+            weights = weights.astype(self.near.dtype)
         return np.tensordot(weights, np.moveaxis(self.near, -1, 0), 1)
 
     def product(self, series: Floats, patterns: Floats) -> Floats:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynamend.arrays import Floats, Ints
+from dynamend.core.frames import between
 from dynamend.core.intervals import Z90
 from dynamend.core.trajectories import Forecast
 from dynamend.flowmap.extent import Extent
@@ -129,10 +130,12 @@ class Calibration:
 
     def widen(self, cloud: Cloud, leads: Floats | Ints, extent: Extent) -> Forecast:
         """`cloud`'s arrays are shaped like `leads`, with the state added as a last axis."""
-
         place = np.interp(np.log(leads), np.log(self.leads), np.arange(len(self.leads)))
-        shares = np.maximum(1 - np.abs(place[..., None] - np.arange(len(self.leads))), 0)
-        floor, factor = (np.exp(shares @ np.log(values)) for values in (self.floor, self.factor[:, None]))
+        before = place.astype(int)
+        floor, factor = (
+            np.exp(between(np.log(values), before, place - before))
+            for values in (self.floor, self.factor[:, None])
+        )
         # Members that have spread over the whole attractor need no correction.
         spent = np.minimum(2 * cloud.width / extent.spread, 1)
         far = np.clip(np.log(leads / self.leads[-1]) - 0.5, 0, 1)[..., None]

@@ -54,10 +54,8 @@ def forecast_runs(
     sound = np.ones(len(plans), bool)
     for group in _groups(plans, lambda plan: len(plan.ahead).bit_length() // 2):
         times, _, inputs = stacked([plans[i].ahead for i in group], schema.dt)
-        hidden, course = (
-            np.stack(np.broadcast_arrays(*(starts[i] for i in group)), axis=1),
-            Course(times, inputs),
-        )
+        hidden = np.stack(np.broadcast_arrays(*(starts[i] for i in group)), axis=1)
+        course = Course(times, inputs)
         blocks: Iterable[Sequence[Floats]] = (
             clouds(stepper, hidden, course, calibration.gain, extent)
             if members

@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dynamend.arrays import Floats
+
 Layers: TypeAlias = list[tuple[Any, Any]]
 
 # Each takes the array namespace, so that applying a saved model need not import JAX.
@@ -25,6 +27,12 @@ def initial_layers(widths: Sequence[int], rng: np.random.Generator, last_scale: 
         for fan_in, fan_out in pairwise(widths)
     ]
     return [*layers[:-1], (layers[-1][0] * last_scale, layers[-1][1])]
+
+
+def orthonormal(rows: int, columns: int, rng: np.random.Generator) -> Floats:
+    """Orthonormal columns, with every direction equally likely."""
+    basis, upper = np.linalg.qr(rng.normal(size=(rows, columns)))
+    return np.asarray(basis * np.sign(np.diag(upper)))
 
 
 def forward(layers: Layers, x: Any, activations: str | Sequence[str] = "tanh") -> Any:

@@ -9,6 +9,7 @@ from dynamend.arrays import Floats, Ints
 from dynamend.flowmap.latent.dynamics import CUBE, HINGE, SQUARE, TANH, UNLIMITED, Dynamics, Response
 from dynamend.flowmap.latent.record import Record
 from dynamend.flowmap.latent.shooting import LANE, Fit, amplification, every, refined
+from dynamend.numerics.network import orthonormal
 
 _PINNED = 1e6
 _MOST_LAGS = 24
@@ -55,8 +56,8 @@ def linear_fit(record: Record, shape: Shape) -> Fit:
 
 def from_linear(linear: Fit, shape: Shape, rng: np.random.Generator, staged: bool) -> Fit:
     """Units that start silent beside the linear model, turned at random since a limit acts along the axes."""
-    turn, upper = np.linalg.qr(rng.normal(size=(shape.order,) * 2) if shape.order > 1 else np.ones((1, 1)))
-    turned = _in_basis(linear, np.zeros(shape.order), turn * np.sign(np.diag(upper)))
+    turn = orthonormal(shape.order, shape.order, rng) if shape.order > 1 else np.ones((1, 1))
+    turned = _in_basis(linear, np.zeros(shape.order), turn)
     dynamics, stiffness = _blank(linear.record, shape, float(linear.dynamics.rate[0, 0]), rng)
     dynamics.outer[: -shape.units] = turned.dynamics.outer[: -shape.units]
     fit = replace(turned, dynamics=dynamics, stiffness=stiffness, work=0.0)

@@ -58,11 +58,8 @@ def _degrees(
     nearly, enough = (1 + int(np.argmax(scores < scores.min() + slack)) for slack in (0.5, 0.02))
     if exact:
         # Truncation that hides below round-off in one step still adds up over many.
-        return (
-            fits,
-            [*dict.fromkeys([nearly, max(nearly - 1, 1), *range(nearly + 1, enough + 1)[:spare]])],
-            True,
-        )
+        higher = range(nearly + 1, enough + 1)[:spare]
+        return fits, [*dict.fromkeys([nearly, max(nearly - 1, 1), *higher])], True
     return fits, [*dict.fromkeys([enough, -(-2 * enough // 3), -(-enough // 3), 1])], False
 
 

@@ -151,7 +151,7 @@ def _misfit(design: Design, data: GriddedTrajectories, share: float) -> float:
         return float(np.fmin(np.sqrt(np.mean((misses / data.spread) ** 2)), 1e3))
 
 
-def _fit(design: Design, data: GriddedTrajectories, share: float = 1, rows: Ints | None = None) -> StencilMap:
+def _fit(design: Design, data: GriddedTrajectories, share: float, rows: Ints | None = None) -> StencilMap:
     """To the steps from `rows`, or from any. `share` scales how many of them are drawn."""
     stepper = _unfitted(design, data)
     patches, rng = stepper.patches, np.random.default_rng(0)
