@@ -14,9 +14,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 _MOST_THREADS = 8  # each holds its own work arrays, and more would only queue for the lock
 _confined = ContextVar("confined", default=False)
-_callers: ContextVar[tuple[Event, ...]] = ContextVar(
-    "callers", default=()
-)  # each is set when it stops waiting
+# Each is set when its caller stops waiting.
+_callers: ContextVar[tuple[Event, ...]] = ContextVar("callers", default=())
 
 
 def cores() -> int:
