@@ -17,7 +17,7 @@ def cavity(method):
     for label, corrector in (("free", replace(fitted, limits=None)), ("conserved", fitted)):
         flow = corrector.apply(case.simulation, **given)[["u", "v"]]
         divergence = (flow.u.differentiate("x") + flow.v.differentiate("y"))[:, 1:-1, 1:-1]
-        local, future = (rms((flow - part).to_array()) for part in (case.local, case.future))
+        local, future = (rms((flow - part).to_dataarray()) for part in (case.local, case.future))
         print(f"{label}: divergence {rms(divergence):.2g}, RMSE unseen {local:.3g}, future {future:.3g}")
 
 

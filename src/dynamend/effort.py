@@ -13,5 +13,5 @@ def check_effort(effort: str) -> None:
         raise InputError(f"There is no effort {effort!r}. Choose from: {', '.join(EFFORTS)}.")
 
 
-def by_effort(effort: str, quick: T, normal: T, thorough: T) -> T:
+def by_effort[T](effort: str, quick: T, normal: T, thorough: T) -> T:
     return (quick, normal, thorough)[EFFORTS.index(effort)]

@@ -8,7 +8,7 @@ CLASSES: dict[str, type] = {}
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
-def storable(cls: type[T]) -> type[T]:
+def storable[T](cls: type[T]) -> type[T]:
     """Make a frozen dataclass that saves under its class name, which is thus part of the file format.
 
     Fields hold None, bool, int, float, str, arrays, other storables, and tuples, lists or dicts of those.

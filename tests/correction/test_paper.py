@@ -69,7 +69,7 @@ def test_it_learns_a_planted_lag_and_survives_saving(waves, tmp_path):
     corrector = dm.fit_corrector(simulation, seen, method="paper", paper=SMALL)
     corrected = corrector.apply(simulation)
     misses = (corrected[["u", "v"]] - truth).isel(time=slice(55, None))
-    assert float(misses.to_array().std()) < 0.2 * float(truth.to_array().std())
+    assert float(misses.to_dataarray().std()) < 0.2 * float(truth.to_dataarray().std())
     assert (corrector.skill["rmse"] < 0.3 * corrector.skill["raw_rmse"]).all()
     corrector.save(tmp_path / "paper.dyn")
     xr.testing.assert_equal(dm.load(tmp_path / "paper.dyn").apply(simulation), corrected)

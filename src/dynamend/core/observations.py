@@ -22,7 +22,7 @@ class Points:
     def __len__(self) -> int:
         return len(self.times)
 
-    def take(self, rows: Ints | Bools | slice) -> "Points":
+    def take(self, rows: Ints | Bools | slice) -> Points:
         """Those rows, with only the places that they use."""
         place = self.place[rows]
         used = np.bincount(place, minlength=len(self.places)) > 0

@@ -10,7 +10,7 @@ T = TypeVar("T")
 CLIENT: ContextVar[Any] = ContextVar("client", default=None)
 
 
-def each_block(work: Callable[..., T], shared: Any, blocks: Iterable[tuple[Any, ...]]) -> Iterator[T]:
+def each_block[T](work: Callable[..., T], shared: Any, blocks: Iterable[tuple[Any, ...]]) -> Iterator[T]:
     """`work(shared, *block)` for each block, in order. A cluster gets `shared` once, and a few blocks ahead."""
     client = CLIENT.get()
     if client is None:
@@ -26,7 +26,7 @@ def each_block(work: Callable[..., T], shared: Any, blocks: Iterable[tuple[Any, 
     yield from (future.result() for future in running)
 
 
-def in_one_go(work: Callable[[], T]) -> T:
+def in_one_go[T](work: Callable[[], T]) -> T:
     """For a pass whose blocks depend on each other."""
     client = CLIENT.get()
     return work() if client is None else client.submit(work, pure=False).result()

@@ -36,11 +36,11 @@ class Sites:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def take(self, chosen: Ints | Bools | slice) -> "Sites":
+    def take(self, chosen: Ints | Bools | slice) -> Sites:
         names = tuple(np.array(self.names, dtype=object)[chosen]) if self.names else ()
         return replace(self, positions=self.positions[chosen], shape=(), names=names)
 
-    def at(self, positions: Floats) -> "Sites":
+    def at(self, positions: Floats) -> Sites:
         """Other positions in the same space."""
         return Sites(self.axes, positions, periods=self.periods)
 
@@ -79,7 +79,7 @@ class Sites:
         return np.hstack(parts)
 
     @cached_property
-    def tree(self) -> "KDTree":
+    def tree(self) -> KDTree:
         from scipy.spatial import KDTree
 
         return KDTree(self.embedded)

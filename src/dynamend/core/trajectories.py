@@ -37,7 +37,7 @@ class Run:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, rows: slice | Ints) -> "Run":
+    def __getitem__(self, rows: slice | Ints) -> Run:
         return Run(self.times[rows], self.states[rows], self.inputs[rows])
 
     @property
@@ -45,7 +45,7 @@ class Run:
         """How many rows have a state."""
         return int(np.isfinite(self.states).any(axis=1).sum())
 
-    def subdivided(self, counts: Ints) -> tuple["Run", Ints]:
+    def subdivided(self, counts: Ints) -> tuple[Run, Ints]:
         """Cut each interval into `counts` equal steps, and say where the rows went.
 
         The new rows have no states, and inputs on a straight line.
@@ -84,7 +84,7 @@ class Schema:
     run_name: str | None = None
 
     @classmethod
-    def plain(cls, states: Iterable[str], inputs: Iterable[str], dt: float) -> "Schema":
+    def plain(cls, states: Iterable[str], inputs: Iterable[str], dt: float) -> Schema:
         """Regular sampling, no angles and no bounds."""
         names = tuple(states)
         free = np.full(len(names), np.inf)
@@ -117,7 +117,7 @@ class Trajectories:
     def measured_rows(self) -> int:
         return sum(run.measured_rows for run in self.runs)
 
-    def with_runs(self, runs: Iterable[Run]) -> "Trajectories":
+    def with_runs(self, runs: Iterable[Run]) -> Trajectories:
         return replace(self, runs=tuple(run for run in runs if len(run) > 1))
 
     @cached_property
@@ -159,7 +159,7 @@ class Trajectories:
         states = self.schema.wrapped(self.states)
         return np.where(np.nanmax(states, axis=0) > np.nanmin(states, axis=0), np.nanstd(states, axis=0), 1.0)
 
-    def evened(self) -> "Trajectories":
+    def evened(self) -> Trajectories:
         """Runs cut at long gaps, with rows filled in so that one row is one step.
 
         With irregular sampling the steps differ, and none is much longer than `dt`.

@@ -49,7 +49,7 @@ class Readings:
     amended: Callable[[Floats, Floats], Floats] | None = None
 
     @classmethod
-    def of(cls, inputs: Inputs, places: Places, times: Floats, place: Ints, values: Floats) -> "Readings":
+    def of(cls, inputs: Inputs, places: Places, times: Floats, place: Ints, values: Floats) -> Readings:
         """The many places of moving sensors are merged in cells, and their times put off to a later tick."""
         counts = np.bincount(place, minlength=len(places))
         loose = np.flatnonzero((counts > 0) & (counts < 5))

@@ -35,7 +35,7 @@ class Tried:
     final: Floats
 
     @classmethod
-    def of(cls, training: Training, fitted: Fitted) -> "Tried":
+    def of(cls, training: Training, fitted: Fitted) -> Tried:
         estimates = fitted.estimates
         if estimates is None:
             estimates = training.predictions([*fitted.folds, fitted.final])

@@ -31,7 +31,7 @@ class Expected:
     circular: bool
 
     @classmethod
-    def of(cls, field: Field) -> "Expected":
+    def of(cls, field: Field) -> Expected:
         step = None if field.times is None else usual_step(field.times) * (len(field.times) > 1)
         return cls(field.sites, field.units, field.calendar, step, field.circular)
 

@@ -1,7 +1,6 @@
 """The least change to a correction after which it adds no integral, or no divergence."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +11,7 @@ from dynamend.core.sites import Sites
 from dynamend.storable import storable
 
 # From the raw values, the corrected ones and their standard deviations, all (variable, time, site), to new values.
-Projection: TypeAlias = Callable[[Floats, Floats, Floats], Floats]
+type Projection = Callable[[Floats, Floats, Floats], Floats]
 
 _LEAST_VARIANCE = 1e-4  # of the mean, so that every cell can give a little
 

@@ -68,8 +68,8 @@ class Corrector:
         simulation: Source,
         *,
         forcing: Sources = (),
-        observations: "Source | None" = None,
-        at: "Source | None" = None,
+        observations: Source | None = None,
+        at: Source | None = None,
         smooth: bool = False,
         reading: Reading = DEFAULT,
     ) -> Data:
@@ -105,7 +105,7 @@ class Corrector:
         path: str | PathLike[str],
         simulation: Source,
         *,
-        at: "Source | None" = None,
+        at: Source | None = None,
         reading: Reading = DEFAULT,
         **options: Any,
     ) -> None:
@@ -127,7 +127,7 @@ class Corrector:
         simulation: Source,
         *,
         forcing: Sources = (),
-        observations: "Source | None" = None,
+        observations: Source | None = None,
         smooth: bool = False,
         reading: Reading = DEFAULT,
     ) -> dict[str, Run | PaperRun]:
@@ -173,7 +173,7 @@ class Corrector:
         return same, chosen
 
     @contextmanager
-    def resumed(self, state: str | PathLike[str]) -> Iterator["Corrector"]:
+    def resumed(self, state: str | PathLike[str]) -> Iterator[Corrector]:
         """A corrector whose calls carry on from each other, and from those that left the `state` file.
 
         The file is written when the block ends without an error.
@@ -181,7 +181,7 @@ class Corrector:
         with carried(state, self.corrections) as cycle:
             yield replace(self, cycle=cycle)
 
-    def issued_at(self, time: object, reading: Reading = DEFAULT) -> "Corrector":
+    def issued_at(self, time: object, reading: Reading = DEFAULT) -> Corrector:
         """A corrector for a forecast: it uses observations up to `time`, and foresees their errors from there."""
         moment = moment_of(
             time, "--issued", next(iter(self.expected.values())).calendar, with_options(reading, self.options)

@@ -27,12 +27,12 @@ class Dressing:
     wanted: Floats
 
     @classmethod
-    def plain(cls) -> "Dressing":
+    def plain(cls) -> Dressing:
         """Without held-out ensembles, the members get the interval's spread."""
         return cls((2 * Z90) ** -2, 0.0, np.array([-1.0, 1.0]), np.array([-1.0, 1.0]))
 
     @classmethod
-    def fit(cls, members: Floats, error: Floats, width: Floats, circular: bool) -> "Dressing":
+    def fit(cls, members: Floats, error: Floats, width: Floats, circular: bool) -> Dressing:
         """From held-out rows: the raw (row, member) values, and the corrected mean's error and interval width."""
         rows = np.isfinite(members).all(axis=1) & np.isfinite(error) & (width > 0)
         if rows.sum() < _FEWEST_ROWS or not error[rows].any():

@@ -25,7 +25,7 @@ class Elsewhere:
     with its source's `weights` (lag, driver), and a miss beyond its `tolerance` is an event that the fit never saw.
     """
 
-    correction: "Correction"
+    correction: Correction
     times: Floats
     drivers: Floats
     lags: Floats
@@ -33,7 +33,7 @@ class Elsewhere:
     tolerance: Floats
 
     @classmethod
-    def of(cls, correction: "Correction", inputs: Inputs, frames: Frames) -> "Elsewhere":
+    def of(cls, correction: Correction, inputs: Inputs, frames: Frames) -> Elsewhere:
         times, drivers = frames.times, frames.drivers
         observed = times[times >= inputs.start]
         longest = min(inputs.target.persistence / 2, float(np.ptp(observed)) / (4 * _LAGS))

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from dynamend.correction.corrector import Corrector
 
 
-def fit_dressings(corrector: "Corrector", members: Members | None, reading: Reading) -> dict[str, Dressing]:
+def fit_dressings(corrector: Corrector, members: Members | None, reading: Reading) -> dict[str, Dressing]:
     """From the trial fit's errors at later times and withheld sensors."""
     if members is None:
         return {}
@@ -48,7 +48,7 @@ def fit_dressings(corrector: "Corrector", members: Members | None, reading: Read
 
 
 def apply_to_members(
-    corrector: "Corrector", members: Members, at: "Source | None", reading: Reading, **options: Any
+    corrector: Corrector, members: Members, at: Source | None, reading: Reading, **options: Any
 ) -> Data:
     mean: Any = corrector.apply(members.mean, at=at, reading=reading, **options)
     if at is not None:
@@ -58,7 +58,7 @@ def apply_to_members(
 
 
 def write_members(
-    corrector: "Corrector", members: Members, path: str | PathLike[str], reading: Reading, **options: Any
+    corrector: Corrector, members: Members, path: str | PathLike[str], reading: Reading, **options: Any
 ) -> None:
     """A gridded mean goes through a file of its own, so that neither it nor the members are ever whole in memory."""
     if isinstance(members.mean, pd.DataFrame):
@@ -70,14 +70,14 @@ def write_members(
             return save_data(members.corrected(mean, _dress(corrector)), path, reading)
 
 
-def _dress(corrector: "Corrector") -> dict[str, Dress]:
+def _dress(corrector: Corrector) -> dict[str, Dress]:
     if corrector.limits and corrector.limits.conserved:
         log.warning("--conserve holds for the ensemble's mean, not for each member.")
     return {name: partial(_dressed, corrector, name) for name in corrector.corrections}
 
 
 def _dressed(
-    corrector: "Corrector", name: str, members: Floats, mean: Floats, lower: Floats, upper: Floats
+    corrector: Corrector, name: str, members: Floats, mean: Floats, lower: Floats, upper: Floats
 ) -> Floats:
     dressing = corrector.dressings.get(name) or Dressing.plain()
     low, high = corrector.limits.bounds.get(name, UNBOUNDED) if corrector.limits else UNBOUNDED
@@ -85,7 +85,7 @@ def _dressed(
     return dressing(members, mean, upper - lower, corrector.expected[name].circular).clip(low, high)
 
 
-def _at_points(corrector: "Corrector", members: Members, table: pd.DataFrame, reading: Reading) -> Data:
+def _at_points(corrector: Corrector, members: Members, table: pd.DataFrame, reading: Reading) -> Data:
     """Each row gets the member that it names."""
     if (column := member_name(table.columns)) is None:
         log.warning("The points have no %s column, so they get the corrected ensemble mean.", members.axis)

@@ -24,7 +24,7 @@ class Excursions:
             self.count += int(outside.sum())
             self.first = min(self.first, np.broadcast_to(rows.times, outside.shape)[outside].min())
 
-    def add(self, others: "list[Excursions]") -> None:
+    def add(self, others: list[Excursions]) -> None:
         for other in others:
             self.count, self.first = self.count + other.count, min(self.first, other.first)
 

@@ -37,7 +37,7 @@ from dynamend.numerics.threads import one_blas_thread
 
 def fit_corrector(
     simulation: Source,
-    observations: "Source | None" = None,
+    observations: Source | None = None,
     *,
     forcing: Sources = (),
     variables: Variables = None,

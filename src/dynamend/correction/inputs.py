@@ -38,7 +38,7 @@ class Frames:
     beyond: dict[str, Floats]
     unheld: Floats | None = None
 
-    def part(self, name: str) -> "Frames":
+    def part(self, name: str) -> Frames:
         return replace(self, memory=self.memory.part(name))
 
 

@@ -19,7 +19,7 @@ class Added(NamedTuple):
     known: Floats
     between: Floats
 
-    def part(self, places: slice) -> "Added":
+    def part(self, places: slice) -> Added:
         return Added(*(values[..., places] for values in self))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import field, replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from dynamend.correction.stencil import Corners
 from dynamend.numerics.kriging import ALL_AT_ONCE, Kernel, fit_kernels
 from dynamend.storable import storable
 
-Samples: TypeAlias = Sequence[tuple[Floats, Floats]]
+type Samples = Sequence[tuple[Floats, Floats]]
 
 _OPEN, _WALLED, _STRETCHED, _OTHER = range(4)
 _BOUNDARY_LAYER = 0.1
@@ -42,7 +41,7 @@ class Places:
     def __len__(self) -> int:
         return len(self.sites)
 
-    def take(self, chosen: Ints) -> "Places":
+    def take(self, chosen: Ints) -> Places:
         return Places(self.sites.take(chosen), self.traits[chosen], self.spatial)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import tee
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from dynamend.core.observations import Points
 from dynamend.correction.conservation import Divergence, Integral
 from dynamend.correction.limits import Limits
 
-Block: TypeAlias = tuple[int, int, dict[str, Floats]]
+type Block = tuple[int, int, dict[str, Floats]]
 
 _MOVED = ("", "_lower", "_upper")
 
@@ -38,7 +38,7 @@ class LimitedRun:
 
     free: Any
     bounds: tuple[float, float]
-    joint: "_Joint | None" = None
+    joint: _Joint | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "free"), name)
@@ -53,7 +53,7 @@ class LimitedRun:
             columns["shift"] = self._shifts(self.joint, points)
         return self._held(columns)
 
-    def _shifts(self, joint: "_Joint", points: Points) -> Floats:
+    def _shifts(self, joint: _Joint, points: Points) -> Floats:
         """What conserving does to the grid, interpolated."""
         before, share, covered = bracket(self.times, points.times)
         operator, shifts = interpolation(self.field.sites, points.places), np.zeros(len(points))

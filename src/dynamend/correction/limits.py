@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from dynamend.io.names import require
 from dynamend.progress import log
 from dynamend.storable import storable
 
-Bounds: TypeAlias = Mapping[str, tuple[float | None, float | None]]
+type Bounds = Mapping[str, tuple[float | None, float | None]]
 
 _SAMPLE_FRAMES, _SAMPLE_VALUES = 16, 2**22
 _EXTRAPOLATED = 100  # times the variance: held-out sensors cannot vouch for cells beyond the outermost
@@ -39,7 +39,7 @@ class Asked:
     groups: list[tuple[str, ...]]
 
     @classmethod
-    def of(cls, problem: Problem, bounds: Bounds | None, conserve: str | Sequence[str]) -> "Asked":
+    def of(cls, problem: Problem, bounds: Bounds | None, conserve: str | Sequence[str]) -> Asked:
         def named(word: str, option: str) -> str:
             name = require(word.strip(), problem.observations, "The correction", option)
             if problem.fields[name].circular:

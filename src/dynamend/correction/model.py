@@ -57,7 +57,7 @@ class Correction:
         present: Ints | None,
         observations: Observations | None,
         smooth: bool,
-    ) -> "Run":
+    ) -> Run:
         from dynamend.correction.estimation import Run
 
         return Run(self, fields, present, observations, smooth)

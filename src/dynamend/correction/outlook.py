@@ -65,7 +65,7 @@ class Foresight:
     @classmethod
     def of(
         cls, outlook: Outlook, analysis: Analysis, readings: Readings, issued: Callable[[Floats], Floats]
-    ) -> "Foresight":
+    ) -> Foresight:
         tick = np.repeat(_ticks(outlook, readings.times), np.diff(readings.first))
         first = tick.min() - 1
         shape = (tick.max() - first + 1 + _LEADS, len(readings.anchors))

@@ -40,7 +40,7 @@ class PaperSettings:
     time: bool = True
 
     @classmethod
-    def parse(cls, words: Sequence[str]) -> "PaperSettings":
+    def parse(cls, words: Sequence[str]) -> PaperSettings:
         """From words such as "k=5" and "lstm=64,32"."""
         chosen: dict[str, Any] = {}
         for word in words:

@@ -41,7 +41,7 @@ class PaperCorrection:
         present: Ints | None,
         observations: Observations | None,
         smooth: bool,
-    ) -> "PaperRun":
+    ) -> PaperRun:
         return PaperRun(
             self, fields[self.name], self.network.corrected(fields, self.name), present, observations
         )

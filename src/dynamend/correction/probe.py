@@ -36,7 +36,7 @@ class Rows:
     near: Floats
     wide: Floats
 
-    def take(self, rows: Ints | Bools) -> "Rows":
+    def take(self, rows: Ints | Bools) -> Rows:
         return Rows(*(getattr(self, column.name)[rows] for column in fields(self)))
 
     def of_frames(self, series: Floats) -> Floats:

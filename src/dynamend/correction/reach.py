@@ -27,7 +27,7 @@ class Closeness:
     weight: Floats
 
     @classmethod
-    def of(cls, known: Places, places: Places, carry: float = 1.5) -> "Closeness":
+    def of(cls, known: Places, places: Places, carry: float = 1.5) -> Closeness:
         same = same_place(known.sites, places.sites)
         if not known.spatial:
             apart = (same < 0).astype(float)

@@ -17,11 +17,11 @@ class Residuals:
     points: Points
     values: Floats
 
-    def take(self, rows: Bools) -> "Residuals":
+    def take(self, rows: Bools) -> Residuals:
         return Residuals(self.points.take(rows), self.values[rows])
 
     @classmethod
-    def joined(cls, parts: Sequence["Residuals | None"]) -> "Residuals | None":
+    def joined(cls, parts: Sequence[Residuals | None]) -> Residuals | None:
         some = [part for part in parts if part and len(part.points)]
         if len(some) < 2:
             return some[0] if some else None

@@ -25,7 +25,7 @@ class Candidate:
     weight_between: float
     note: str
 
-    def scaled(self, share: float) -> "Candidate":
+    def scaled(self, share: float) -> Candidate:
         """When only that share of the correction is applied, and the raw simulation takes the rest."""
         rest = (1 - share) * (self.method == "raw")
         at, between = (share * weight + rest for weight in (self.weight_at_stations, self.weight_between))

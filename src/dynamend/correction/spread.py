@@ -19,7 +19,7 @@ class Spread:
     coefficients: Floats
     kernels: list[Kernel]
 
-    def without(self, dropped: Bools) -> "Spread":
+    def without(self, dropped: Bools) -> Spread:
         kept = np.flatnonzero(~dropped | dropped.all())
         return Spread(self.stations.take(kept), self.coefficients[kept], self.kernels)
 

@@ -20,7 +20,7 @@ class Corners:
     weight: Floats
 
     @classmethod
-    def of(cls, sites: Sites, wet: Bools, places: Sites) -> "Corners":
+    def of(cls, sites: Sites, wet: Bools, places: Sites) -> Corners:
         """A place with no wet site around it takes the nearest one."""
         if places.positions is sites.positions:
             return cls(np.arange(len(sites))[:, None], np.ones((len(sites), 1)))

@@ -29,7 +29,7 @@ _COLUMNS = len(Estimate._fields)
 class Sweep:
     """What `run` needs at its own sites, and what it has carried up to the last frame that it passed."""
 
-    run: "Run"
+    run: Run
     probe: Probe
     placed: Placed
     kriged: Kriged | None
@@ -83,7 +83,7 @@ class Sweep:
         return frames, columns, [partial(fill, places) for places in parts]
 
 
-def lazy_columns(run: "Run") -> Any:
+def lazy_columns(run: Run) -> Any:
     """A Dask array (column, time, site).
 
     A chain of light tasks carries the memory from chunk to chunk, and the estimates hang off it side by side.

@@ -66,7 +66,7 @@ class Errors:
     def __len__(self) -> int:
         return len(self.error)
 
-    def take(self, rows: Ints | Bools) -> "Errors":
+    def take(self, rows: Ints | Bools) -> Errors:
         return Errors(
             self.times[rows],
             self.place[rows],
@@ -129,7 +129,7 @@ class Training:
         length = min(frames * self.inputs.step, (self.inputs.end - self.inputs.start) / 20) or 1.0
         return ((times - self.inputs.start) // length).astype(int)
 
-    def only(self, kept: Bools) -> "Training":
+    def only(self, kept: Bools) -> Training:
         every, inside = self.every.take(kept), kept[self.sampled]
         return replace(
             self,

@@ -36,7 +36,7 @@ class Situation:
     def features(self) -> Floats:
         return np.c_[self.size, np.abs(self.size), self.shared]
 
-    def take(self, rows: Ints | Bools) -> "Situation":
+    def take(self, rows: Ints | Bools) -> Situation:
         return Situation(**{name: x[rows] if np.ndim(x) else x for name, x in vars(self).items()})
 
 

@@ -44,10 +44,10 @@ class Waves:
     angles: Floats
     mirrors: tuple[tuple[int, float, Floats], ...] = ()
 
-    def without(self, dropped: Bools) -> "Waves":
+    def without(self, dropped: Bools) -> Waves:
         return replace(self, positions=self.positions[~dropped], values=self.values[~dropped])
 
-    def with_values(self, rates: Floats, values: Floats) -> "Waves":
+    def with_values(self, rates: Floats, values: Floats) -> Waves:
         return replace(self, rates=rates, values=values)
 
     def at(self, positions: Floats) -> Floats:

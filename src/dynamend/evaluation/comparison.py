@@ -43,7 +43,7 @@ class Comparison:
     circular: bool = False
     dropped: dict[str, int] = field(default_factory=dict)
 
-    def without(self, rows: Bools, reason: str) -> "Comparison":
+    def without(self, rows: Bools, reason: str) -> Comparison:
         if not rows.any():
             return self
         columns = {name: values[~rows] for name, values in self.columns.items()}
@@ -66,7 +66,7 @@ class Comparison:
 
 
 def compare(
-    estimate: Source, truth: Source, baseline: "Source | None", variables: Variables, reading: Reading
+    estimate: Source, truth: Source, baseline: Source | None, variables: Variables, reading: Reading
 ) -> dict[str, Comparison]:
     estimate, truth = open_data(estimate, reading), open_data(truth, reading)
     baseline = None if baseline is None else open_data(baseline, reading)
@@ -91,7 +91,7 @@ def compare(
 def _with_members(
     sides: dict[str, Any], truth: Data, asked: dict[str, str], reading: Reading
 ) -> dict[str, Comparison]:
-    def beside(estimate: Data, baseline: "Data | None") -> dict[str, Comparison]:
+    def beside(estimate: Data, baseline: Data | None) -> dict[str, Comparison]:
         given = [estimate, truth] if baseline is None else [estimate, truth, baseline]
         return _row_by_row(given, asked, reading) or _interpolated(estimate, truth, baseline, asked, reading)
 
@@ -164,7 +164,7 @@ def same_rows(points: Points, other: Points) -> bool:
 
 
 def _interpolated(
-    estimate: Data, truth: Data, baseline: "Data | None", asked: dict[str, str], reading: Reading
+    estimate: Data, truth: Data, baseline: Data | None, asked: dict[str, str], reading: Reading
 ) -> dict[str, Comparison]:
     problem = gather(estimate, truth, variables=asked, predictors=[], reading=reading)
     bound_names = [name + end for name in problem.pairs for end in _BOUNDS]

@@ -32,7 +32,7 @@ class LeadScores:
     note: str = ""
 
     @classmethod
-    def of(cls, rows: Sequence[pd.DataFrame], dated: bool, note: str = "") -> "LeadScores":
+    def of(cls, rows: Sequence[pd.DataFrame], dated: bool, note: str = "") -> LeadScores:
         """`rows` come from `misses`."""
         every = pd.concat(rows, ignore_index=True)
         every["lead"] = (every["lead"] / (3600 if dated else 1)).round(9)
@@ -65,7 +65,7 @@ def misses(name: str, leads: Floats, truth: Floats, columns: Mapping[str, Floats
 def score_by_lead(
     estimate: Source,
     truth: Source,
-    baseline: "Source | None" = None,
+    baseline: Source | None = None,
     *,
     variables: Variables = None,
     reading: Reading = DEFAULT,
@@ -86,7 +86,7 @@ def score_by_lead(
 
 
 def beside(
-    banding: tuple[float, float], bands: Sequence[Band], other: "Source | None", reading: Reading
+    banding: tuple[float, float], bands: Sequence[Band], other: Source | None, reading: Reading
 ) -> list[Any]:
     """What goes with each band: all of `other`, or its band of the same leads if it is an archive too."""
     data: Data | None = None if other is None else open_data(other, reading)

@@ -80,7 +80,7 @@ class Scores:
 def score(
     estimate: Source,
     truth: Source,
-    baseline: "Source | None" = None,
+    baseline: Source | None = None,
     *,
     variables: Variables = None,
     vector: Sequence[str] | None = None,

@@ -30,7 +30,7 @@ class Sensors:
     spots: Ints
 
     @classmethod
-    def of(cls, points: Points) -> "Sensors":
+    def of(cls, points: Points) -> Sensors:
         fixed = (np.bincount(points.place) >= _STATION_ROWS)[points.place]
         times = np.unique(points.times[~fixed])
         if len(times) < 3 * FOLDS:
@@ -51,7 +51,7 @@ class Sensors:
             ],
         )
 
-    def take(self, rows: Ints | Bools) -> "Sensors":
+    def take(self, rows: Ints | Bools) -> Sensors:
         return Sensors(self.sensor[rows], self.fixed[rows], self.moment[rows], self.spots)
 
 
@@ -63,7 +63,7 @@ class Folds:
     group: Ints
 
     @classmethod
-    def of(cls, sensors: Sensors, rng: np.random.Generator) -> "Folds":
+    def of(cls, sensors: Sensors, rng: np.random.Generator) -> Folds:
         """The start of the record always trains: a spin-up cannot be foretold from what came after it."""
         moments = np.unique(sensors.moment)
         block = np.full(len(sensors.moment), -1, np.int8)
@@ -74,7 +74,7 @@ class Folds:
         group = rank % (FOLDS if count < 50 else 2 * FOLDS)
         return cls(block, np.where((group < FOLDS) & (count >= 3), group, -1).astype(np.int8))
 
-    def take(self, rows: Ints | Bools) -> "Folds":
+    def take(self, rows: Ints | Bools) -> Folds:
         return Folds(self.block[rows], self.group[rows])
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from dynamend.explanation.result import Law
 from dynamend.io.extras import needed
 from dynamend.numerics.pod import triangle
 
-Terms: TypeAlias = tuple[int, ...]
+type Terms = tuple[int, ...]
 
 FOLDS = 5
 _TEST_FOLD = 2
@@ -33,7 +33,7 @@ class Library(NamedTuple):
 def folds_of(groups: Ints) -> Ints:
     """Samples of one group stay together, and so do neighbouring groups, in two stretches a fold."""
     ranks = np.unique(groups, return_inverse=True)[1]
-    count = ranks.max() + 1
+    count = int(ranks.max()) + 1
     return ranks * min(2 * FOLDS, count) // count % FOLDS
 
 

@@ -33,7 +33,7 @@ class Windows:
     def __len__(self) -> int:
         return len(self.start)
 
-    def take(self, boxes: Bools) -> "Windows":
+    def take(self, boxes: Bools) -> Windows:
         values = {name: part[boxes] for name, part in self.values.items()}
         return Windows(values, [line[boxes] for line in self.lines], self.start[boxes])
 
@@ -118,7 +118,7 @@ def _whole_boxes(
     offsets = np.ravel_multi_index(tuple(np.indices(widths).reshape(len(widths), -1)), shape)
     cells = np.ravel_multi_index(corners, shape)[:, None] + offsets
     kept = np.flatnonzero(whole[cells].all(axis=1))[:count]
-    return np.transpose(corners)[kept], cells[kept]
+    return np.stack(corners, axis=1)[kept], cells[kept]
 
 
 def _in_metres(lines: list[Floats]) -> list[Floats]:

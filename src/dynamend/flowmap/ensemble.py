@@ -109,7 +109,7 @@ class Calibration:
     far_factor: float
 
     @classmethod
-    def fit(cls, gain: float, trials: Sequence[tuple[Windows, Cloud]]) -> "Calibration":
+    def fit(cls, gain: float, trials: Sequence[tuple[Windows, Cloud]]) -> Calibration:
         extent = trials[0][0].extent
         errors = [np.abs(extent.schema.difference(cloud.mean, windows.truth)) for windows, cloud in trials]
         leads, floors, factors = [], [], []

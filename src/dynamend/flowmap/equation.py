@@ -31,23 +31,23 @@ class Equation:
     active: Bools
 
     @classmethod
-    def of(cls, regression: Regression, prior: Prior | None = None) -> "Equation":
+    def of(cls, regression: Regression, prior: Prior | None = None) -> Equation:
         active = np.eye(len(regression.size), dtype=bool)[: None if prior else 0]
         return cls(regression, prior, (), np.zeros(active.shape), active)
 
-    def with_term(self, term: Term) -> "Equation":
+    def with_term(self, term: Term) -> Equation:
         """With one more, of no strength yet."""
         added = np.ones((term.count, self.weights.shape[1]), bool)
         weights, active = np.vstack([self.weights, 0.0 * added]), np.vstack([self.active, added])
         return replace(self, terms=(*self.terms, term), weights=weights, active=active)
 
-    def without_bends(self) -> "Equation":
+    def without_bends(self) -> Equation:
         kept = [not isinstance(term, Bend) for term in self.terms]
         counts = [self._first_row, *(term.count for term in self.terms)]
         rows, terms = np.repeat([True, *kept], counts), tuple(compress(self.terms, kept))
         return replace(self, terms=terms, weights=self.weights[rows], active=self.active[rows])
 
-    def around(self, regression: Regression) -> "Equation":
+    def around(self, regression: Regression) -> Equation:
         """The same prior and terms beside another regression."""
         weights = self.weights * self.regression.size / regression.size
         weights[: self._first_row] = self.weights[: self._first_row]
@@ -84,14 +84,14 @@ class Equation:
     def coefficient_count(self) -> int:
         return len(self.regression.parameters) + int(self.active.sum())
 
-    def with_parameters(self, values: Floats) -> "Equation":
+    def with_parameters(self, values: Floats) -> Equation:
         own, chosen, *shapes = self._parts(values)
         weights = np.zeros_like(self.weights)
         weights[self.active] = chosen
         terms = tuple(replace(term, shape=shape) for term, shape in zip(self.terms, shapes, strict=True))
         return replace(self, regression=self.regression.with_parameters(own), terms=terms, weights=weights)
 
-    def restricted(self, kept: Bools, values: Floats) -> "Equation":
+    def restricted(self, kept: Bools, values: Floats) -> Equation:
         """With new `values`, and only the `kept` of its coefficients still free."""
         equation, (own, chosen, *_) = self.with_parameters(values), self._parts(kept)
         monomials, extras = self.regression.active.copy(), self.active.copy()
@@ -137,7 +137,7 @@ class Equation:
     def _parts(self, values: Any) -> list[Any]:
         sizes = [
             len(self.regression.parameters),
-            self.active.sum(),
+            int(self.active.sum()),
             *(len(term.shape) for term in self.terms),
         ]
         return np.split(values, np.cumsum(sizes)[:-1])

@@ -21,7 +21,7 @@ class Extent:
     high: Floats
 
     @classmethod
-    def of(cls, data: Trajectories) -> "Extent":
+    def of(cls, data: Trajectories) -> Extent:
         columns = np.hstack([data.schema.wrapped(data.states), data.inputs])
         low, high = np.nanmin(columns, axis=0), np.nanmax(columns, axis=0)
         return cls(data.schema, data.mean, data.spread, low, high)

@@ -33,7 +33,7 @@ class Pace(NamedTuple):
     noise: float
 
     @classmethod
-    def of(cls, data: Trajectories) -> "Pace":
+    def of(cls, data: Trajectories) -> Pace:
         lags = [2**k for k in range(14) if 2**k < max(map(len, data.runs)) / 2 or not k]
         moved = np.array([_moved(data, lag) for lag in lags])
         # Smooth motion grows with the square of the lag; noise does not grow.

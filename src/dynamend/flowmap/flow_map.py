@@ -116,6 +116,6 @@ class FlowMap:
     def save(self, path: str | PathLike[str]) -> None:
         model_file.write(path, "flow map", self)
 
-    def with_prior(self, prior: Callable[..., Any] | None) -> "FlowMap":
+    def with_prior(self, prior: Callable[..., Any] | None) -> FlowMap:
         """Give a loaded model its prior back, after checking that it is the same function."""
         return replace(self, stepper=self.stepper.with_prior(prior))

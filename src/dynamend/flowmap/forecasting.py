@@ -132,7 +132,7 @@ def _starts(
     for run in np.flatnonzero(found.noisier).tolist():
         own = History(*(part[run : run + 1] for part in found.history))
         starts[run] = member_starts(replace(starter, noise=found.noise[run]), own, members)[:, 0]
-    for run, row, state in np.argwhere(found.spikes):
+    for run, row, state in np.argwhere(found.spikes).tolist():
         cautions["spike"].append(
             f"{labels[run]}: {schema.states[state]} = {history.states[run, row, state]:.6g} is a lone spike in"
             " the history, and counts as missing. If it is real, start from that row alone."

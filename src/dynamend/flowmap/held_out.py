@@ -36,8 +36,8 @@ def split(data: Trajectories, seed: int) -> tuple[Trajectories, Part, Part]:
     lengths = np.array([len(run) for run in data.runs])
     if len(lengths) >= _RUNS_TO_HOLD_WHOLE and lengths.max() <= 2 * _SHARE * lengths.sum():
         order = np.random.default_rng(seed).permutation(len(lengths))
-        first = _runs_for_share(lengths[order], lengths.sum())
-        second = first + _runs_for_share(lengths[order[first:]], lengths.sum())
+        first = _runs_for_share(lengths[order], int(lengths.sum()))
+        second = first + _runs_for_share(lengths[order[first:]], int(lengths.sum()))
         validation, test, train = (
             [data.runs[i] for i in sorted(p)] for p in np.split(order, [first, second])
         )
@@ -87,7 +87,7 @@ class Windows:
     train: Trajectories
 
     @classmethod
-    def over(cls, part: Part, train: Trajectories, count: int, longest: int) -> "Windows":
+    def over(cls, part: Part, train: Trajectories, count: int, longest: int) -> Windows:
         """Up to `count` evenly spread windows of up to `longest` steps."""
         steps = min(longest, max(map(len, part.runs)) - part.history)
         starts = [(run, row) for run in part.runs for row in _start_rows(run, part.history, steps)]

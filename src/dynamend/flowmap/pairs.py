@@ -23,7 +23,7 @@ class Pairs:
     lag: int = 1
 
     @classmethod
-    def of(cls, data: Trajectories, most: int, lag: int = 1, span: int = 1) -> "Pairs":
+    def of(cls, data: Trajectories, most: int, lag: int = 1, span: int = 1) -> Pairs:
         """Up to `most` pairs. Each is followed by `span - 1` more that are complete too.
 
         When some must go, those from crowded parts of the state space go first.
@@ -75,17 +75,17 @@ def spread_out(data: Trajectories, rows: Ints, most: int) -> Ints:
         return stride * spread_out(data, rows[::stride], most)
     states = np.nan_to_num((data.schema.wrapped(data.states[rows]) - data.mean) / data.spread)
     rng = np.random.default_rng(0)
-    cells = np.floor(2 * states) @ rng.normal(size=states.shape[1])
+    cells = np.floor(2 * states) @ rng.normal(size=states.shape[1:])
     _, cell, crowd = np.unique(cells, return_inverse=True, return_counts=True)
     return np.sort(np.argpartition(rng.exponential(size=len(rows)) * crowd[cell] ** 0.7, most)[:most])
 
 
-def stepper_for(kind: type[S], law: object, data: Trajectories, **options: float) -> S:
+def stepper_for[S: Observed](kind: type[S], law: object, data: Trajectories, **options: float) -> S:
     none = np.zeros_like(data.spread)
     return kind(law, data.schema.bounds, data.mean, data.spread, none, none, **options)
 
 
-def with_error_levels(stepper: S, data: Trajectories) -> S:
+def with_error_levels[S: Observed](stepper: S, data: Trajectories) -> S:
     """Measurement noise makes one-step errors undo each other; the model's own error does not."""
     pairs = Pairs.of(data, _NOISE_PAIRS, span=2)
     if len(pairs) < 5:

@@ -27,7 +27,7 @@ class Prior:
     function: Callable[..., Any] | None = field(default=None, metadata={"stored": False})
 
     @classmethod
-    def of(cls, function: Callable[..., Any], data: Trajectories) -> "Prior":
+    def of(cls, function: Callable[..., Any], data: Trajectories) -> Prior:
         rows = np.linspace(0, len(data) - 1, _PROBES).astype(int)
         probes = np.column_stack([data.interpolated[rows], data.inputs[rows], data.times[rows]])
         name = getattr(function, "__name__", type(function).__name__)
@@ -40,7 +40,7 @@ class Prior:
             )
         return replace(unchecked, answers=answers)
 
-    def restored(self, function: Callable[..., Any] | None) -> "Prior":
+    def restored(self, function: Callable[..., Any] | None) -> Prior:
         prior = replace(self, function=function)
         scale = np.abs(self.answers).max(axis=0)
         if function and not (np.abs(prior._row_by_row(self.probes) - self.answers) <= 1e-9 * scale).all():

@@ -24,7 +24,7 @@ class Coordinates:
     wavenumbers: Floats
 
     @classmethod
-    def spanning(cls, variables: Floats, periods: Floats, guessed: Sequence[int] = ()) -> "Coordinates":
+    def spanning(cls, variables: Floats, periods: Floats, guessed: Sequence[int] = ()) -> Coordinates:
         """Scale the data to about -1 to 1. A column that never changes says nothing and is left out.
 
         `periods` marks the angles among the first columns; the `guessed` columns may be radians.
@@ -101,7 +101,7 @@ class Regression:
         layers = (np.vstack([weights, bias]).ravel() for weights, bias in self.layers)
         return np.concatenate([self.coefficients[self.active], *layers])
 
-    def with_parameters(self, values: Floats) -> "Regression":
+    def with_parameters(self, values: Floats) -> Regression:
         coefficients, at, layers = np.zeros_like(self.coefficients), int(self.active.sum()), []
         coefficients[self.active] = values[:at]
         for weights, bias in self.layers:

@@ -22,7 +22,7 @@ class Segments:
     free: bool = True
 
     @classmethod
-    def of(cls, data: Trajectories, steps: int, most_rows: int) -> "Segments":
+    def of(cls, data: Trajectories, steps: int, most_rows: int) -> Segments:
         """Single steps start from the measured row. Longer segments tile the runs, from free starts."""
         if steps == 1:
             firsts = Pairs.of(data, most_rows).rows

@@ -34,9 +34,7 @@ class Shot(Generic[S]):
     tail: float = 10.0
 
     @classmethod
-    def begun(
-        cls, stepper: S, segments: Segments, states: Floats | None = None, **options: float
-    ) -> "Shot[S]":
+    def begun(cls, stepper: S, segments: Segments, states: Floats | None = None, **options: float) -> Shot[S]:
         """`states` are estimates for all of the data's rows, to start from instead of the measurements."""
         states = segments.data.interpolated if states is None or not segments.free else states
         return cls(stepper, segments, states[segments.rows[0]], segments.data.spread, **options).reweighed()
@@ -75,7 +73,7 @@ class Shot(Generic[S]):
         states[rows[followed]] = self.paths[followed]
         return states
 
-    def reweighed(self) -> "Shot[S]":
+    def reweighed(self) -> Shot[S]:
         """The scatter of the present residuals, with the worst of them capped."""
         sizes = np.abs(self.residuals if self.segments.free else self.residuals[1:]).reshape(
             -1, len(self.scatter)
@@ -92,11 +90,11 @@ class Shot(Generic[S]):
         shot.__dict__["paths"] = self.paths
         return shot
 
-    def improved(self, iterations: int, damping: float = 1e-6, tolerance: float = 1e-3) -> "Shot[S]":
+    def improved(self, iterations: int, damping: float = 1e-6, tolerance: float = 1e-3) -> Shot[S]:
         count = len(self.stepper.law.parameters)
         last: dict[str, Any] = {}
 
-        def at(point: Floats) -> "Shot[S]":
+        def at(point: Floats) -> Shot[S]:
             if last.get("point") is not point:
                 stepper, starts = (
                     self.stepper.with_parameters(point[:count]),
@@ -112,7 +110,7 @@ class Shot(Generic[S]):
         )
         return at(best).reweighed()
 
-    def settled(self, iterations: int) -> "Shot[S]":
+    def settled(self, iterations: int) -> Shot[S]:
         """Better starts for the same stepper. Each segment keeps its step only if it gains."""
         shot = self
         for _ in range(iterations):

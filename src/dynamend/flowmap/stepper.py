@@ -28,7 +28,7 @@ class History(NamedTuple):
     states: Floats
     inputs: Floats
 
-    def last(self, rows: int) -> "History":
+    def last(self, rows: int) -> History:
         return History(*(part[:, -rows:] for part in self))
 
     def drive(self, row: int) -> Drive:
@@ -62,7 +62,7 @@ class Stepper:
         return self.start(history)
 
     @property
-    def starter(self) -> "Stepper":
+    def starter(self) -> Stepper:
         """The stepper whose `start` this one uses."""
         return self
 
@@ -79,7 +79,7 @@ class Stepper:
         hidden = hidden if drift is None else hidden + drift * drive.dt
         return hidden, self.observe(hidden, drive.after)
 
-    def with_prior(self, prior: Callable[..., Any] | None) -> "Stepper":
+    def with_prior(self, prior: Callable[..., Any] | None) -> Stepper:
         """The stepper with the user's equation, which no model file holds, put back."""
         if prior is not None:
             raise InputError("this model was learned without a prior. Leave the prior out.")

@@ -102,7 +102,7 @@ class _TableArchive(Archive):
     rest: pd.DataFrame
 
     @classmethod
-    def of(cls, data: pd.DataFrame, reading: Reading) -> "_TableArchive | None":
+    def of(cls, data: pd.DataFrame, reading: Reading) -> _TableArchive | None:
         names, label = [str(name) for name in (*data.columns, *data.index.names)], label_of(data)
         issue, lead, valid = _named(_ISSUE, names), _named(_LEAD, names), _named("valid(time|date)", names)
         if not (issue or (lead and valid)):
@@ -152,7 +152,7 @@ class _GridArchive(Archive):
     clocks: list[str]
 
     @classmethod
-    def of(cls, data: Any, single: bool) -> "_GridArchive | None":
+    def of(cls, data: Any, single: bool) -> _GridArchive | None:
         import xarray as xr
 
         def named(standard: str, pattern: str, taken: object = None) -> str | None:

@@ -52,7 +52,7 @@ def from_dates(year: Ints, month: Ints, day: Ints, calendar: str) -> Floats:
     if calendar == "standard":
         months = ((year - 1970) * 12 + index).astype("datetime64[M]")
         first = months.astype("datetime64[D]").astype(int)
-        length = (months + 1).astype("datetime64[D]").astype(int) - first
+        length = (months + np.timedelta64(1, "M")).astype("datetime64[D]").astype(int) - first
     else:
         lengths = _MONTHS[calendar]
         first, length = (year - 1970) * lengths.sum() + (lengths.cumsum() - lengths)[index], lengths[index]

@@ -127,7 +127,7 @@ class DatasetLayout(Layout):
         )
 
     @cached_property
-    def clock(self) -> "Clock":
+    def clock(self) -> Clock:
         if self.time is None:
             return Clock(np.zeros(1), None, np.zeros(1, int), np.zeros(1, int))
         stamps, calendar = calendars.to_seconds(np.atleast_1d(self.data[self.time].values))

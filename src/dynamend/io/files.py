@@ -82,7 +82,7 @@ def _read(path: Path, reading: Reading) -> Data:
         raise InputError(f"{path}: cannot open it ({error.strerror}). Check its permissions.") from error
     try:
         return getattr(import_module(f"dynamend.io.{module}"), function)(path, reading)
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Exception as error:  # each format's library has its own kinds of error for a damaged file
         cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from dynamend.io.table_layout import TableLayout
 from dynamend.io.units import is_direction
 
 # From the raw members, along a last axis, and the corrected mean with its interval's ends, to corrected members.
-Dress: TypeAlias = Callable[[Floats, Floats, Floats, Floats], Floats]
+type Dress = Callable[[Floats, Floats, Floats, Floats], Floats]
 
 ENDS = ("", "_lower", "_upper")
 _SPELLINGS = "member realization realisation ensemblemember ensmember memberid ensemble ens number"
@@ -91,7 +91,7 @@ class _TableMembers(Members):
         self.mean = self._with(means)
 
     @classmethod
-    def of(cls, table: pd.DataFrame, axis: str, reading: Reading) -> "_TableMembers | None":
+    def of(cls, table: pd.DataFrame, axis: str, reading: Reading) -> _TableMembers | None:
         if table[axis].nunique() < 2:
             return None
         layout = TableLayout(

@@ -94,7 +94,7 @@ def _is_cut_short(path: Path) -> bool:
         return _last_values(content[:] + bytes(_SMALL_BYTES)) != _last_values(
             content[:] + b"\1" * _SMALL_BYTES
         )
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         return True
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from itertools import zip_longest
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from dynamend.io.saving import GRIDDED, format_of, save_data
 from dynamend.io.table_layout import TableLayout
 
 # For each corrected variable: (start, stop, {column: values (time, site)}) in its field's order.
-Blocks: TypeAlias = Mapping[str, Iterable[tuple[int, int, Mapping[str, Floats]]]]
+type Blocks = Mapping[str, Iterable[tuple[int, int, Mapping[str, Floats]]]]
 
 
 def corrected_like(simulation: Source, blocks: Blocks, reading: Reading = DEFAULT) -> Data:

@@ -1,7 +1,6 @@
 """Deciding which observed variable measures which simulated one."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 from dynamend.errors import InputError
 from dynamend.io.fields import Fields
@@ -9,7 +8,7 @@ from dynamend.io.layout import Layout
 from dynamend.io.names import find, listed, require
 from dynamend.progress import log
 
-Variables: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
+type Variables = str | Sequence[str] | Mapping[str, str] | None
 
 
 def asked_pairs(variables: Variables) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,12 +24,12 @@ from dynamend.io.reading import DEFAULT, Reading, Source
 from dynamend.io.table_layout import TableLayout
 from dynamend.progress import log
 
-Sources: TypeAlias = "Source | Sequence[Source] | None"
+type Sources = Source | Sequence[Source] | None
 
 
 def gather(
     simulation: Source,
-    observations: "Source | None" = None,
+    observations: Source | None = None,
     *,
     forcing: Sources = (),
     variables: Variables = None,

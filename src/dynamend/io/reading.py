@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-Data: TypeAlias = "xr.Dataset | pd.DataFrame"
-Source: TypeAlias = "str | PathLike[str] | xr.Dataset | xr.DataArray | pd.DataFrame | pd.Series"
+type Data = xr.Dataset | pd.DataFrame
+type Source = str | PathLike[str] | xr.Dataset | xr.DataArray | pd.DataFrame | pd.Series
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,8 +40,8 @@ class Reading:
     y: str | None = None
     z: str | None = None
     units: Mapping[str, str] = field(default_factory=dict)
-    stations: "Source | None" = None
-    mask: "str | PathLike[str] | xr.DataArray | None" = None
+    stations: Source | None = None
+    mask: str | PathLike[str] | xr.DataArray | None = None
     missing: Sequence[str | float] = ()
     day_first: bool | None = None
     time_zone: str | None = None

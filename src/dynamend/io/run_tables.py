@@ -42,7 +42,7 @@ class RunTable:
     calendar: str | None
 
     @classmethod
-    def of(cls, table: pd.DataFrame, label: str, run: str | None, reading: Reading) -> "RunTable":
+    def of(cls, table: pd.DataFrame, label: str, run: str | None, reading: Reading) -> RunTable:
         table = flat(table)
         if table.empty:
             raise InputError(f"{label}: has no rows. Check that it is the right file.")

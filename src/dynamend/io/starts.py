@@ -164,11 +164,14 @@ def _later(times: Floats, schema: Schema, steps: int, calendar: str | None, zone
     local = pd.DatetimeIndex(calendars.to_dates(times, calendar), tz="UTC").tz_convert(zone or "UTC")
     last = local[-1].tz_localize(None).to_datetime64()
     if monthly:
-        firsts = last.astype("M8[M]") + months * counts
+        firsts = last.astype("M8[M]") + (months * counts).astype("m8[M]")
         day = 31 if local.is_month_end.all() else max(local.day[-2:])
-        dates = np.minimum(firsts.astype("M8[D]") + day, (firsts + 1).astype("M8[D]")) - 1
+        following = (firsts + np.timedelta64(1, "M")).astype("M8[D]")
+        dates = np.minimum(firsts.astype("M8[D]") + np.timedelta64(day, "D"), following) - np.timedelta64(
+            1, "D"
+        )
     else:
-        dates = last.astype("M8[D]") + days * counts
+        dates = last.astype("M8[D]") + (days * counts).astype("m8[D]")
     stamps = pd.DatetimeIndex(dates + (last - last.astype("M8[D]")))
     stamps = stamps.tz_localize(local.tz, ambiguous=np.ones(steps, bool), nonexistent="shift_forward")
     return calendars.to_seconds(stamps.tz_convert(None).to_numpy())[0]

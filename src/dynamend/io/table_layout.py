@@ -55,7 +55,7 @@ class TableLayout(Layout):
         reading: Reading,
         label: str,
         wanted: Sequence[str] = (),
-        stations: "TableLayout | None" = None,
+        stations: TableLayout | None = None,
         known: Collection[str] = (),
         calendar: str = "standard",
     ) -> None:
@@ -272,7 +272,7 @@ class TableLayout(Layout):
         coordinates = self.coordinates()
         if "lon" in coordinates:
             coordinates["lon"] = positions.joined(coordinates["lon"])
-        usable = np.isfinite([times, *coordinates.values()]).all(axis=0)
+        usable = np.isfinite(np.array([times, *coordinates.values()])).all(axis=0)
         codes, names = self._named_rows
         if any(names) and not coordinates:
             usable &= (np.array(names) != "")[codes]

@@ -40,4 +40,4 @@ def _centres(node: xr.Variable, corners: xr.Variable) -> xr.Variable:
     if node.attrs.get("standard_name") == "longitude" or "east" in str(node.attrs.get("units")):
         around = around[:, :1] + (around - around[:, :1] + 180) % 360 - 180
     attrs = {key: node.attrs[key] for key in ("standard_name", "units") if key in node.attrs}
-    return xr.Variable(corners.dims[0], around.mean(axis=1, where=used), attrs)
+    return xr.Variable(corners.dims[:1], around.mean(axis=1, where=used), attrs)

@@ -45,7 +45,7 @@ def _named(name: str) -> Any:
 
     try:
         return jax.local_devices(backend=parts[1])[int(parts[2] or 0)]
-    except (RuntimeError, IndexError):
+    except RuntimeError, IndexError:
         raise InputError(
             f"--device {name}: JAX sees only {', '.join(map(str, jax.local_devices()))}. A GPU needs a build of "
             'JAX for it, such as pip install "jax[cuda13]". Or leave the option out.'

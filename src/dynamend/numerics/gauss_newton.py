@@ -55,7 +55,7 @@ def damped_steps(normal: Floats, gradient: Floats, scale: Floats | None = None) 
         try:
             factor = scipy.linalg.cho_factor(scaled + damping * np.eye(len(size)), overwrite_a=True)
             return -scipy.linalg.cho_solve(factor, gradient / size) / size
-        except (scipy.linalg.LinAlgError, ValueError):
+        except scipy.linalg.LinAlgError, ValueError:
             return np.zeros_like(gradient)  # gains nothing, so the damping rises
 
     return step

@@ -91,7 +91,7 @@ class Kernel:
         parts = np.array_split(wanted, 1 + len(wanted) * len(known) // _CACHED_VALUES)
         return np.vstack(in_threads(lambda part: kernel.between(part, known) @ heights, parts))
 
-    def _scaled(self, known: Floats, wanted: Floats) -> tuple["Kernel", Floats, Floats]:
+    def _scaled(self, known: Floats, wanted: Floats) -> tuple[Kernel, Floats, Floats]:
         """Without the coordinates that do not count."""
         used = self.scales > 0
         kernel = replace(self, mirrors=tuple((int(used[:c].sum()), value) for c, value in self.mirrors))

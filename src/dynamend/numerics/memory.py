@@ -13,9 +13,9 @@ class Memory:
     """What a pass over a record carries along, by name. A block may begin with the frame that ended the last."""
 
     held: dict[str, tuple[Floats, ...]] = field(default_factory=dict)
-    parts: dict[str, "Memory"] = field(default_factory=dict)
+    parts: dict[str, Memory] = field(default_factory=dict)
 
-    def part(self, name: str) -> "Memory":
+    def part(self, name: str) -> Memory:
         """A memory inside this one, whose names cannot clash with those of other parts."""
         return self.parts.setdefault(name, Memory())
 

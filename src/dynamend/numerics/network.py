@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from dynamend.arrays import Floats
 
-Layers: TypeAlias = list[tuple[Any, Any]]
+type Layers = list[tuple[Any, Any]]
 
 # Each takes the array namespace, so that applying a saved model need not import JAX.
 ACTIVATIONS: dict[str, Callable[[Any, Any], Any]] = {

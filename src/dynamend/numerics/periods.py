@@ -1,13 +1,12 @@
 """Finding sharp periods, such as tides, in series with gaps."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 
 from dynamend.arrays import Bools, Floats
 
-Records: TypeAlias = Sequence[tuple[Floats, Floats]]
+type Records = Sequence[tuple[Floats, Floats]]
 
 _MOST = 8
 _PROMINENCE = 25.0  # times the median power nearby; noise passes once in 2^25 frequencies

@@ -23,7 +23,7 @@ class Sums:
     squares: Floats
 
     @classmethod
-    def of(cls, x: Floats, y: Floats, fold: Ints, count: int) -> "Sums":
+    def of(cls, x: Floats, y: Floats, fold: Ints, count: int) -> Sums:
         """`fold` runs from 0 to `count` - 1, and is -1 for rows that always train."""
         gram, cross = (
             np.zeros((count + 1, x.shape[1], x.shape[1])),
@@ -137,7 +137,7 @@ class Whitening:
     means: sparse.csr_array
 
     @classmethod
-    def of(cls, residuals: Floats, labels: Ints | Floats, most: float = 0.93) -> "Whitening":
+    def of(cls, residuals: Floats, labels: Ints | Floats, most: float = 0.93) -> Whitening:
         """The groups' share of the variance is estimated from (row, output) `residuals`."""
         _, group, sizes = np.unique(labels, return_inverse=True, return_counts=True)
         sums = sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group)))))

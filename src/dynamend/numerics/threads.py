@@ -23,7 +23,7 @@ def cores() -> int:
     return min(allowed, _MOST_THREADS)
 
 
-def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def in_threads[T, R](work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """`work` on each item, in the items' order. Each call sees the caller's device and `np.errstate`."""
     items = list(items)
     if min(len(items), cores()) < 2:
@@ -34,7 +34,7 @@ def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 @contextmanager
-def meanwhile(work: Callable[[T], R], items: Iterable[T]) -> Iterator[list[R]]:
+def meanwhile[T, R](work: Callable[[T], R], items: Iterable[T]) -> Iterator[list[R]]:
     """As `in_threads`, while the block runs. The list is filled when the block ends."""
     results, ended = list[R](), Event()
     if _confined.get():

@@ -28,7 +28,7 @@ MOST_PLOTTED = 6
 def write_report(
     corrector: Corrector,
     simulation: Source,
-    observations: "Source | None",
+    observations: Source | None,
     path: str | PathLike[str],
     forcing: Sources = (),
     reading: Reading = DEFAULT,

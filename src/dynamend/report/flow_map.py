@@ -32,7 +32,7 @@ class _Subject:
     unit: str
 
     @classmethod
-    def of(cls, flow: FlowMap) -> "_Subject":
+    def of(cls, flow: FlowMap) -> _Subject:
         example, dated = flow.skill.example, flow.schema.epoch is not None
         rows = np.flatnonzero(np.isfinite(example["truth"]).any(axis=1)).max(initial=0) + 1
         leads = example["times"][:rows] - example["times"][0] + flow.skill.leads[0]

@@ -19,7 +19,7 @@ def add(page: Page, subject: Subject) -> None:
         page.heading(f"Held out: {test.test}", 3)
         counts = np.bincount(test.points.place)
         stations = np.flatnonzero(counts >= FEWEST_AT_A_STATION)
-        fixed = counts[stations].sum() > len(test.observed) / 2
+        fixed = bool(counts[stations].sum() > len(test.observed) / 2)
         if subject.evidence.free_running:
             _by_station(page, subject, test, stations)
             continue

@@ -28,12 +28,12 @@ def cached(solver: Callable[..., Floats], *arguments: float) -> Floats:
     try:
         with path.open("rb") as file, np.load(file) as archive:
             return archive["values"]
-    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile):
+    except OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile:
         values = solver(*arguments)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic(path) as scratch:
             np.savez(scratch, values=values)
-    except (OSError, InputError):
+    except OSError, InputError:
         log.warning("%s cannot be written, so this run is not cached. Set DYNAMEND_CACHE.", path.parent)
     return values

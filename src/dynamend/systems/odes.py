@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +9,7 @@ from scipy.integrate import DOP853
 
 from dynamend.arrays import Floats
 
-Rate: TypeAlias = Callable[[float, Floats], Floats]
+type Rate = Callable[[float, Floats], Floats]
 """The time derivative at (time, state). The last axis of a state lists its components."""
 
 LORENZ_LYAPUNOV = 0.9056

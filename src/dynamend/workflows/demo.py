@@ -37,7 +37,10 @@ def _correction(system: str, folder: Path) -> list[str]:
     lines = [*_solver_check(system), str(corrector), "Against the truth, which the fit never saw:"]
     for label, truth in (("unobserved points", files["local.nc"]), ("the future", files["future.nc"])):
         after, before = (
-            rmse(side[list(truth)].sel(time=truth["time"]).to_array().to_numpy(), truth.to_array().to_numpy())
+            rmse(
+                side[list(truth)].sel(time=truth["time"]).to_dataarray().to_numpy(),
+                truth.to_dataarray().to_numpy(),
+            )
             for side in (corrected, case.simulation)
         )
         lines.append(f"  {label}: RMSE {after:.3g} (raw {before:.3g})")

@@ -36,7 +36,7 @@ _MOST_OVERLAPS = 240
 
 def backtest(
     simulation: Source,
-    observations: "Source | None" = None,
+    observations: Source | None = None,
     *,
     start: Any = None,
     every: str | float | None = None,

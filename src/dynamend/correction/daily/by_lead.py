@@ -123,7 +123,7 @@ class ArchiveCorrector(Corrector):
 
 def fit_by_lead(
     archive: Archive,
-    observations: "Source | None",
+    observations: Source | None,
     reading: Reading,
     periods: Sequence[float],
     fit: Callable[..., Corrector],

@@ -55,7 +55,7 @@ class Ledger:
 
     def told(
         self, times: Floats, station: Ints, near: Floats, residuals: Floats, gate: float, warm: Bools
-    ) -> tuple["Ledger", list[Shift], Bools]:
+    ) -> tuple[Ledger, list[Shift], Bools]:
         """`station` is -1 elsewhere. Also returns the shifts, and which rows were beyond the `gate` and ignored.
 
         Only rows that are `warm`, with a past behind them, can show a shift.

@@ -41,7 +41,7 @@ class Watch:
     contrasts: Floats
 
     @classmethod
-    def of(cls, times: Floats, station: Ints, residuals: Floats, stations: int) -> "Watch":
+    def of(cls, times: Floats, station: Ints, residuals: Floats, stations: int) -> Watch:
         """From held-out residuals. A limit is five deviations, and half as much again as anything they showed."""
         moments, contrasts = np.unique(times), pd.Series(_contrasts(times, residuals))
         spans = _WINDOW_STEPS * usual_step(moments)
@@ -56,7 +56,7 @@ class Watch:
                 limits[:, column] = found.reindex(range(stations), fill_value=found.max())
         return cls(spans, limits, times[:0], station[:0], residuals[:0])
 
-    def told(self, times: Floats, station: Ints, residuals: Floats) -> tuple["Watch", list[Shift]]:
+    def told(self, times: Floats, station: Ints, residuals: Floats) -> tuple[Watch, list[Shift]]:
         if not len(self.spans) or not len(times):
             return self, []
         contrasts = np.r_[self.contrasts, _contrasts(times, residuals)]

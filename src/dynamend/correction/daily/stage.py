@@ -49,7 +49,7 @@ class Stage:
         run.start, run.earlier = self.memories.get(name), self.settled.get(name)
         return run
 
-    def told(self, seen: Mapping[str, Observations], fields: Mapping[str, Field], step: float) -> "Stage":
+    def told(self, seen: Mapping[str, Observations], fields: Mapping[str, Field], step: float) -> Stage:
         """With these observations too. One that is given again replaces the stored one."""
         known = dict(self.observations)
         for name, new in seen.items():
@@ -63,7 +63,7 @@ class Stage:
             known[name] = _merged(known.get(name, _only(new, np.zeros(len(new.values), bool))), new)
         return replace(self, observations=known)
 
-    def moved(self, models: Mapping[str, Correction], fields: Mapping[str, Field], cut: float) -> "Stage":
+    def moved(self, models: Mapping[str, Correction], fields: Mapping[str, Field], cut: float) -> Stage:
         """With the cut at a later time, and no frames yet."""
         if cut <= self.cut:
             return self
@@ -78,7 +78,7 @@ class Stage:
             memories[name] = memory_at(run, cut)
         return Stage(cut, memories, settled, {}, pending)
 
-    def holding(self, fields: Mapping[str, Field], until: float) -> "Stage":
+    def holding(self, fields: Mapping[str, Field], until: float) -> Stage:
         """With the frames that are needed to interpolate from the cut `until` then."""
         frames = {}
         for name, whole in fields.items():

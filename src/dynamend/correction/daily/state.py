@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from dynamend.io.calendars import time_text
 from dynamend.progress import log
 from dynamend.storable import storable
 
-Seen: TypeAlias = Callable[[Mapping[str, Field]], dict[str, Observations]]
+type Seen = Callable[[Mapping[str, Field]], dict[str, Observations]]
 
 _MOST_FRAMES, _WARMING_FRAMES = 512, 96
 _CHEAP_VALUES, _MOST_VALUES = 2**19, 2**25

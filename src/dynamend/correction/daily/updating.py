@@ -69,7 +69,7 @@ class Update:
 
 
 def update(
-    corrector: "Corrector", simulation: Source, observations: Source, forcing: Sources, reading: Reading
+    corrector: Corrector, simulation: Source, observations: Source, forcing: Sources, reading: Reading
 ) -> Update:
     if any(getattr(model, "elsewhere", None) for model in corrector.corrections.values()):
         raise InputError(

@@ -82,12 +82,12 @@ class _Record:
         terms, errors = np.hsplit(table, [design.shape[1]])
         return Sums.of(terms, errors, self.block, FOLDS)
 
-    def whitened(self, training: Training, residuals: Floats) -> "_Record":
+    def whitened(self, training: Training, residuals: Floats) -> _Record:
         short = Whitening.of(residuals, training.chunks(self.times), most=0.8)
         long = Whitening.of(short(residuals), training.chunks(self.times, frames=480), most=0.7)
         return replace(self, whitenings=(short, long))
 
-    def compressed(self) -> "_Record":
+    def compressed(self) -> _Record:
         """A few combinations of many stations tell the same about the penalties."""
         if len(self.stations) <= _TUNING_OUTPUTS:
             return self

@@ -4,8 +4,6 @@ A linear response is a sum of exponential memories of the drivers. Where the dyn
 of that first estimate with the simulation force the error in turn, and go through the same memories.
 """
 
-from typing import TypeAlias
-
 import numpy as np
 
 from dynamend.arrays import Bools, Floats
@@ -13,7 +11,7 @@ from dynamend.correction.inputs import Frames, Inputs
 from dynamend.numerics.pod import triangle
 from dynamend.storable import storable
 
-Labelled: TypeAlias = tuple[Floats, list[list[str]]]
+type Labelled = tuple[Floats, list[list[str]]]
 
 BIAS_SCALE = 100.0  # so large that a station's bias is all but free of penalty
 _LEADING = 6  # modes of each source that get every memory; the others get the two shortest
@@ -92,7 +90,7 @@ class Familiar:
     response: Floats
 
     @classmethod
-    def of(cls, series: Floats, coefficients: Floats) -> "Familiar":
+    def of(cls, series: Floats, coefficients: Floats) -> Familiar:
         response = triangle(coefficients[:, 1:]).T
         largest = np.linalg.norm(series[:, 1:] @ response, axis=1).max()
         return cls(np.abs(series[:, 1:]).max(axis=0), response / (largest + 1e-300))

@@ -26,7 +26,7 @@ class FieldMap(FlowMap):
     input_layers: tuple[Layer, ...]
 
     @classmethod
-    def of(cls, flow: FlowMap, data: GriddedTrajectories) -> "FieldMap":
+    def of(cls, flow: FlowMap, data: GriddedTrajectories) -> FieldMap:
         """From a flow map of the cells, keeping no more frames than a report needs."""
         parts: dict[str, Any] = {field.name: getattr(flow, field.name) for field in fields(flow)} | {
             "extent": _pooled(flow.extent, data),

@@ -50,7 +50,7 @@ class Patches:
         rings = np.array(self.rings)
         places = np.array(np.unravel_index(layer.cells, tuple(shape))).T + self.offsets[:, None]
         places = np.where(rings > 0, places % np.maximum(rings, 1), places)
-        cell_at = np.full(shape, -1)
+        cell_at = np.full(tuple(shape), -1)
         cell_at.flat[layer.cells] = np.arange(len(layer.cells))
         inside = ((places >= 0) & (places < shape)).all(axis=2)
         return np.where(inside, cell_at[tuple(np.moveaxis(np.clip(places, 0, shape - 1), 2, 0))], -1)

@@ -48,11 +48,11 @@ class Dynamics:
     def weights(self) -> Floats:
         return np.concatenate([self.inner.ravel(), self.outer.ravel()])
 
-    def with_weights(self, weights: Any) -> "Dynamics":
+    def with_weights(self, weights: Any) -> Dynamics:
         inner, outer = weights[: self.inner.size], weights[self.inner.size :]
         return replace(self, inner=inner.reshape(self.inner.shape), outer=outer.reshape(self.outer.shape))
 
-    def padded(self, order: int, added: int, units: int) -> "Dynamics":
+    def padded(self, order: int, added: int, units: int) -> Dynamics:
         """The same model, with `added` states after its `order`, which die at once, and `units` in all."""
         more = units - self.inner.shape[1]
         inner = np.insert(np.pad(self.inner, ((0, 0), (0, more))), [order] * added, 0, axis=0)
@@ -62,7 +62,7 @@ class Dynamics:
         outer[new, new] = -1 / self.rate.item()
         return replace(self, inner=inner, outer=outer, kinds=np.pad(self.kinds, ((0, 0), (0, more))))
 
-    def in_basis(self, origin: Floats, axes: Floats) -> "Dynamics":
+    def in_basis(self, origin: Floats, axes: Floats) -> Dynamics:
         """The same model for new states, where old = origin + new @ axes. The limit is not carried along."""
         order, width = len(axes), len(self.inner)
         change = np.eye(width)

@@ -24,12 +24,12 @@ class Scaling:
     rails: Floats
 
     @classmethod
-    def of(cls, data: Trajectories) -> "Scaling":
+    def of(cls, data: Trajectories) -> Scaling:
         input_spread = np.where(np.ptp(data.inputs, axis=0) > 0, data.inputs.std(axis=0), 1.0)
         centre = np.nanmean(data.states, axis=0)
         return cls(centre, data.spread, data.inputs.mean(axis=0), input_spread, np.empty(0)).with_rails(data)
 
-    def with_rails(self, data: Trajectories) -> "Scaling":
+    def with_rails(self, data: Trajectories) -> Scaling:
         lower, upper = data.schema.bounds
         rails = [
             np.maximum(lower, [-_ceiling(-column) for column in data.states.T]),
@@ -67,14 +67,14 @@ class Record:
     scaling: Scaling
 
     @classmethod
-    def of(cls, data: Trajectories, scaling: Scaling) -> "Record":
+    def of(cls, data: Trajectories, scaling: Scaling) -> Record:
         age = np.concatenate([np.arange(len(run)) for run in data.runs])
         return cls(scaling.inputs(data.inputs), scaling.outputs(data.states), age, scaling)
 
     def __len__(self) -> int:
         return len(self.age)
 
-    def __getitem__(self, rows: Ints) -> "Record":
+    def __getitem__(self, rows: Ints) -> Record:
         """Ascending `rows`; a new run starts wherever one is skipped."""
         count = np.arange(len(rows))
         starts = (self.age[rows] == 0) | (np.diff(rows, prepend=-2) != 1)

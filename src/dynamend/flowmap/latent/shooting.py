@@ -101,7 +101,7 @@ def _safe_starts(fit: Fit, length: int) -> Bools:
     return starts | (fit.starts & (astray | (peaks > _DIVERGED)))
 
 
-def _path(fit: Fit, starts: Bools, nudge: Floats | float = 0.0) -> "_Path":
+def _path(fit: Fit, starts: Bools, nudge: Floats | float = 0.0) -> _Path:
     point = np.concatenate([fit.dynamics.weights, (fit.states[starts] + nudge).ravel()])
     path, rows = _Shooting(fit, starts).path(point), slice(len(starts))
     return _Path(path.states[rows], path.errors[rows], path.counted[rows])
@@ -178,7 +178,9 @@ class _Shooting:
                 own = slopes[first:end, self.size :].T
                 couplings.append(own @ slopes[first:end])
                 pulls.append(own @ errors[first:end])
-        return _without_starts(normal, gradient, np.array(couplings), np.array(pulls), path.counted.sum())
+        return _without_starts(
+            normal, gradient, np.array(couplings), np.array(pulls), int(path.counted.sum())
+        )
 
 
 def _without_starts(

@@ -33,7 +33,7 @@ class Modes:
     variances: Floats
 
     @classmethod
-    def of(cls, rows: Floats, spread: Floats, most: int) -> "Modes":
+    def of(cls, rows: Floats, spread: Floats, most: int) -> Modes:
         mean, rank = rows.mean(axis=0), min(most, *rows.shape)
         if not rank:
             return cls(mean, spread, np.empty((0, 0)), np.empty(0))
@@ -42,7 +42,7 @@ class Modes:
         )
         return cls(mean, spread, shapes, singular**2 / len(rows))
 
-    def leading(self, loss: float) -> "Modes":
+    def leading(self, loss: float) -> Modes:
         """The fewest that leave out no more than the share `loss` of these modes' variance."""
         left = np.cumsum(self.variances[::-1])[::-1]
         rank = max(int((left > loss * self.variances.sum()).sum()), 1)
