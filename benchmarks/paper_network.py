@@ -15,9 +15,9 @@ import keras
 import numpy as np
 
 import dynamend as dm
+from dynamend.baselines import paper, paper_network
+from dynamend.baselines.cubes import cube_sites
 from dynamend.core.matching import match
-from dynamend.correction import paper, paper_network
-from dynamend.correction.cubes import cube_sites
 from dynamend.io.problem import gather
 from dynamend.numerics.adam import adam
 from dynamend.numerics.threads import in_threads

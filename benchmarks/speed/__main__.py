@@ -9,7 +9,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from benchmarks.speed import plan, plot, processes, tables
-from dynamend.io.atomic import atomic
+from dynamend.store.atomic import atomic
 
 
 def arguments():

@@ -5,10 +5,10 @@ from importlib import import_module
 from os import PathLike
 from typing import Any
 
-from dynamend.io import model_file
+from dynamend.store import archive, format1
 
-_CLASS_HOMES = {
-    "corrector": "dynamend.correction.daily.by_lead",
+_RECORD_HOMES = {
+    "corrector": "dynamend.migration.correctors",
     "flow map": "dynamend.flowmap.flow_map",
     "field map": "dynamend.flowmap.gridded.field_map",
 }
@@ -16,5 +16,13 @@ _CLASS_HOMES = {
 
 def load(path: str | PathLike[str], prior: Callable[..., Any] | None = None) -> Any:
     """Open a saved `Corrector` or `FlowMap`. A flow map that was fitted with a prior needs it again."""
-    model = model_file.read(path, prepare=lambda kind: import_module(_CLASS_HOMES[kind]))
+    migrations: dict[str, Callable[..., Any]] = {}
+
+    def prepare(kind: str) -> None:
+        migrations.update(getattr(import_module(_RECORD_HOMES[kind]), "FORMAT_1", {}))
+
+    def migrate(name: str, fields: dict[str, Any]) -> Any:
+        return migrations[name](**fields) if name in migrations else format1.record(name, fields)
+
+    model = archive.read(path, prepare, migrate)
     return model.with_prior(prior) if hasattr(model, "with_prior") else model

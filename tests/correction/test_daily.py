@@ -9,7 +9,7 @@ import xarray as xr
 from planted import measured, red_noise, rmse, weather
 
 import dynamend as dm
-from dynamend.correction.daily import state as states
+from dynamend.correction.daily import checkpoint as states
 
 FITTED = 240
 

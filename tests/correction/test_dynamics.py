@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import xarray as xr
+from dynamend.correction.waves import fit_waves
 
 import dynamend as dm
 from dynamend.core import frames
-from dynamend.correction.outliers import gross_outliers
-from dynamend.correction.waves import fit_waves
+from dynamend.correction.screening import gross_outliers
 from dynamend.numerics.exponentials import Pencil, exponentials, least_squares
 from dynamend.numerics.gaps import completed
 

@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 
 import dynamend as dm
-from dynamend.evaluation import metrics
+from dynamend.validation import metrics
 
 
 @pytest.fixture(scope="module")

@@ -91,5 +91,5 @@ def test_a_correction_goes_round_a_peninsula(monkeypatch):
         return float((error.where(shores) ** 2).mean()) ** 0.5
 
     around = miss()
-    monkeypatch.setattr("dynamend.correction.landscape.detours", lambda sites, wet: None)
+    monkeypatch.setattr("dynamend.correction.spatial.kernel_space.detours", lambda sites, wet: None)
     assert around < 0.6 * miss()

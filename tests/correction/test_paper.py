@@ -4,10 +4,10 @@ import xarray as xr
 from scipy.special import expit
 
 import dynamend as dm
+from dynamend.baselines import paper, paper_network
+from dynamend.baselines.cubes import cube_sites
 from dynamend.core.matching import match
 from dynamend.core.sites import Sites
-from dynamend.correction import paper, paper_network
-from dynamend.correction.cubes import cube_sites
 from dynamend.io.problem import gather
 
 SMALL = ["dense=16", "lstm=16", "epochs=60"]

@@ -72,7 +72,7 @@ def test_a_cluster_gives_the_same_although_a_worker_is_killed(corrector, tmp_pat
 def test_a_kill_while_writing_leaves_the_earlier_file_whole(tmp_path):
     (tmp_path / "out.nc").write_text("earlier")
     script = (
-        "import os, sys\nfrom dynamend.io.atomic import atomic\n"
+        "import os, sys\nfrom dynamend.store.atomic import atomic\n"
         "with atomic(sys.argv[1]) as scratch:\n    scratch.write_text('half')\n    os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path / "out.nc"]).returncode == -9

@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
 
-from dynamend.evaluation.blending import blend
 from dynamend.numerics import kriging
 from dynamend.numerics.memory import Memory
 from dynamend.numerics.periods import find_periods
 from dynamend.numerics.pod import pod
 from dynamend.numerics.ridge import Sums, Whitening, tune
+from dynamend.validation.stacking import blend
 
 
 @given(st.integers(0, 99), st.integers(1, 28))

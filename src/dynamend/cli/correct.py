@@ -27,6 +27,11 @@ Variables = Annotated[
 Predictors = Annotated[list[str] | None, Option(metavar="NAME", help="Use only these predictors.")]
 Method = Annotated[str, Option(metavar="NAME", help="auto tries several on held-out data.")]
 Periods = Annotated[list[str] | None, Option(metavar="SPAN", help="A known period, such as 12.42h.")]
+Errors = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=KIND", help="Its kind of error: additive, factor, root, bounded or circular."),
+]
+Screening = Annotated[bool, Option(help="Leave readings that nothing supports out of the fit.")]
 
 _QUOTE = "If the shell expanded a pattern, quote it: 'run_*.nc'."
 
@@ -57,6 +62,8 @@ def correct(
     conserve: Annotated[
         list[str] | None, Option(metavar="NAME|U,V", help="Keep its integral, or add no divergence to U,V.")
     ] = None,
+    error: Errors = None,
+    screening: Screening = True,
     smooth: Smooth = False,
     scheduler: Scheduler = None,
     device: Device = "auto",
@@ -68,49 +75,46 @@ def correct(
     reading: Reading,
 ) -> None:
     """Correct a simulation from observations."""
+    from dynamend.correction.fit import Fit
+    from dynamend.correction.variable_fit import Options
+    from dynamend.io.problem import open_points
     from dynamend.io.saving import check_outputs, staged
     from dynamend.io.twins import look_like_one_side
 
     if len(files) > 2:
         raise InputError(f"Got {len(files)} files, but takes a simulation and its observations. {_QUOTE}")
     check_outputs(output, [save, report], [*files, *(forcing or ()), at, *side_files(reading)])
+    options = Options(
+        method,
+        effort,
+        [period_of(text) for text in period or ()],
+        seed,
+        paper or (),
+        kinds_of(error),
+        screening,
+    )
     simulation, observations = (*(dm.open_data(file, reading) for file in files), None)[:2]
     if observations is not None and look_like_one_side(files, [simulation, observations], var, reading):
         raise InputError(
             f"{files[0]} and {files[1]} look like two parts of one data set, not a simulation and its "
             f"observations. {_QUOTE} If the second does hold the observations, say --var NAME=NAME."
         )
-    given: dict[str, Any] = {
-        "forcing": [dm.open_data(file, reading) for file in forcing or ()],
-        "reading": reading,
-    }
-    points = None if at is None else dm.open_data(at, reading)
-    periods = [period_of(text) for text in period or ()]
-    seen = simulation if observations is None else observations
+    limits = dict(map(bounds_of, bounds or ()))
     with dm.device(device), ExitStack() as outputs:  # each gets its name only when all are written
         outputs.enter_context(_cluster(scheduler, output, at))
-        corrector = dm.fit_corrector(
-            simulation,
-            observations,
-            variables=var,
-            predictors=predictor,
-            method=method,
-            effort=effort,
-            seed=seed,
-            periods=periods,
-            paper=paper or (),
-            bounds=dict(map(bounds_of, bounds or ())),
-            conserve=conserve or (),
-            **given,
-        )
+        fit = Fit(simulation, observations, forcing, var, predictor, options, reading)
+        points = None if at is None else open_points(at, reading)
+        fit.check_output(points, smooth)
+        corrector, seen = fit.run(limits, conserve or ()), fit.observations or fit.simulation
+        given: dict[str, Any] = {"forcing": fit.forcing, "reading": reading}
         scratch = outputs.enter_context(staged(output))
-        corrector.write(scratch, simulation, observations=seen, at=points, smooth=smooth, **given)
+        corrector.write(scratch, fit.simulation, observations=seen, at=points, smooth=smooth, **given)
         if save:
             corrector.save(outputs.enter_context(staged(save)))
         if report:
             from dynamend.report.correction import write_report
 
-            write_report(corrector, simulation, seen, outputs.enter_context(staged(report)), **given)
+            write_report(corrector, fit.simulation, seen, outputs.enter_context(staged(report)), **given)
     show(corrector, corrector.summary(), as_json)
 
 
@@ -166,6 +170,10 @@ def corrector_in(model: Path) -> Any:
     if not hasattr(corrector, "apply"):
         raise InputError(f"{model}: is a flow map, not a corrector. Run it with `dynamend forecast`.")
     return corrector
+
+
+def kinds_of(words: list[str] | None) -> dict[str, str]:
+    return {name: kind for name, _, kind in (word.rpartition("=") for word in words or ())}
 
 
 def period_of(text: str) -> float:

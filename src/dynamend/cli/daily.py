@@ -6,7 +6,18 @@ from typing import Annotated
 from typer import Argument, Option
 
 import dynamend as dm
-from dynamend.cli.correct import Forcing, Method, Periods, Predictors, Variables, corrector_in, period_of
+from dynamend.cli.correct import (
+    Errors,
+    Forcing,
+    Method,
+    Periods,
+    Predictors,
+    Screening,
+    Variables,
+    corrector_in,
+    kinds_of,
+    period_of,
+)
 from dynamend.cli.options import Device, Effort, Json, Seed, side_files, with_reading
 from dynamend.cli.printing import show
 from dynamend.io.reading import Reading
@@ -53,6 +64,8 @@ def backtest(
     effort: Effort = "normal",
     device: Device = "auto",
     period: Periods = None,
+    error: Errors = None,
+    screening: Screening = True,
     report: Annotated[Path | None, Option(metavar="HTML", help="Plot the skill against lead.")] = None,
     seed: Seed = 0,
     as_json: Json = False,
@@ -77,6 +90,8 @@ def backtest(
             effort=effort,
             periods=[period_of(text) for text in period or ()],
             seed=seed,
+            errors=kinds_of(error),
+            screening=screening,
             reading=reading,
         )
     if report:

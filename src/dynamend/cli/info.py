@@ -19,7 +19,7 @@ def info(
 ) -> None:
     """Show how a file is understood, or what a model was fitted on."""
     from dynamend.io.description import as_text, describe, describe_input
-    from dynamend.io.model_file import is_model
+    from dynamend.store.archive import is_model
 
     if is_model(file):
         model = dm.load(file)

@@ -10,6 +10,7 @@ from dynamend.core.field import Field
 
 BLOCK_VALUES = 2**22
 _GAP_STEPS = 2.5
+_SAMPLE_FRAMES = 16
 
 
 def spans(frames: int, width: int) -> Iterator[tuple[int, int]]:
@@ -106,3 +107,15 @@ def components(field: Field) -> list[Field]:
         return replace(field, name=f"{function.__name__}({field.name})", read=read, circular=False)
 
     return [part(np.sin), part(np.cos)]
+
+
+def sample_frames(field: Field, first: float = -np.inf, last: float = np.inf) -> Ints:
+    """A few frames, spread from time `first` to `last`."""
+    times = np.asarray(field.times)
+    ends = np.searchsorted(times, [first, last]).clip(0, len(times) - 1)
+    count = np.clip(BLOCK_VALUES // len(field.sites), 2, _SAMPLE_FRAMES)
+    return np.unique(np.linspace(ends[0], ends[1], count).round().astype(int))
+
+
+def at_frames(field: Field, frames: Ints) -> Floats:
+    return np.vstack([field.read(frame, frame + 1) for frame in frames])

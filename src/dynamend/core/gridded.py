@@ -9,10 +9,10 @@ from dynamend.arrays import Floats, Ints
 from dynamend.core.sites import Sites
 from dynamend.core.trajectories import Trajectories
 from dynamend.numerics.gaps import bridged
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 
-@storable
+@storable("layer")
 class Layer:
     """One variable. Its `cells` are the sites that ever have a value; a plain series has one."""
 
@@ -48,7 +48,7 @@ def spreads(layers: tuple[Layer, ...], rows: Floats) -> Floats:
     return by_layer(layers, [np.sqrt(variances[part].mean()) or 1 for _, part in columns(layers)])
 
 
-@storable
+@storable("gridded trajectories")
 class GriddedTrajectories(Trajectories):
     """A row of states, or of inputs, is its layers side by side."""
 

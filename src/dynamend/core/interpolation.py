@@ -70,6 +70,18 @@ def match_names(sites: Sites, places: Sites) -> Ints:
     )
 
 
+def same_place(known: Sites, sites: Sites) -> Ints:
+    """For each of `sites`, the one of `known` that it is, or -1."""
+    named = match_names(known, sites)
+    if not known.axes:
+        return named if known.names else np.zeros(len(sites), int)
+    embedded = np.nan_to_num(sites.embedded)
+    distance, nearest = known.tree.query(embedded)
+    size = np.linalg.norm(np.ptp(known.embedded, axis=0)) + 1e-3 * np.abs(known.embedded).max()
+    stayed = np.linalg.norm(known.embedded[named] - embedded, axis=1) <= 1e-2 * size
+    return np.where((named >= 0) & stayed, named, np.where(distance <= 1e-6 * size, nearest, -1))
+
+
 def located(places: Sites, sites: Sites) -> Sites:
     """The places in the space of `sites`, each at the site of its name if there is one."""
     named = match_names(sites, places)
@@ -77,7 +89,7 @@ def located(places: Sites, sites: Sites) -> Sites:
     if places.axes == sites.axes:
         positions[:] = places.positions
     positions[named >= 0] = sites.positions[named[named >= 0]]
-    return Sites(sites.axes, positions, names=places.names, periods=sites.periods)
+    return Sites(sites.axes, positions, names=places.names, periods=sites.periods, altitude=places.altitude)
 
 
 def _from_corners(corners: Ints, weights: Floats, count: int) -> Interpolation:

@@ -1,16 +1,15 @@
 """Pairing observations with the simulation, and counting the ones that cannot be paired."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.frames import between, bracket, components, rows_by_block, usual_step
 from dynamend.core.interpolation import Interpolation, interpolation
 from dynamend.core.observations import Observations, Points
 from dynamend.core.passes import each_block
-from dynamend.storable import storable
 
 NO_VALUE = "have no value"
 NO_TIME = "have no time in the simulation's calendar"
@@ -20,7 +19,7 @@ ON_LAND = "lie on land, or where their site has no simulated value"
 _TABLE_VALUES = 50_000_000
 
 
-@storable
+@dataclass(frozen=True, eq=False)
 class Matches:
     """The observations that were kept, with the simulation at each, and how many were dropped for what."""
 
@@ -28,6 +27,9 @@ class Matches:
     observed: Floats
     simulated: Floats
     dropped: dict[str, int]
+
+    def take(self, rows: Ints | Bools) -> Matches:
+        return Matches(self.points.take(rows), self.observed[rows], self.simulated[rows], self.dropped)
 
 
 def match(field: Field, observations: Observations) -> Matches:

@@ -4,10 +4,10 @@ import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.sites import Sites
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 
-@storable
+@storable("points")
 class Points:
     """Rows of (time, place), in any order. `place` indexes `places`, the distinct stations or positions.
 
@@ -29,7 +29,7 @@ class Points:
         return Points(self.times[rows], (np.cumsum(used, dtype=np.int32) - 1)[place], self.places.take(used))
 
 
-@storable
+@storable("observations")
 class Observations:
     """One variable's values at `points`, in the simulation's units. An empty cell of a table is NaN.
 
@@ -39,3 +39,6 @@ class Observations:
     points: Points
     values: Floats
     window: tuple[float, float] | None = None
+
+    def take(self, rows: Ints | Bools | slice) -> Observations:
+        return Observations(self.points.take(rows), self.values[rows], self.window)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 if TYPE_CHECKING:
     from scipy.spatial import KDTree
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 EARTH_RADIUS_KM = 6371.0
 
 
-@storable
+@storable("sites")
 class Sites:
     """Positions as (site, axis).
 
@@ -24,7 +24,8 @@ class Sites:
 
     A grid has a `shape`, one dimension per axis, and lists its sites in C order. In a rectilinear grid
     dimension k follows axis k and ascends, also across the date line (170 to 190). `periods` is empty, or
-    gives for each plain axis the length after which it wraps (0 if it does not).
+    gives for each plain axis the length after which it wraps (0 if it does not). Stations may state their
+    `altitude` in metres, which is no axis but a predictor.
     """
 
     axes: tuple[str, ...]
@@ -32,13 +33,15 @@ class Sites:
     shape: tuple[int, ...] = ()
     names: tuple[str, ...] = ()
     periods: tuple[float, ...] = ()
+    altitude: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def take(self, chosen: Ints | Bools | slice) -> Sites:
         names = tuple(np.array(self.names, dtype=object)[chosen]) if self.names else ()
-        return replace(self, positions=self.positions[chosen], shape=(), names=names)
+        altitude = None if self.altitude is None else self.altitude[chosen]
+        return replace(self, positions=self.positions[chosen], shape=(), names=names, altitude=altitude)
 
     def at(self, positions: Floats) -> Sites:
         """Other positions in the same space."""

@@ -10,7 +10,7 @@ import numpy as np
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.intervals import SUFFIXES
 from dynamend.numerics.gaps import bridged
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 LONGEST_FILLED_GAP = 10  # steps
 _SLOWEST_RUN = 200  # steps; filling in longer gaps would take memory out of all proportion
@@ -23,7 +23,7 @@ def longest_filled_gap(gaps: Ints) -> float:
     return max(LONGEST_FILLED_GAP, 2 * usual * bool(steady))
 
 
-@storable
+@storable("run")
 class Run:
     """`times` ascend strictly. `states` (row, state) may hold NaN; `inputs` (row, input) never do.
 
@@ -60,7 +60,7 @@ class Run:
         return Run(filled[:, 0], states, filled[:, 1:]), rows
 
 
-@storable
+@storable("trajectory schema")
 class Schema:
     """What the columns are and how they were sampled.
 
@@ -105,7 +105,7 @@ class Schema:
         return np.where(self.periods > 0, middle + self.difference(states, middle), states)
 
 
-@storable
+@storable("trajectories")
 class Trajectories:
     runs: tuple[Run, ...]
     schema: Schema
@@ -177,7 +177,7 @@ class Trajectories:
         return self.with_runs(pieces)
 
 
-@storable
+@storable("forecast")
 class Forecast:
     """One run's forecast rows, each array (row, state). The interval is the central 90%, if there is one."""
 

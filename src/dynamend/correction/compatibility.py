@@ -1,45 +1,51 @@
 """Checking that a simulation is of the kind that a corrector was fitted on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field
-from dynamend.core.frames import usual_step
+from dynamend.core.frames import at_frames, sample_frames, usual_step
 from dynamend.core.interpolation import match_names
+from dynamend.core.intervals import SUFFIXES
 from dynamend.core.sites import Sites
 from dynamend.errors import InputError
-from dynamend.io.names import listed
-from dynamend.io.reading import Reading
+from dynamend.io.names import label_of, listed, split_units
+from dynamend.io.reading import Data, Reading
 from dynamend.io.units import convert
 from dynamend.progress import log
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 
-@storable
+@storable("expected field")
 class Expected:
-    """A field as it was at the fit. A static one has no `step`; its values are in the model."""
+    """A field as it was at the fit. A static one has no `step`, and a corrected one its `usual` mean and spread."""
 
     sites: Sites
     units: str | None
     calendar: str | None
     step: float | None
     circular: bool
+    usual: tuple[float, float] | None = None
 
     @classmethod
-    def of(cls, field: Field) -> Expected:
+    def of(cls, field: Field, corrected: bool) -> Expected:
         step = None if field.times is None else usual_step(field.times) * (len(field.times) > 1)
-        return cls(field.sites, field.units, field.calendar, step, field.circular)
+        values = np.ma.masked_invalid(at_frames(field, sample_frames(field)) if corrected else [])
+        usual = (float(values.mean()), float(values.std()) or 1.0) if values.count() else None
+        return cls(field.sites, field.units, field.calendar, step, field.circular, usual)
 
 
-def lasting_options(reading: Reading) -> dict[str, Any]:
+def lasting_options(reading: Reading, directions: list[str]) -> dict[str, Any]:
     """The options that say what the data mean, not how one file is laid out. A model keeps them for `apply`."""
     options = {name: getattr(reading, name) for name in ("mean_over", "level", "time_zone")}
     options["units"] = {name: units for name, units in reading.units.items() if not name.startswith("sim:")}
+    options["directions"] = directions
     options["mask"] = (
         str(reading.mask) if isinstance(reading.mask, str | PathLike) else reading.mask is not None or None
     )
@@ -56,7 +62,23 @@ def with_options(reading: Reading, options: Mapping[str, Any]) -> Reading:
         for name, unit in options.get("units", {}).items()
         if name.removeprefix("obs:") not in reading.units
     }
-    return replace(reading, **unset, units=units | dict(reading.units))
+    directions = [*dict.fromkeys([*reading.directions, *options.get("directions", ())])]
+    return replace(reading, **unset, units=units | dict(reading.units), directions=directions)
+
+
+def require_uncorrected(data: Data, variables: Iterable[str]) -> None:
+    """Output is known by the three columns that it gains. A wide table has them for each station instead."""
+    names = {
+        str(name).lower() for name in (data.columns if isinstance(data, pd.DataFrame) else data.variables)
+    }
+    marked = {name.removesuffix("_std") for name in names if name.endswith("_std")}
+    marked = {name for name in marked if {name + end for end in SUFFIXES[1:]} <= names}
+    own, plain = {name.lower() for name in variables}, {split_units(name)[0] for name in names}
+    if found := sorted(marked & own if own & plain else marked):
+        raise InputError(
+            f"{label_of(data, 'the simulation')}: {found[0]} is already corrected, as its _std, _lower and _upper "
+            "show. Give the raw simulation."
+        )
 
 
 def conformed(
@@ -65,11 +87,12 @@ def conformed(
     """The fields on the sites of the fit, and for each that had others, which of those its own sites are."""
     result, chosen = {}, {}
     for name, then in expected.items():
-        if then.step is None:
+        if name not in fields or (then.step is None and fields[name].times is not None):
             continue
         field, what = fields[name], f"{label}: {name}"
         _check_units(field, then, what)
-        _check_times(field, then, what)
+        if then.step is not None:
+            _check_times(field, then, what)
         chosen[name] = index = _site_numbers(field.sites, then.sites, what)
         field = field if index is None else _scattered(field, index, len(then.sites))
         result[name] = replace(field, sites=then.sites, circular=then.circular)

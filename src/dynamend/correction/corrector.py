@@ -1,206 +1,234 @@
-"""A fitted corrector: applying it, saving it and showing its skill."""
+"""A fitted corrector: applying it, updating it, saving it and showing its skill."""
 
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import dynamend.correction.methods  # noqa: F401  (a saved model names their classes)
-from dynamend.arrays import Floats, Ints
-from dynamend.core.field import Field
+from dynamend.arrays import Floats
+from dynamend.core.intervals import UNBOUNDED
 from dynamend.core.passes import CLIENT
-from dynamend.correction.compatibility import Expected, conformed, with_options
-from dynamend.correction.daily.ledger import Ledger
-from dynamend.correction.daily.state import Cycle, Track, carried
-from dynamend.correction.daily.updating import Update, update
-from dynamend.correction.dressing import Dressing
-from dynamend.correction.ensembles import apply_to_members, write_members
-from dynamend.correction.estimation import Run
-from dynamend.correction.limited import LimitedRun, limited
-from dynamend.correction.limits import Limits
-from dynamend.correction.model import Correction
-from dynamend.correction.paper_correction import PaperCorrection, PaperRun
-from dynamend.correction.screening import require_usual_values
-from dynamend.correction.skill import Evidence
+from dynamend.correction.application import Correction
+from dynamend.correction.band import BandModel
+from dynamend.correction.compatibility import Expected, require_uncorrected, with_options
+from dynamend.correction.daily.state import State, carried
+from dynamend.correction.daily.updating import Intake, updated
+from dynamend.correction.ensembles import at_members, dressed
+from dynamend.correction.estimates import Estimates
+from dynamend.correction.evidence import Evidence, described
+from dynamend.correction.parts import Part, at_points, parts_of, require_no_smoothing
 from dynamend.errors import InputError
-from dynamend.io import model_file, output, problem
+from dynamend.io import output, problem
 from dynamend.io.dates import moment_of
 from dynamend.io.files import open_data
-from dynamend.io.members import members_of
-from dynamend.io.names import label_of, listed
+from dynamend.io.layouts import Input, Opened, opened
+from dynamend.io.members import Dress
+from dynamend.io.names import listed
 from dynamend.io.problem import Sources
-from dynamend.io.reading import DEFAULT, Data, Reading, Source
+from dynamend.io.reading import DEFAULT, Data, Reading
 from dynamend.io.saving import save_data
 from dynamend.numerics.threads import one_blas_thread
-from dynamend.storable import storable
+from dynamend.predictive.dressing import Dressing
+from dynamend.progress import log
+from dynamend.store import archive
+from dynamend.store.schema import UNSTORED, storable
+from dynamend.validation.leads import LeadScores
 
 
-@storable
+@storable("corrector")
 class Corrector:
-    """Made by `fit_corrector` or `load`. `corrections` and `evidence` are keyed by corrected variable."""
+    """Made by `fit_corrector` or `load`. `corrections` and `evidence` are keyed by corrected variable.
 
-    corrections: dict[str, Correction | PaperCorrection]
-    evidence: dict[str, Evidence]
-    expected: dict[str, Expected]
-    pairs: dict[str, str]
+    A forecast archive has `bands` of leads, which begin at the first of `banding` and are as wide as the second.
+    A band that was not fitted borrows the nearest. The `fingerprint` names the fit, and outlasts updates.
+    """
+
+    bands: list[BandModel]
     method: str
     seed: int
-    ledgers: dict[str, Ledger] = field(default_factory=dict)
-    tracks: dict[str, Track] = field(default_factory=dict)
-    cycle: Cycle | None = field(default=None, metadata={"stored": False})
+    fingerprint: str
     options: dict[str, Any] = field(default_factory=dict)
-    limits: Limits | None = None
     dressings: dict[str, Dressing] = field(default_factory=dict)
+    banding: tuple[float, float] | None = None
+    lead_scores: dict[str, list[Any]] = field(default_factory=dict)
+    state: State | None = field(default=None, metadata=UNSTORED)
+    issued: Callable[[Floats], Floats] | None = field(default=None, metadata=UNSTORED)
+
+    @property
+    def corrections(self) -> dict[str, Correction]:
+        return self.bands[0].corrections
+
+    @property
+    def evidence(self) -> dict[str, Evidence]:
+        return self.bands[0].evidence
+
+    @property
+    def expected(self) -> dict[str, Expected]:
+        return self.bands[0].expected
+
+    @property
+    def calendar(self) -> str | None:
+        return next(iter(self.expected.values())).calendar
 
     @property
     def skill(self) -> pd.DataFrame:
         """Scores on data that chose nothing, beside the raw simulation's: a row for each variable and test."""
         return pd.DataFrame(self._scores())
 
+    @property
+    def skill_by_lead(self) -> LeadScores:
+        """Of an archive, at held-out later times."""
+        note = "At later times, without recent observations."
+        return LeadScores(pd.DataFrame(self.lead_scores), self.calendar is not None, note)
+
     @one_blas_thread
     def apply(
         self,
-        simulation: Source,
+        simulation: Input,
         *,
         forcing: Sources = (),
-        observations: Source | None = None,
-        at: Source | None = None,
+        observations: Input | None = None,
+        at: Input | None = None,
         smooth: bool = False,
         reading: Reading = DEFAULT,
     ) -> Data:
         """The simulation in its own layout, corrected and with `_std`, `_lower` and `_upper` added.
 
         With `at`, that table with those columns added. `observations` up to each time are used too, and
-        with `smooth` also later ones.
+        with `smooth` also later ones. A forecast of an archive uses those up to its issue time.
         """
         reading = with_options(reading, self.options)
-        data = open_data(simulation, reading)
-        if members := members_of(data, reading):
-            return apply_to_members(
-                self, members, at, reading, forcing=forcing, observations=observations, smooth=smooth
-            )
-        runs = self.runs(data, forcing=forcing, observations=observations, smooth=smooth, reading=reading)
-        if at is None and output.is_lazy(data, list(runs), reading) and (columns := _lazy(runs)):
-            return output.lazily_corrected(data, columns, reading)
-        if at is None:
-            return output.corrected_like(data, {name: run.blocks() for name, run in runs.items()}, reading)
-        table = problem.open_points(at, reading)
-        found: dict[str, Floats] = {}
-        for run in runs.values():
-            found |= run.at(problem.to_points(table, run.field, reading))
-        if all(np.isnan(values).all() for values in found.values()):
-            raise InputError(
-                f"{label_of(table)}: no point lies inside the simulation. Check their times and places."
-            )
-        return output.with_columns(table, found)
+        simulation, names = opened(simulation, reading), list(self.corrections)
+        points = None if at is None else problem.open_points(at, reading)
+        found = self.estimates(
+            simulation, forcing=forcing, observations=observations, smooth=smooth, reading=reading
+        )
+        if points is not None:
+            table = at_points(points, self.banding, found, reading)
+            if simulation.members:
+                table = at_members(simulation, self.banding, points, table, self._dress(), reading)
+            return table
+        if self.banding and simulation.archive:
+            results = [output.corrected_like(part.simulation, each.blocks(), reading) for part, each in found]
+            mean = simulation.archive.assembled([part.band for part, _ in found if part.band], results)
+        elif output.is_lazy(simulation.mean, names, reading):
+            mean = output.lazily_corrected(simulation.mean, found[0][1].lazy(), reading)
+        else:
+            mean = output.corrected_like(simulation.mean, found[0][1].blocks(), reading)
+        if not simulation.members:
+            return mean
+        result = simulation.members.corrected(mean, self._dress())
+        return result if isinstance(result, pd.DataFrame) or output.is_chunked(result) else result.compute()
 
     @one_blas_thread
     def write(
         self,
         path: str | PathLike[str],
-        simulation: Source,
+        simulation: Input,
         *,
-        at: Source | None = None,
+        at: Input | None = None,
         reading: Reading = DEFAULT,
         **options: Any,
     ) -> None:
         """As `apply`, but into a file, without holding a gridded result in memory."""
         reading = with_options(reading, self.options)
-        if at is not None:
+        simulation = opened(simulation, reading)
+        if at is None and CLIENT.get():
+            simulation = Opened(output.chunked(simulation.data, path), reading)
+        if (
+            at is not None
+            or CLIENT.get()
+            or self.banding
+            or (isinstance(simulation.data, pd.DataFrame) and simulation.members)
+        ):
             return save_data(self.apply(simulation, at=at, reading=reading, **options), path, reading)
-        data = open_data(simulation, reading)
-        if members := members_of(data, reading):
-            return write_members(self, members, path, reading, **options)
-        runs = self.runs(data, reading=reading, **options)
-        spread = output.chunked(data, path) if CLIENT.get() else None
-        if spread is not None and output.is_lazy(spread, list(runs), reading) and (columns := _lazy(runs)):
-            return save_data(output.lazily_corrected(spread, columns, reading), path, reading)
-        return output.write_corrected(data, {name: run.blocks() for name, run in runs.items()}, path, reading)
+        blocks = self.estimates(simulation, reading=reading, **options)[0][1].blocks()
+        if not simulation.members:
+            return output.write_corrected(simulation, blocks, path, reading)
+        # The mean goes through a file of its own, so that neither it nor the members are ever whole in memory.
+        with tempfile.TemporaryDirectory(prefix=".dynamend-", dir=Path(path).parent) as folder:
+            output.write_corrected(simulation.mean, blocks, scratch := Path(folder) / "mean.nc", reading)
+            mean: Any = open_data(scratch, reading)
+            with mean:
+                return save_data(simulation.members.corrected(mean, self._dress()), path, reading)
 
-    def runs(
+    def estimates(
         self,
-        simulation: Source,
+        simulation: Input,
         *,
         forcing: Sources = (),
-        observations: Source | None = None,
+        observations: Input | None = None,
         smooth: bool = False,
         reading: Reading = DEFAULT,
-    ) -> dict[str, Run | PaperRun]:
-        """Each variable's correction, ready to give estimates for chosen frames or points."""
+    ) -> list[tuple[Part, Estimates]]:
+        """For the run, or each band of an archive: what gives its estimates, at chosen frames or points."""
         reading = with_options(reading, self.options)
-        same, chosen = self.conformed(simulation, forcing, reading)
-
-        def seen(fields: Mapping[str, Field]) -> dict[str, Any]:
-            return (
-                {}
-                if observations is None
-                else problem.to_observations(observations, self.pairs, fields, reading)
-            )
-
-        if self.cycle:
-            return limited(self.cycle.runs(self.corrections, same, chosen, seen, smooth), self.limits)
-        given = seen(same)
-        runs = {
-            name: model.run(same, chosen[name], given.get(name), smooth)
-            for name, model in self.corrections.items()
-        }
-        return limited(runs, self.limits)
-
-    def conformed(
-        self, simulation: Source, forcing: Sources, reading: Reading
-    ) -> tuple[dict[str, Field], dict[str, Ints | None]]:
-        """The fields on the sites of the fit, and which of those each has."""
-        data = open_data(simulation, reading)
-        names = [name for name, then in self.expected.items() if then.step is not None]
-        fields = problem.gather_fields(data, forcing=forcing, names=names, static=(), reading=reading)
-        if absent := [name for name in names if name not in fields]:
-            raise InputError(
-                f"{label_of(data)}: lacks {listed(absent)}, which the model was fitted on. With any forcing it has "
-                f"{listed(problem.gather_fields(data, forcing=forcing, reading=reading))}. Give the same variables, "
-                "and the same --forcing."
-            )
-        same, chosen = conformed(fields, self.expected, label_of(data))
-        for name, model in self.corrections.items():
-            if isinstance(model, Correction) and not (
-                model.circular or (same[name].units and self.expected[name].units)
-            ):
-                require_usual_values(same[name], model.inputs.target.centre, model.inputs.target.scale)
-        return same, chosen
+        require_no_smoothing(smooth, bool(self.banding or self.state or self.issued))
+        simulation, outside = opened(simulation, reading), problem.all_opened(forcing, reading)
+        if self.state:
+            self.state.claim(simulation.data)
+        found: list[tuple[Part, Estimates]] = []
+        for part in self._parts(simulation, observations, reading):
+            model = self.bands[self.nearest(part.number)]
+            case = replace(model.case(part.simulation, outside, reading), issued=part.issued or self.issued)
+            seen = partial(model.observations, part.observations, reading=reading)
+            if self.state:
+                applications = self.state.advanced(
+                    part.key, model.applications(case), seen, quiet=bool(found)
+                )
+            else:
+                applications = model.applications(replace(case, observations=seen(case.fields)), smooth)
+            found.append((part, Estimates(applications, model.limits)))
+        return found
 
     @contextmanager
     def resumed(self, state: str | PathLike[str]) -> Iterator[Corrector]:
         """A corrector whose calls carry on from each other, and from those that left the `state` file.
 
-        The file is written when the block ends without an error.
+        The file is locked meanwhile, and written when the block ends without an error.
         """
-        with carried(state, self.corrections) as cycle:
-            yield replace(self, cycle=cycle)
+        with carried(state, self.fingerprint) as held:
+            yield replace(self, state=held)
 
     def issued_at(self, time: object, reading: Reading = DEFAULT) -> Corrector:
         """A corrector for a forecast: it uses observations up to `time`, and foresees their errors from there."""
-        moment = moment_of(
-            time, "--issued", next(iter(self.expected.values())).calendar, with_options(reading, self.options)
-        )
-        return replace(self, cycle=replace(self.cycle or Cycle(), issued=partial(np.minimum, moment)))
+        if self.banding:
+            raise InputError("This model reads the issue time from the forecast. Drop --issued.")
+        moment = moment_of(time, "--issued", self.calendar, with_options(reading, self.options))
+        return replace(self, issued=partial(np.minimum, moment))
 
     def update(
-        self, simulation: Source, observations: Source, *, forcing: Sources = (), reading: Reading = DEFAULT
+        self, simulation: Input, observations: Input, *, forcing: Sources = (), reading: Reading = DEFAULT
     ) -> Update:
         """Take in observations later than those it has. The result holds the new corrector."""
-        return update(self, simulation, observations, forcing, with_options(reading, self.options))
+        reading, bands, intakes = with_options(reading, self.options), list(self.bands), dict[str, Intake]()
+        outside = problem.all_opened(forcing, reading)
+        for part in self._parts(opened(simulation, reading), observations, reading):
+            if (model := bands[k := self.nearest(part.number)]).number == part.number:
+                seen = partial(model.observations, part.observations, reading=reading)
+                bands[k], found = updated(model, model.case(part.simulation, outside, reading), seen)
+                intakes |= {name + self._leads(model): intake for name, intake in found.items()}
+        return Update(replace(self, bands=bands), intakes)
+
+    def nearest(self, number: int) -> int:
+        """Which of `bands` serves the band of leads with that number."""
+        return int(np.argmin([abs(model.number - number) for model in self.bands]))
 
     def save(self, path: str | PathLike[str]) -> None:
-        model_file.write(path, "corrector", self)
+        archive.write(path, "corrector", self)
 
     def summary(self) -> dict[str, Any]:
         variables = {
             name: {
                 "units": self.expected[name].units,
+                "error": evidence.error,
                 "observations": evidence.observations,
                 "dropped": evidence.dropped,
                 "outliers": len(evidence.outliers),
@@ -211,34 +239,52 @@ class Corrector:
             for name, evidence in self.evidence.items()
         }
         predictors = [name for name in self.expected if name not in self.corrections]
-        return {
-            "method": self.method,
-            "seed": self.seed,
-            "predictors": predictors,
-            "variables": variables,
-            "skill": self._scores(),
-        }
+        found = {"method": self.method, "seed": self.seed, "predictors": predictors, "variables": variables}
+        return found | {"skill": self._scores()} | (self.skill_by_lead.summary() if self.banding else {})
+
+    @property
+    def reasons(self) -> list[str]:
+        return [
+            described(
+                name + self._leads(model),
+                evidence,
+                model.corrections[name].bounds,
+                with_tests=not self.banding,
+            )
+            for model in self.bands
+            for name, evidence in model.evidence.items()
+        ]
 
     def __str__(self) -> str:
-        lines = []
-        for name, evidence in self.evidence.items():
-            outliers = f", of which {len(evidence.outliers)} were gross outliers" * bool(
-                len(evidence.outliers)
-            )
-            lines += [f"{name}: {evidence.observations} observations{outliers}. {evidence.reason}"]
-            measure, label = (
-                ("wasserstein", "Wasserstein distance") if evidence.free_running else ("rmse", "RMSE")
-            )
-            lines += [
-                f"  {test.test}{', with same-time observations' * test.analysis}: {label} "
-                f"{test.scores[measure]:.3g} (raw {test.scores['raw_' + measure]:.3g}), "
-                f"90% interval covers {test.scores['coverage']:.0%}"
-                for test in evidence.tests
-            ]
-        return "\n".join(lines)
+        return "\n".join([*self.reasons, *([str(self.skill_by_lead)] if self.lead_scores else [])])
 
     def __repr__(self) -> str:
         return f"<Corrector of {listed(self.corrections)}>"
+
+    def _parts(self, simulation: Opened, observations: Input | None, reading: Reading) -> list[Part]:
+        require_uncorrected(simulation.data, self.corrections)
+        parts = parts_of(
+            simulation, None if observations is None else opened(observations, reading), self.banding
+        )
+        if parts[-1].number > self.bands[-1].number:
+            log.warning("The forecasts have longer leads than the fit had; those are corrected as its last.")
+        return parts
+
+    def _dress(self) -> dict[str, Dress]:
+        limits, found = self.bands[0].limits, dict[str, Dress]()
+        if limits.conserved:
+            log.warning("--conserve holds for the ensemble's mean, not for each member.")
+        for name, correction in self.corrections.items():
+            ends = np.array([limits.bounds.get(name, UNBOUNDED), correction.bounds])
+            dressing, circular = self.dressings.get(name) or Dressing.plain(), self.expected[name].circular
+            found[name] = partial(dressed, dressing, circular, (ends[:, 0].max(), ends[:, 1].min()))
+        return found
+
+    def _leads(self, model: BandModel) -> str:
+        if not self.banding:
+            return ""
+        lead = self.banding[0] + model.number * self.banding[1]
+        return f" from lead {lead / 3600:g}h" if self.calendar else f" from lead {lead:g}"
 
     def _scores(self) -> list[dict[str, Any]]:
         return [
@@ -248,8 +294,15 @@ class Corrector:
         ]
 
 
-def _lazy(runs: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Empty for the paper's network and for limits, which run in this process."""
-    if any(isinstance(run, LimitedRun) for run in runs.values()):
-        return {}
-    return {name: run.lazy() for name, run in runs.items() if isinstance(run, Run)}
+@dataclass(frozen=True)
+class Update:
+    """The new `corrector`, and what came of each variable's observations."""
+
+    corrector: Corrector
+    variables: dict[str, Intake]
+
+    def summary(self) -> dict[str, Any]:
+        return {"variables": {name: asdict(intake) for name, intake in self.variables.items()}}
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name}: {intake}" for name, intake in self.variables.items())

@@ -1,92 +1,75 @@
 """Correcting an ensemble: its mean as any simulation, and then its members around that."""
 
-import tempfile
-from functools import partial
-from os import PathLike
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats
-from dynamend.core.intervals import UNBOUNDED
+from dynamend.core.field import Field
 from dynamend.core.matching import sample
-from dynamend.correction.dressing import Dressing
+from dynamend.core.observations import Points
+from dynamend.correction.band import BandModel
+from dynamend.correction.parts import Banding, parts_of, points_by_part
 from dynamend.errors import InputError
 from dynamend.io import problem
-from dynamend.io.files import open_data
-from dynamend.io.members import ENDS, Dress, Members, member_name
+from dynamend.io.layouts import Opened
+from dynamend.io.members import ENDS, Dress, member_name
 from dynamend.io.names import label_of, listed, station_text
-from dynamend.io.reading import Data, Reading, Source
-from dynamend.io.saving import save_data
+from dynamend.io.reading import Reading
+from dynamend.predictive.dressing import Dressing
 from dynamend.progress import log
 
-if TYPE_CHECKING:
-    from dynamend.correction.corrector import Corrector
 
-
-def fit_dressings(corrector: Corrector, members: Members | None, reading: Reading) -> dict[str, Dressing]:
-    """From the trial fit's errors at later times and withheld sensors."""
-    if members is None:
-        return {}
-    names, dressings = list(corrector.corrections), {}
-    each = [problem.gather_fields(one, names=names, static=(), reading=reading) for one in members.each()]
+def fit_dressings(
+    simulation: Opened, banding: Banding, bands: Sequence[BandModel], reading: Reading
+) -> dict[str, Dressing]:
+    """From the trial fits' errors at later times and withheld sensors."""
+    names, dressings = list(bands[0].corrections), {}
+    members = _member_fields(simulation, banding, names, reading)
     for name in names:
-        model: Any = corrector.corrections[name]
-        parts = []
-        for test in corrector.evidence[name].tests:
-            width = test.upper - test.lower
-            if hasattr(model, "uncertainty") and "later" in test.test:
-                width = width * model.uncertainty.drift  # as the final fit's intervals are widened
-            raw = np.stack([sample(fields[name], test.points) for fields in each], axis=-1)
-            parts.append((raw, test.observed - test.estimate, width))
+        parts = [
+            (
+                _sampled(members[band.number], name, rows.points),
+                rows.observed - rows.estimate,
+                rows.upper - rows.lower,
+            )
+            for band in bands
+            for test in band.evidence[name].tests
+            if (rows := test.rows)
+        ]
         if parts:
             raw, error, width = map(np.concatenate, zip(*parts, strict=True))
-            dressings[name] = Dressing.fit(raw, error, width, corrector.expected[name].circular)
+            dressings[name] = Dressing.fit(raw, error, width, bands[0].expected[name].circular)
     return dressings
 
 
-def apply_to_members(
-    corrector: Corrector, members: Members, at: Source | None, reading: Reading, **options: Any
-) -> Data:
-    mean: Any = corrector.apply(members.mean, at=at, reading=reading, **options)
-    if at is not None:
-        return _at_points(corrector, members, mean, reading)
-    result = members.corrected(mean, _dress(corrector))
-    return result if isinstance(result, pd.DataFrame) else result.compute()
-
-
-def write_members(
-    corrector: Corrector, members: Members, path: str | PathLike[str], reading: Reading, **options: Any
-) -> None:
-    """A gridded mean goes through a file of its own, so that neither it nor the members are ever whole in memory."""
-    if isinstance(members.mean, pd.DataFrame):
-        return save_data(apply_to_members(corrector, members, None, reading, **options), path, reading)
-    with tempfile.TemporaryDirectory(prefix=".dynamend-", dir=Path(path).parent) as folder:
-        corrector.write(scratch := Path(folder) / "mean.nc", members.mean, reading=reading, **options)
-        mean: Any = open_data(scratch, reading)
-        with mean:
-            return save_data(members.corrected(mean, _dress(corrector)), path, reading)
-
-
-def _dress(corrector: Corrector) -> dict[str, Dress]:
-    if corrector.limits and corrector.limits.conserved:
-        log.warning("--conserve holds for the ensemble's mean, not for each member.")
-    return {name: partial(_dressed, corrector, name) for name in corrector.corrections}
-
-
-def _dressed(
-    corrector: Corrector, name: str, members: Floats, mean: Floats, lower: Floats, upper: Floats
+def dressed(
+    dressing: Dressing,
+    circular: bool,
+    bounds: tuple[float, float],
+    members: Floats,
+    mean: Floats,
+    lower: Floats,
+    upper: Floats,
 ) -> Floats:
-    dressing = corrector.dressings.get(name) or Dressing.plain()
-    low, high = corrector.limits.bounds.get(name, UNBOUNDED) if corrector.limits else UNBOUNDED
-    low = max(low, 0) if getattr(corrector.corrections[name], "amount", False) else low
-    return dressing(members, mean, upper - lower, corrector.expected[name].circular).clip(low, high)
+    """An inferred bound may have given way for the mean, and then does for the members."""
+    inside = ((bounds[0] <= mean) & (mean <= bounds[1]))[..., None]
+    found = dressing(members, mean, upper - lower, circular)
+    return np.where(inside, found.clip(*bounds), found)
 
 
-def _at_points(corrector: Corrector, members: Members, table: pd.DataFrame, reading: Reading) -> Data:
-    """Each row gets the member that it names."""
+def at_members(
+    simulation: Opened,
+    banding: Banding,
+    points: Opened,
+    table: pd.DataFrame,
+    dress: Mapping[str, Dress],
+    reading: Reading,
+) -> pd.DataFrame:
+    """The `table` of the corrected mean at the points, in which each row gets the member that it names."""
+    members = simulation.members
+    assert members
     if (column := member_name(table.columns)) is None:
         log.warning("The points have no %s column, so they get the corrected ensemble mean.", members.axis)
         return table
@@ -97,12 +80,33 @@ def _at_points(corrector: Corrector, members: Members, table: pd.DataFrame, read
             f"{label_of(table, 'the points')}: the simulation has no member {table[column].iloc[number.argmin()]}. "
             f"Use one of: {listed(labels)}."
         )
-    names = list(corrector.corrections)
-    each = [problem.gather_fields(one, names=names, static=(), reading=reading) for one in members.each()]
-    for name, dress in _dress(corrector).items():
-        points = problem.to_points(table, each[0][name], reading)
-        raw = np.stack([sample(fields[name], points) for fields in each], axis=-1)
-        table[name] = dress(raw, *(table[name + end].to_numpy() for end in ENDS))[
+    fields, parts = (
+        _member_fields(simulation, banding, list(dress), reading),
+        parts_of(simulation, None, banding),
+    )
+    for name, around_mean in dress.items():
+        raw = np.full((len(table), len(labels)), np.nan)
+        for part, rows, own in points_by_part(points, banding, parts):
+            each = fields[parts[part].number]
+            raw[rows] = _sampled(each, name, problem.to_points(own, each[0][name], reading))
+        table[name] = around_mean(raw, *(table[name + end].to_numpy() for end in ENDS))[
             np.arange(len(table)), number
         ]
     return table
+
+
+def _member_fields(
+    simulation: Opened, banding: Banding, names: list[str], reading: Reading
+) -> dict[int, list[dict[str, Field]]]:
+    """By band number, each member's fields."""
+    assert simulation.members
+    found: dict[int, list[dict[str, Field]]] = {}
+    for member in simulation.members.each():
+        for part in parts_of(Opened(member, reading), None, banding):
+            fields = problem.gather_fields(part.simulation, names=names, static=(), reading=reading)
+            found.setdefault(part.number, []).append(fields)
+    return found
+
+
+def _sampled(members: list[dict[str, Field]], name: str, points: Points) -> Floats:
+    return np.stack([sample(fields[name], points) for fields in members], axis=-1)

@@ -17,7 +17,7 @@ def could_be_free(training: Training) -> bool:
     sample, inputs = training.sample, training.inputs
     times = np.unique(sample.times[sample.sensors.fixed])
     many_years = len(times) >= 24 and np.ptp(times) >= _FEWEST_YEARS * (inputs.year or np.inf)
-    varies = not (inputs.target.static or training.fields[inputs.variable].circular)
+    varies = not (inputs.target.static or inputs.transform.kind == "circular")
     return bool(varies and (many_years or len(times) >= _FEWEST_TIMES))
 
 
@@ -38,20 +38,19 @@ def follows(training: Training, estimate: Floats, rows: Bools, least: float) -> 
 
 
 def _correlations(training: Training, estimate: Floats, own: Bools) -> Floats | None:
-    """At one station, as they are and then shifted, without the mean, the trend and the cycles of year and day."""
+    """At one station, as they are and then shifted, without the trend and each time of day's own yearly cycle."""
     inputs, sample = training.inputs, training.sample
-    cycles = [
-        cycle / k for cycle in (inputs.year, DAY) if cycle and cycle in inputs.cycles for k in (1, 2, 3, 4)
-    ]
     rows = np.flatnonzero(own)[np.argsort(sample.times[own], kind="stable")]
-    if len(rows) <= 4 * len(cycles) + 10:
+    times, both = sample.times[rows], np.c_[estimate[rows], (sample.simulated + sample.error)[rows]]
+    yearly = inputs.year / np.arange(1, 5) if inputs.year and inputs.year in inputs.cycles else np.empty(0)
+    hour = (times % DAY // 3600) * (inputs.year is not None and DAY in inputs.cycles)
+    if len(rows) <= len(np.unique(hour)) * (4 * len(yearly) + 10):
         return None
-    age = (sample.times[rows] - inputs.start) / (inputs.end - inputs.start)
-    usual = np.c_[
-        np.vander(age, 4 if inputs.year else 2), inputs.phases(sample.times[rows], np.array(cycles))
-    ]
-    both = np.c_[estimate[rows], (sample.simulated + sample.error)[rows]]
-    anomalies = both - usual @ np.linalg.lstsq(usual, both)[0]
+    age = (times - inputs.start) / (inputs.end - inputs.start)
+    usual = np.c_[np.vander(age, 4 if inputs.year else 2), inputs.phases(times, yearly)]
+    anomalies = both.copy()
+    for some in (hour == each for each in np.unique(hour)):
+        anomalies[some] -= usual[some] @ np.linalg.lstsq(usual[some], both[some])[0]
     if (anomalies.std(axis=0) <= 1e-3 * both.std(axis=0)).any():
         return None
     first, second = (anomalies / np.linalg.norm(anomalies, axis=0)).T

@@ -1,129 +1,147 @@
-"""Checks on matched observations before anything is fitted: overlap and units."""
+"""Finding readings that nothing supports: neither the simulation, nor other sensors, nor the sensor's own next one."""
 
 import numpy as np
+import pandas as pd
 
-from dynamend.arrays import Bools, Floats
-from dynamend.core import matching
-from dynamend.core.field import Field
-from dynamend.core.matching import Matches
-from dynamend.core.observations import Observations
-from dynamend.errors import InputError
-from dynamend.io.calendars import to_dates
+from dynamend.arrays import Bools, Floats, Ints
+from dynamend.core.interpolation import same_place
+from dynamend.core.observations import Observations, Points
+from dynamend.numerics.gaps import FEWEST_SERIES, completed
 
-FEWEST_OBSERVATIONS = 10
-# (observed = factor · simulated + offset, the observations' unit, the simulation's)
-_TEMPERATURES = [(1, -273.15, "degC", "K"), (1.8, 32, "degF", "degC"), (1.8, -459.67, "degF", "K")]
-
-
-def require_enough(field: Field, observations: Observations, matches: Matches) -> None:
-    kept, dropped = len(matches.observed), matches.dropped
-    if kept >= FEWEST_OBSERVATIONS:
-        return
-    reasons = "; ".join(f"{count} {reason}" for reason, count in dropped.items())
-    cause = max(dropped.keys() - {matching.NO_VALUE}, key=dropped.__getitem__, default=None)
-    remedy = "Give more observations."
-    if cause == matching.OUTSIDE_TIME:
-        simulated, observed = (period_of(times, field) for times in (field.times, observations.points.times))
-        remedy = f"The simulation runs {simulated} and the observations {observed}: give files that overlap in time."
-    elif cause == matching.OUTSIDE_SPACE and field.sites.axes:
-        simulated, observed = (_box(s.positions, field) for s in (field.sites, observations.points.places))
-        remedy = f"The simulation spans {simulated} and the observations {observed}: check their coordinates."
-    elif cause:
-        remedy = "Check the stations' names and positions, and the land mask."
-    raise InputError(
-        f"{field.name}: {kept} of {len(observations.values)} observations can be compared with the simulation, and "
-        f"at least {FEWEST_OBSERVATIONS} are needed{f' ({reasons})' if reasons else ''}. {remedy}"
-    )
+_COMMON = 0.002
+_CHEAP = 2**20
+_FEWEST_READINGS = 20
+_STEPS = 4.0  # a jump is this many usual steps
+_ECHO = 0.1  # of a jump, which another record must show to support it
 
 
-def require_same_units(name: str, matches: Matches) -> None:
-    """For a variable whose units one side did not declare."""
-    observed, simulated = matches.observed, matches.simulated
-    hint = _other_temperature(observed, simulated) or _other_factor(observed, simulated)
-    if hint:
-        raise InputError(
-            f"{name}: the observations (mean {observed.mean():.4g}, spread {observed.std():.3g}) and the simulation "
-            f"(mean {simulated.mean():.4g}, spread {simulated.std():.3g}) look like different units: {hint}. Declare "
-            f"both with --units obs:{name}=UNIT --units sim:{name}=UNIT, even if they are the same."
-        )
+def unsupported(times: Floats, sensor: Ints, observed: Floats, simulated: Floats) -> Bools:
+    """Spikes that nothing else knows of, and runs of a stuck sensor."""
+    spikes, stuck = np.zeros((2, len(observed)), bool)
+    jumps, unusual = np.zeros(len(observed)), np.zeros(len(observed), bool)
+    order = np.lexsort((times, sensor))
+    _, starts, counts = np.unique(sensor[order], return_index=True, return_counts=True)
+    for count in np.unique(counts[counts >= _FEWEST_READINGS]):
+        rows = order[starts[counts == count, None] + np.arange(count)]
+        error = observed[rows] - simulated[rows]
+        jumps[rows], found = error - _around(error, 5), _spikes(error)
+        unusual[rows] = np.abs(jumps[rows]) > _usual_step(error)
+        if (some := found.any(axis=1)).any():
+            # Spikes side by side hide each other, until the largest are smoothed away.
+            found[some] |= _spikes(np.where(found[some], _around(error[some], 11), error[some]))
+            if (times[rows] == times[rows[0]]).all() and len(rows) >= FEWEST_SERIES:
+                found = _cross_checked(error, found)
+            found &= ~(_simulated_too(simulated[rows], jumps[rows]) | _recedes(error, found))
+        spikes[rows], stuck[rows] = found, _stuck(observed[rows], error)
+    return stuck | (spikes & ~_seen_by_others(times, observed, jumps, unusual, spikes))
 
 
-def require_usual_errors(name: str, matches: Matches, mean_square: float) -> None:
-    """For new observations: other units are suspected only if the errors are far larger than at the fit."""
-    if np.mean((matches.observed - matches.simulated) ** 2) > 9 * mean_square:
-        require_same_units(name, matches)
-
-
-def _other_temperature(observed: Floats, simulated: Floats) -> str | None:
-    for first, second, swapped in ((observed, simulated, False), (simulated, observed, True)):
-        gap = abs(first.mean() - second.mean())
-        for factor, offset, *units in _TEMPERATURES:
-            converts = abs(first.mean() - factor * second.mean() - offset) < min(0.2 * gap, 25)
-            stretched = factor == 1 or 1.35 * second.std() < first.std() < 2.4 * second.std()
-            if converts and stretched and gap > first.std():
-                return " against ".join(units[::-1] if swapped else units)
-    return None
-
-
-def _other_factor(observed: Floats, simulated: Floats) -> str | None:
-    if not (observed.std() > 0 and simulated.std() > 0):
-        return None
-    spreads = np.log10(observed.std() / simulated.std())
-    sizes = np.log10(np.sqrt(np.mean(observed**2) / np.mean(simulated**2)))
-    # A simulation may be far too weak by its own fault, but then hardly keeps in step or has the right shape.
-    in_step = np.corrcoef(observed, simulated)[0, 1] > 0.6
-    same_shape = min(side.mean() / side.std() for side in (observed, simulated)) > 0.2
-    tenfold = abs(abs(sizes) - 1) < 0.15 and in_step
-    if abs(spreads - sizes) < 0.7 and (tenfold or (abs(sizes) > 1.7 and (in_step or same_shape))):
-        return f"one is about {10 ** abs(sizes):.3g} times the other"
-    return None
-
-
-def period_of(times: Floats | None, field: Field) -> str:
-    ends = np.array([np.nanmin(np.asarray(times)), np.nanmax(np.asarray(times))])
-    first, last = to_dates(ends, field.calendar)
-    return f"from {str(first)[:16]} to {str(last)[:16]}"
-
-
-def _box(positions: Floats, field: Field) -> str:
-    spans = zip(field.sites.axes, np.fmin.reduce(positions), np.fmax.reduce(positions), strict=False)
-    return ", ".join(f"{axis} {low:.6g} to {high:.6g}" for axis, low, high in spans)
-
-
-def seen_by_many(times: Floats, error: Floats, observed: Floats, suspect: Bools) -> Bools:
-    """Suspect readings that are an event: a third of the sensors jump the same way, and not to one value."""
-    shared, rows = np.zeros(len(suspect), bool), np.flatnonzero(suspect)
-    if len(rows):
-        moments, reporting = np.unique(times, return_counts=True)
-        moment = np.searchsorted(moments, times[rows])
-        jump = 2 * moment + (error[rows] > np.median(error))
-        distinct = np.unique(jump + 1j * observed[rows]).real.astype(int)
-        shared[rows] = np.bincount(distinct)[jump] >= np.maximum(3, reporting[moment] / 3)
-    return shared
-
-
-def faulty(matches: Matches, residuals: Floats, gate: float, ignored: np.ndarray | None) -> Bools:
-    """Readings that the fit found wild, and wild ones that a stuck sensor has given before."""
-    found, wild = np.zeros(len(residuals), bool), np.flatnonzero(np.abs(residuals) > gate)
-    wild = wild[np.argsort(matches.points.times[wild], kind="stable")]
-    first = np.unique(matches.points.place[wild] + 1j * matches.observed[wild], return_index=True)[1]
-    found[np.delete(wild, first)] = True
-    if ignored is not None and len(ignored):
-        rows = np.flatnonzero(np.isin(matches.observed, ignored.imag))
-        found[rows] |= np.isin(matches.points.times[rows] + 1j * matches.observed[rows], ignored)
+def known_faults(points: Points, observed: Floats, wild: Bools, faults: Observations | None) -> Bools:
+    """The readings that the fit left out, and `wild` ones whose very value that sensor has given before."""
+    found, rows = np.zeros(len(observed), bool), np.flatnonzero(wild)
+    rows = rows[np.argsort(points.times[rows], kind="stable")]
+    found[rows] = pd.MultiIndex.from_arrays([points.place[rows], observed[rows]]).duplicated()
+    if faults is not None and len(faults.values):
+        rows = np.flatnonzero(np.isin(observed, faults.values))
+        place = same_place(faults.points.places, points.places)[points.place[rows]]
+        listed = pd.MultiIndex.from_arrays([faults.points.times, faults.points.place, faults.values])
+        found[rows] |= pd.MultiIndex.from_arrays([points.times[rows], place, observed[rows]]).isin(listed)
     return found
 
 
-def require_usual_values(field: Field, centre: float, scale: float) -> None:
-    """For a simulation given to a saved model, whose values had that `centre` and `scale` at the fit."""
-    frames = np.unique(np.linspace(0, len(np.asarray(field.times)) - 1, 3).astype(int))
-    values = np.concatenate([field.read(frame, frame + 1)[0] for frame in frames])
-    values = values[np.isfinite(values)]
-    if not len(values):
-        return
-    gap, ratio = abs(values.mean() - centre), np.sqrt(np.mean(values**2)) / np.hypot(centre, scale)
-    if (abs(gap - 273.15) < 45 and scale < 30) or ratio > 50 or (ratio < 0.02 and centre > 2 * scale):
-        raise InputError(
-            f"{field.name}: has a mean of {values.mean():.4g}, against {centre:.4g} when the model was fitted, which "
-            f"looks like other units. Convert it; if they are the same, fit with --units {field.name}=UNIT."
-        )
+def _usual_step(series: Floats) -> Floats:
+    return np.quantile(np.abs(np.diff(series)), 0.8, axis=1, keepdims=True)
+
+
+def _simulated_too(simulated: Floats, jumps: Floats) -> Bools:
+    """Where the simulation takes a sudden turn, one reading before, at the time or one after, as in a flood."""
+    from scipy.ndimage import maximum_filter1d
+
+    turns = np.abs(np.diff(simulated, 2, prepend=simulated[:, :1], append=simulated[:, -1:]))
+    turns[:, [0, -1]] = 0
+    nearby = maximum_filter1d(turns, 3)
+    return (nearby > 2 * _STEPS * np.median(turns, axis=1, keepdims=True)) & (nearby > _ECHO * np.abs(jumps))
+
+
+def _recedes(error: Floats, spikes: Bools) -> Bools:
+    """Where the next reading is no spike, but still holds a part of the jump."""
+    rise, left = error[:, 1:-1] - error[:, :-2], error[:, 2:] - error[:, :-2]
+    holds = (left * np.sign(rise) > _ECHO * np.abs(rise)) & (np.abs(left) > _STEPS * _usual_step(error))
+    return np.pad(holds & ~spikes[:, :-2] & ~spikes[:, 2:], ((0, 0), (1, 1)))
+
+
+def _seen_by_others(times: Floats, observed: Floats, jumps: Floats, unusual: Bools, spikes: Bools) -> Bools:
+    """Where a third of the other sensors jump the same way, and not to the same value, which a logger would do."""
+    seen, rows = np.zeros(len(spikes), bool), np.flatnonzero(spikes)
+    if not len(rows):
+        return seen
+    order = np.argsort(times, kind="stable")
+    firsts, stops = (np.searchsorted(times[order], times[rows], side) for side in ("left", "right"))
+    for row, first, stop in zip(rows, firsts, stops, strict=True):
+        others = order[first:stop]
+        agree = unusual[others] & (jumps[others] * np.sign(jumps[row]) > 2 * _ECHO * abs(jumps[row]))
+        seen[row] = (agree & (observed[others] != observed[row])).sum() >= max((len(others) - 1) / 3, 1)
+    return seen
+
+
+def _cross_checked(error: Floats, spikes: Bools) -> Bools:
+    """Sensors that are read together vouch for a real jump, and show up smaller spikes once spikes are common."""
+    common = spikes.mean() > _COMMON
+    if not common and error.size > _CHEAP:
+        return spikes
+    least, clean, found = np.maximum(2 * _usual_step(error), error.std(where=~spikes)), error, spikes
+    for _ in range(1 + common):
+        jumps = np.abs(error - _around(clean, 5))
+        suspects = found | (common & (jumps > least))
+        expected = completed(np.where(suspects, np.nan, error).T).T
+        jumps = np.maximum(jumps, expected.std(axis=1, keepdims=True))
+        found = suspects & (np.abs(error - expected) > np.where(spikes, 0.25, 0.6) * jumps)
+        clean = np.where(found, expected, error)
+    return found
+
+
+def _around(series: Floats, width: int) -> Floats:
+    from scipy.ndimage import median_filter
+
+    padded = np.pad(series, ((0, 0), (width // 2, width // 2)), "reflect")
+    return median_filter(padded.ravel(), width).reshape(padded.shape)[:, width // 2 : -(width // 2)]
+
+
+def _spikes(series: Floats) -> Bools:
+    """Of (sensor, reading). Where a series moves fast, as when a run starts, its steps there are the usual ones."""
+    from scipy.ndimage import maximum_filter1d
+
+    around, span = _around(series, 5), np.ptp(series, axis=1, keepdims=True)
+    usual = _usual_step(series)
+    spread = np.quantile(
+        np.abs(series - np.median(series, axis=1, keepdims=True)), 0.9, axis=1, keepdims=True
+    )
+    found = np.abs(series - around) > np.maximum(np.maximum(_STEPS * usual, 0.5 * spread), 1e-9 * span)
+    nearby = maximum_filter1d(np.abs(np.diff(around, append=around[:, -1:])), 4)
+    found &= np.abs(series - around) > _STEPS * nearby
+    # A run that starts from the truth has a small error at first, which is no spike.
+    larger = np.abs(series) > np.abs(around)
+    found[:, :2] &= larger[:, :2]
+    return found & ((usual > 1e-6 * span) | larger)
+
+
+def _stuck(observed: Floats, error: Floats) -> Bools:
+    """The very same value again and again, with an error far from its usual size, and a jump at either end.
+
+    Water at its freezing point comes to that value, and leaves it, smoothly.
+    """
+    run = np.cumsum(np.diff(observed, prepend=np.nan) != 0).reshape(observed.shape) - 1
+    lengths = np.bincount(run.ravel())[run]
+    suspect = (lengths >= 3) & (lengths < run.shape[1] / 4)
+    if not suspect.any():
+        return suspect
+    steps = np.abs(np.diff(observed, prepend=observed[:, :1]))
+    moving = np.where((steps > 0) | (steps.max(axis=1, keepdims=True) == 0), steps, np.nan)
+    jumps = (steps > _STEPS * np.nanquantile(moving, 0.8, axis=1, keepdims=True)).ravel()
+    suspect &= np.isin(run, np.r_[run.ravel()[jumps], run.ravel()[jumps] - 1])
+    typical = np.median(error, axis=1, keepdims=True)
+    usual = 4 * np.quantile(np.abs(error - typical), 0.6, axis=1) + 1e-9 * np.abs(observed).max(axis=1)
+    away, size = (
+        np.bincount(run.ravel(), np.abs(x).ravel())[run] / lengths for x in (error - typical, error)
+    )
+    return suspect & (away > usual[:, None]) & (size > 0.1 * np.abs(typical))  # else the simulation agrees

@@ -1,100 +1,91 @@
-"""Trying methods on a training set, and saying what came of each."""
+"""Trying learners on a training set, and saying what came of each."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import takewhile
-from threading import Lock
 
 import numpy as np
 
 from dynamend.arrays import Bools, Floats
-from dynamend.correction.calibration import Tried, blend_weights, calibrate, held_out_rows
+from dynamend.correction.evidence import Candidate
 from dynamend.correction.free_running import could_be_free, follows
-from dynamend.correction.methods import FOR_ONE_RUN, LOCAL, METHODS, NON_LINEAR
-from dynamend.correction.model import Correction
-from dynamend.correction.skill import Candidate
+from dynamend.correction.models import LEARNERS
 from dynamend.correction.training import PILOT_FOLD, Training
-from dynamend.evaluation.splits import FOLDS
+from dynamend.correction.weighting import Tried, Weights, blend_weights
 from dynamend.numerics.threads import in_threads
 from dynamend.progress import log
+from dynamend.validation.splits import FOLDS
 
 _UNCORRELATED = 0.15
 _UNPREDICTABLE = 0.3
 _LARGE = 5_000_000  # values
 _CLEAR_LEAD = 0.95
-_HOPELESS = 6.0  # times the best RMSE: if local regression is that far behind, no local method will catch up
-_NEAR = 1.5
+_HOPELESS = (
+    6.0  # times the best RMSE: if a cheap local learner is that far behind, no costly one will catch up
+)
+_NEAR = 1.1
 _FAR_AHEAD = 10.0
 
 
 @dataclass(frozen=True)
 class Choice:
-    """How each method did. `calibrated` does the rest of the work, given whether the variable is an amount."""
+    """How each learner did, and the weights of those that are blended."""
 
     candidates: list[Candidate]
-    calibrated: Callable[[bool], Correction]
+    blended: list[Tried]
+    weights: Weights
 
 
-class Contest:
-    """Methods on one training set. Each is fitted once, when it is first asked for.
+class ModelSelection:
+    """Learners on one training set, for a run of `size` values. Each is fitted once, when it is first asked for."""
 
-    They run side by side, but each heeds only those before it in the list, so timing changes nothing.
-    """
-
-    def __init__(self, training: Training, skip_hopeless: bool) -> None:
-        self.training, self.skip_hopeless = training, skip_hopeless
-        self.seen, self.unseen = held_out_rows(training)
+    def __init__(self, training: Training, size: int) -> None:
+        self.training, self.size = training, size
         self.tried: dict[str, Tried | None] = {}
-        self.misses: dict[str, Floats] = {}
-        self._locks = {name: Lock() for name in METHODS}
 
-    def enter(self, name: str, methods: Sequence[str] = ()) -> Tried | None:
-        with self._locks[name]:
-            if name not in self.tried:
-                self.tried[name] = self._try(name, list(takewhile(name.__ne__, methods)))
-        return self.tried[name]
-
-    def _try(self, name: str, cheaper: list[str]) -> Tried | None:
-        if name in NON_LINEAR and self.skip_hopeless and self._local_is_hopeless(cheaper):
-            return None
-        training = self.training
-        log.info("  %s: %s", training.inputs.variable, name)
-        fitted = METHODS[name](replace(training, rivals=partial(self._best_on_pilot, cheaper)))
-        if fitted is None:
-            return None
-        tried = Tried.of(training, fitted)
-        self.misses[name] = (tried.held_out(training) - training.sample.error) ** 2
-        return tried
-
-    def _misses(self, methods: Sequence[str]) -> dict[str, Floats]:
-        return {name: self.misses[name] for name in methods if self.enter(name, methods)}
-
-    def _best_on_pilot(self, methods: Sequence[str]) -> float:
-        misses, pilot = self._misses(methods).values(), self.training.folds.tuning == PILOT_FOLD
-        return min(_mean(each, pilot) for each in misses) if len(misses) > 1 else np.inf
-
-    def select(self, methods: Sequence[str]) -> Choice:
-        chosen: dict[str, Tried] = {}
-        for name, tried in zip(
-            methods, in_threads(partial(self.enter, methods=methods), methods), strict=True
-        ):
-            if tried and self._pays(name, chosen):
-                chosen[name] = tried
-        names, free_running = self._seer([*chosen]) or [*chosen], "quantile" in methods
-        blended, weights = [chosen[name] for name in names], np.zeros((len(chosen), 2))
-        weights[np.isin([*chosen], names)] = shares = blend_weights(self.training, blended, free_running)
-        raw = self._rmse(self.training.sample.error**2)
-        candidates = [
-            Candidate(
-                "raw", *raw, 1 - weights[:, 0].sum(), 1 - weights[:, 1].sum(), "the simulation as it is"
+    def fit(self, names: Sequence[str], rival: float = np.inf) -> dict[str, Tried]:
+        def attempt(name: str) -> Tried | None:
+            if not LEARNERS[name].needs(self.training):
+                return None
+            log.info("  %s: %s", self.training.inputs.variable, name)
+            fitted = LEARNERS[name].fit(
+                replace(self.training, rival=rival) if rival < np.inf else self.training
             )
+            return Tried.of(self.training, fitted) if fitted else None
+
+        new = [name for name in names if name not in self.tried]
+        self.tried |= zip(new, in_threads(attempt, new), strict=True)
+        return {name: tried for name in names if (tried := self.tried[name])}
+
+    def select(self, names: Sequence[str], automatic: bool) -> Choice:
+        """If `automatic`, costly learners run only where the cheap ones leave them hope."""
+        chosen = self.fit([name for name in names if not LEARNERS[name].costly])
+        costly, rival = [name for name in names if LEARNERS[name].costly], np.inf
+        if automatic and len(chosen) > 1:
+            rival = min(
+                self._mean_square(tried, self.training.folds.tuning == PILOT_FOLD)
+                for tried in chosen.values()
+            )
+            costly = [
+                name
+                for name in costly
+                if not (LEARNERS[name].local and self._local_is_behind(chosen, _HOPELESS))
+            ]
+        chosen |= self.fit(costly, rival)
+        if automatic and self.size > _LARGE:
+            chosen = self._worth_their_time(chosen)
+        blended = self._far_ahead(chosen) or chosen
+        weights = blend_weights(self.training, list(blended.values()))
+        shares = dict(zip(blended, weights.overall, strict=True))
+
+        def candidate(name: str, tried: Tried | None, share: Floats) -> Candidate:
+            note = tried.fitted.note if tried else "the simulation as it is"
+            return Candidate(name, *self._rmse(tried), float(share[0]), float(share[1]), note)
+
+        candidates = [candidate("raw", None, 1 - weights.overall.sum(axis=0))]
+        candidates += [
+            candidate(name, tried, shares.get(name, np.zeros(2))) for name, tried in chosen.items()
         ]
-        for (name, tried), share in zip(chosen.items(), weights, strict=True):
-            candidates.append(
-                Candidate(name, *self._rmse(self.misses[name]), share[0], share[1], tried.fitted.note)
-            )
-        return Choice(candidates, partial(calibrate, self.training, blended, shares, free_running))
+        return Choice(candidates, list(blended.values()), weights)
 
     def is_free_running(self) -> bool:
         """Whether the observed anomalies follow neither the simulation's nor anything else that was given."""
@@ -103,64 +94,65 @@ class Contest:
             training, sample.simulated, sample.sensors.fixed, _UNCORRELATED
         ):
             return False
-        estimates = (
-            tried.held_out(training) for name in ("modal", "regression") if (tried := self.enter(name))
-        )
         return not any(
-            follows(training, sample.simulated + each, self.seen, _UNPREDICTABLE) for each in estimates
+            follows(training, sample.simulated + tried.held_out, training.seen, _UNPREDICTABLE)
+            for tried in self.fit(["modal", "regression"]).values()
         )
 
-    def _pays(self, name: str, cheaper: Iterable[str]) -> bool:
-        """On a large simulation a local method takes many times longer to apply, so it must lead clearly."""
-        training, others = self.training, [self._rmse(self.misses[other]) for other in cheaper]
-        size = len(training.inputs.target.sites) * len(
-            np.asarray(training.fields[training.inputs.variable].times)
-        )
-        if size < _LARGE or name not in LOCAL or len(others) < 2:
-            return True
-        return bool((self._rmse(self.misses[name]) < _CLEAR_LEAD * np.min(others, axis=0)).any())
+    def _mean_square(self, tried: Tried | None, rows: Bools) -> float:
+        misses = self.training.sample.error - (tried.held_out if tried else 0)
+        return float(np.mean(self.training.weights[rows] * misses[rows] ** 2)) if rows.any() else np.nan
 
-    def _rmse(self, squares: Floats) -> tuple[float, float]:
-        return _mean(squares, self.seen) ** 0.5, _mean(squares, self.unseen) ** 0.5
+    def _rmse(self, tried: Tried | None) -> tuple[float, float]:
+        return self._mean_square(tried, self.training.seen) ** 0.5, self._mean_square(
+            tried, self.training.unseen
+        ) ** 0.5
 
-    def _seer(self, names: list[str]) -> list[str]:
-        """A method for one run that foretells the last block far better than the rest, and so is not blended.
+    def _least(self, chosen: dict[str, Tried], local: bool) -> Floats:
+        scores = [self._rmse(tried) for name, tried in chosen.items() if LEARNERS[name].local == local]
+        return np.min(scores or [(np.inf, np.inf)], axis=0)
+
+    def _local_is_behind(self, chosen: dict[str, Tried], factor: float) -> bool:
+        local = self._least(chosen, local=True)
+        return bool((np.isfinite(local) & (local > factor * self._least(chosen, local=False))).all())
+
+    def _worth_their_time(self, chosen: dict[str, Tried]) -> dict[str, Tried]:
+        """On a large run a local learner takes many times longer to apply, so it must clearly lead those before it."""
+        kept: dict[str, Tried] = {}
+        for name, tried in chosen.items():
+            best = np.min([self._rmse(other) for other in kept.values()] or [(np.inf, np.inf)], axis=0)
+            if not LEARNERS[name].local or len(kept) < 2 or (self._rmse(tried) < _CLEAR_LEAD * best).any():
+                kept[name] = tried
+        return kept
+
+    def _far_ahead(self, chosen: dict[str, Tried]) -> dict[str, Tried]:
+        """A learner for one run that foretells the last block far better than the rest, and so is not blended.
 
         Weights favour what fills the blocks inside the record, and a small share of that would spoil later times.
         """
         last = self.training.folds.block == FOLDS - 1
         scores = {
-            name: [_mean(self.misses[name], last & rows) for rows in (self.seen, self.unseen)]
-            for name in names
+            name: [
+                self._mean_square(tried, last & rows) for rows in (self.training.seen, self.training.unseen)
+            ]
+            for name, tried in chosen.items()
         }
-        for name in set(names) & set(FOR_ONE_RUN):
+        for name in (name for name in chosen if LEARNERS[name].one_run):
             at, between = np.min(
-                [scores[other] for other in names if other != name] or [[np.inf, np.inf]], axis=0
+                [scores[other] for other in chosen if other != name] or [[np.inf, np.inf]], axis=0
             )
             if _FAR_AHEAD * scores[name][0] < at and not scores[name][1] > 2 * between:
-                return [name]
-        return []
-
-    def _local_is_hopeless(self, methods: Sequence[str]) -> bool:
-        linear = self._misses([name for name in methods if name not in NON_LINEAR])
-        scores = {name: np.array(self._rmse(misses)) for name, misses in linear.items()}
-        return "regression" in scores and bool(
-            (scores["regression"] > _HOPELESS * np.min([*scores.values()], axis=0)).all()
-        )
+                return {name: chosen[name]}
+        return {}
 
 
 def contenders(candidates: list[Candidate]) -> list[str]:
-    """The methods worth fitting again on all data: those that won a share, or came near to it."""
-    methods = candidates[1:]
+    """The learners worth fitting again on all data: those that won a share or came near to it, and the cheap ones."""
     best = np.fmin.reduce([(c.rmse_at_stations, c.rmse_between) for c in candidates])
     return [
         c.method
-        for c in methods
+        for c in candidates[1:]
         if c.weight_at_stations
         or c.weight_between
-        or ((c.rmse_at_stations, c.rmse_between) < _NEAR * best).any()
-    ] or [c.method for c in methods]
-
-
-def _mean(values: Floats, rows: Bools) -> float:
-    return float(values[rows].mean()) if rows.any() else np.nan
+        or ((c.rmse_at_stations, c.rmse_between) < (_NEAR if LEARNERS[c.method].costly else 1.5) * best).any()
+    ] or [c.method for c in candidates[1:]]

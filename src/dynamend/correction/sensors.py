@@ -9,14 +9,15 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from dynamend.arrays import Floats, Ints
+from dynamend.core.interpolation import same_place
 from dynamend.core.sites import Sites
+from dynamend.core.stencil import Corners
+from dynamend.correction.blend import Blend
 from dynamend.correction.corrector import Corrector
-from dynamend.correction.landscape import Places, same_place
-from dynamend.correction.methods.modal import ModalMember
-from dynamend.correction.methods.modal_terms import BIAS_SCALE
-from dynamend.correction.model import Correction
-from dynamend.correction.skill import Evidence
-from dynamend.correction.stencil import Corners
+from dynamend.correction.evidence import Evidence
+from dynamend.correction.models.modal import ModalModel
+from dynamend.correction.spatial.coefficients import StationCoefficients
+from dynamend.correction.spatial.kernel_space import Places
 from dynamend.errors import InputError
 from dynamend.io.names import listed
 from dynamend.numerics.kriging import Kernel
@@ -54,7 +55,7 @@ def propose_sensors(corrector: Corrector, count: int, *, variables: Sequence[str
     return _table(target.sites.take(sites[chosen]), left)
 
 
-def _models(corrector: Any, variables: Sequence[str]) -> dict[str, Correction]:
+def _models(corrector: Any, variables: Sequence[str]) -> dict[str, Blend]:
     if not isinstance(corrector, Corrector):
         raise InputError(
             "sensors are proposed for a corrector, and this is none. Give a model that `correct --save` wrote"
@@ -66,9 +67,9 @@ def _models(corrector: Any, variables: Sequence[str]) -> dict[str, Correction]:
             f"the model does not correct {listed(unknown)}. Give --var one of: {listed(corrector.corrections)}."
         )
     chosen = {name: corrector.corrections[name] for name in variables or corrector.corrections}
-    models = {name: model for name, model in chosen.items() if isinstance(model, Correction)}
+    models = {name: model for name, model in chosen.items() if isinstance(model, Blend)}
     if not models:
-        raise InputError("the paper's network has no model of its own uncertainty. Fit with --method auto.")
+        raise InputError("only a blend has kernels that say where it is unsure. Fit with --method bias.")
     axes = {model.inputs.target.sites.axes for model in models.values()}
     if len(axes) > 1:
         raise InputError(
@@ -79,12 +80,11 @@ def _models(corrector: Any, variables: Sequence[str]) -> dict[str, Correction]:
     return models
 
 
-def _free_sites(domain: Sites, wet: Ints, models: list[Correction]) -> Ints:
+def _free_sites(domain: Sites, wet: Ints, models: list[Blend]) -> Ints:
     """Those where some variable has no fixed sensor."""
     sites, taken = domain.take(wet), np.ones(len(wet), bool)
     for model in models:
-        stations = model.observed.sites.take(slice(model.stations))
-        taken &= same_place(stations, sites) >= 0 if model.stations else False
+        taken &= same_place(model.stations.sites, sites) >= 0 if len(model.stations) else False
     return wet[~taken]
 
 
@@ -103,17 +103,17 @@ def _candidates(domain: Sites, free: Ints, observed: Sites) -> tuple[Ints, Float
     return pool[chosen], np.bincount(nearest, minlength=len(chosen)) * len(free) / len(pool)
 
 
-def _places(model: Correction, domain: Sites, sites: Ints) -> Places:
+def _places(model: Blend, domain: Sites, sites: Ints) -> Places:
     places, corners = domain.take(sites), {}
     for source in model.inputs.sources:
         if np.array_equal(source.sites.positions, domain.positions):  # spares triangulating a mesh
             corners[source.name] = Corners(sites[:, None], np.ones((len(sites), 1)))
         else:
             corners[source.name] = Corners.of(source.sites, source.wet, places)
-    return model.landscape.describe(model.inputs, places, corners)
+    return model.space.describe(model.inputs, places, corners)
 
 
-def _doubts(model: Correction, evidence: Evidence, places: Places, weights: Floats) -> list[Doubt]:
+def _doubts(model: Blend, evidence: Evidence, places: Places, weights: Floats) -> list[Doubt]:
     """Together they total the share of the raw simulation's error that is left between sensors.
 
     Kernels that were learned from few sensors are often too sure of themselves, so half of the doubt comes
@@ -121,7 +121,7 @@ def _doubts(model: Correction, evidence: Evidence, places: Places, weights: Floa
     """
     parts = sorted((part for part in _parts(model) if part[1] > 0), key=lambda part: -part[1])
     learned = [
-        Doubt(kernel, variance, known.traits[_thinned(known)], places.traits, weights)
+        Doubt(kernel, variance, known.coordinates[_thinned(known)], places.coordinates, weights)
         for kernel, variance, known in parts[:_MOST_KERNELS]
     ]
     halves = [learned, [_gaps(model.observed, places, weights)]]
@@ -143,19 +143,19 @@ def _gaps(observed: Places, places: Places, weights: Floats) -> Doubt:
     )
 
 
-def _parts(model: Correction) -> Iterator[tuple[Kernel, float, Places]]:
+def _parts(model: Blend) -> Iterator[tuple[Kernel, float, Places]]:
     """Each thing that the corrector kriges: its kernel, its variance and the places where it is known."""
     shares = model.weights.max(axis=1, initial=0) ** 2
-    for member, share in zip(model.members, shares, strict=True):
-        if spread := getattr(member, "spread", None):
-            bias, responses = np.hsplit(spread.coefficients, [1])
-            bias = bias * (BIAS_SCALE if isinstance(member, ModalMember) else 1)
+    for member, share in zip(model.models, shares, strict=True):
+        if isinstance(spread := getattr(member, "coefficients", None), StationCoefficients):
+            bias, responses = np.hsplit(spread.values, [1])
+            bias = bias * (member.terms.bias_scale if isinstance(member, ModalModel) else 1)
             for kernel, values in zip(spread.kernels, (bias, responses), strict=False):
                 yield kernel, share * float((values**2).sum(axis=1).mean()), spread.stations
     if analysis := model.analysis:
         yield (
             analysis.kernel,
-            float(np.exp(model.uncertainty.weights[0])) * (1 - analysis.noise),
+            float(np.exp(model.variance.weights[0])) * (1 - analysis.noise),
             model.observed,
         )
 

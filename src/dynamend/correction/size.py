@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from dynamend.core.case import Case
 from dynamend.core.matching import Matches
-from dynamend.core.problem import Problem
 from dynamend.errors import InputError
 
 MOST_SITES = 5_000_000
@@ -12,14 +12,14 @@ FITTED_OBSERVATIONS = 3_000_000
 _STRETCHES = 40
 
 
-def require_within_limits(problem: Problem) -> None:
-    for name, field in problem.fields.items():
+def require_within_limits(case: Case) -> None:
+    for name, field in case.fields.items():
         if len(field.sites) > MOST_SITES:
             raise InputError(
                 f"{name}: has {len(field.sites):,} sites, and the limit is {MOST_SITES:,}. Correct a region or a "
                 "level at a time."
             )
-    for name, observations in problem.observations.items():
+    for name, observations in case.observations.items():
         if len(observations.values) > MOST_OBSERVATIONS:
             raise InputError(
                 f"{name}: has {len(observations.values):,} observations, and the limit is {MOST_OBSERVATIONS:,}. "
@@ -35,6 +35,4 @@ def thinned(matches: Matches) -> Matches:
     kept = (np.linspace(0, _STRETCHES + 0.999 * share, len(moments)) % 1 < share)[
         np.searchsorted(moments, times)
     ]
-    return Matches(
-        matches.points.take(kept), matches.observed[kept], matches.simulated[kept], matches.dropped
-    )
+    return matches.take(kept)

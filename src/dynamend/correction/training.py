@@ -1,6 +1,6 @@
 """What a method is fitted on, and what it must return."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
@@ -11,24 +11,24 @@ from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.frames import bracket
 from dynamend.core.sites import Sites
-from dynamend.correction.inputs import Frames, Inputs
-from dynamend.correction.landscape import Landscape, Places, fit_landscape
-from dynamend.correction.probe import Probe, Rows
+from dynamend.correction.features.inputs import Frames, Inputs
+from dynamend.correction.features.local import LocalFeatures, Rows
+from dynamend.correction.spatial.kernel_space import KernelSpace, Places, fit_kernel_space
 from dynamend.effort import by_effort
-from dynamend.evaluation.splits import Folds, Sensors
 from dynamend.numerics.memory import Memory
 from dynamend.numerics.ridge import Penalties, Sums, tune
+from dynamend.validation.splits import Folds, Sensors
 
 _SAMPLE_ROWS = (15_000, 60_000, 180_000)  # by effort
+_ROWS_FOR_A_SCALE = 20
 PILOT_FOLD = 2
 
 
-class Member(Protocol):
+class ErrorModel(Protocol):
     """A fitted, storable model of the simulation's error.
 
     `patterns` is called once for a set of places, `series` once for each block in turn, and `predict` for
-    rows inside that block. `reads` names what it needs beyond the drivers: "near" and "wide" of `Rows`, or
-    the "fields" in `Frames`.
+    rows inside that block. `reads` names what it needs beyond the drivers: "near" and "wide" of `Rows`.
     """
 
     reads: ClassVar[tuple[str, ...]]
@@ -47,18 +47,19 @@ class Fitted:
     All have the same `series`. A method that has their `estimates` of the sample at hand passes them on.
     """
 
-    final: Member
-    folds: list[Member]
+    final: ErrorModel
+    folds: list[ErrorModel]
     note: str = ""
     estimates: Floats | None = None
 
 
 @dataclass(frozen=True)
 class Errors:
-    """Observed minus simulated, row by row."""
+    """Row by row: the `error` g(observed) - g(simulated), where `simulated` is already transformed."""
 
     times: Floats
     place: Ints
+    observed: Floats
     simulated: Floats
     error: Floats
     sensors: Sensors
@@ -70,6 +71,7 @@ class Errors:
         return Errors(
             self.times[rows],
             self.place[rows],
+            self.observed[rows],
             self.simulated[rows],
             self.error[rows],
             self.sensors.take(rows),
@@ -81,13 +83,12 @@ class Training:
     """`every` error, and local inputs (`rows`) for the `sampled` ones, which are all unless there are many.
 
     The sample holds every sensor at some times (where `whole`), so that it shows errors in space too.
-    `frames` has the drivers from the first frame on. `rivals` waits for the cheaper methods, and gives their least
-    mean square on the pilot fold.
+    `frames` has the drivers from the first frame on. `rival` is the least weighted mean square that the cheaper
+    learners left on the pilot fold.
     """
 
     inputs: Inputs
-    fields: Mapping[str, Field]
-    landscape: Landscape
+    space: KernelSpace
     places: Places
     frames: Frames
     every: Errors
@@ -97,7 +98,7 @@ class Training:
     rows: Rows
     seed: int
     effort: str
-    rivals: Callable[[], float] = lambda: np.inf
+    rival: float = np.inf
 
     @cached_property
     def sample(self) -> Errors:
@@ -111,6 +112,50 @@ class Training:
     def stations(self) -> Ints:
         """The places that hold a fixed sensor."""
         return np.flatnonzero(np.bincount(self.every.place[self.every.sensors.fixed], minlength=1))
+
+    @cached_property
+    def unseen(self) -> Bools:
+        """Rows whose fold left out both their time and their place."""
+        folds = self.folds
+        return (folds.tuning >= 0) & ((folds.group == folds.tuning) | ~self.sample.sensors.fixed)
+
+    @cached_property
+    def seen(self) -> Bools:
+        """Rows whose fold left out their time, but knew their station."""
+        return (self.folds.tuning >= 0) & ~self.unseen
+
+    def clusters(self, unseen: bool) -> Ints:
+        """Labels of rows whose errors go together: stretches of time, or sensors if the question is their places."""
+        sensors = self.sample.sensors
+        if unseen:
+            return np.unique(sensors.cluster[sensors.sensor], return_inverse=True)[1] % 40
+        moments, rank = np.unique(sensors.moment, return_inverse=True)
+        return rank * 20 // len(moments)
+
+    def place_means(self, values: Floats, rows: Bools | None = None) -> Floats:
+        """Of those rows of the sample, or of all. Zero at places that have no record in time."""
+        rows = self.sample.sensors.fixed & self.folds.by_time & (True if rows is None else rows)
+        place, count = self.sample.place[rows], len(self.places)
+        return np.bincount(place, values[rows], count) / np.bincount(place, minlength=count).clip(1)
+
+    @cached_property
+    def place_weights(self) -> Floats:
+        """1 / (the variance of a station's errors + that of a quiet one), with a mean of 1 over the rows."""
+        every, weights = self.every, np.ones(len(self.places))
+        counts = np.bincount(every.place, minlength=len(weights))
+        known = self.stations[counts[self.stations] >= _ROWS_FOR_A_SCALE]
+        if len(known) > 1:
+            mean = np.bincount(every.place, every.error, len(weights)) / counts.clip(1)
+            squares = np.bincount(every.place, (every.error - mean[every.place]) ** 2, len(weights))
+            variance = squares[known] / counts[known] + 1e-12 * np.mean(every.error**2) + 1e-300
+            inverse = 1 / (variance + np.quantile(variance, 0.25))
+            weights[:] = np.median(inverse)
+            weights[known] = inverse
+        return weights / np.average(weights, weights=counts)
+
+    @cached_property
+    def weights(self) -> Floats:
+        return self.place_weights[self.sample.place]
 
     @cached_property
     def evidence(self) -> float:
@@ -140,42 +185,31 @@ class Training:
             rows=self.rows.take(inside),
         )
 
-    def stream(self) -> Iterator[tuple[int, Frames, Ints]]:
-        """The fields again: each block's first frame, the block, and the rows of the sample inside it."""
-        return self.inputs.stream(self.fields, self.rows.frame)
-
-    def predictions(self, members: Sequence[Member]) -> Floats:
-        """(member, row of the sample), for members of one `Fitted`."""
-        patterns = [member.patterns(self.inputs, self.places) for member in members]
-        memory, found = Memory(), np.empty((len(members), len(self.sampled)))
-        reread = "fields" in members[0].reads
-        for start, frames, inside in (
-            self.stream() if reread else [(0, self.frames, np.arange(len(self.sampled)))]
-        ):
-            rows = self.rows.take(inside) if reread else self.rows
-            rows = replace(rows, frame=rows.frame - start)
-            series = members[0].series(self.inputs, replace(frames, memory=memory))
-            for k, member in enumerate(members):
-                found[k, inside] = member.predict(patterns[k], series, rows)
-        return found
+    def predictions(self, models: Sequence[ErrorModel]) -> Floats:
+        """(model, row of the sample), for models of one `Fitted`."""
+        series = models[0].series(self.inputs, replace(self.frames, memory=Memory()))
+        return np.array([m.predict(m.patterns(self.inputs, self.places), series, self.rows) for m in models])
 
 
 def gather_training(
-    inputs: Inputs, aligned: Mapping[str, Field], places: Sites, errors: Errors, seed: int, effort: str
+    inputs: Inputs, given: Mapping[str, Field], places: Sites, errors: Errors, seed: int, effort: str
 ) -> Training:
     """One pass over the fields. `errors` lie at `places`."""
+    aligned = inputs.prepared(given)
     rng, times = np.random.default_rng(seed), np.asarray(aligned[inputs.variable].times)
     sampled, whole = _sample(errors, by_effort(effort, *_SAMPLE_ROWS), rng)
     frame, share, _ = bracket(times, errors.times[sampled])
-    probe = Probe(inputs, places, near=True, wide=True)
+    local = LocalFeatures(inputs, places, near=True, wide=True)
     drivers, parts, order = [], [], []
     last = bracket(times, errors.times.max(keepdims=True))[0]
     for start, frames, rows in inputs.stream(aligned, np.r_[frame, last]):
-        probe.advance(frames)
+        filtered = local.filtered(frames)
         drivers.append(frames.drivers[start > 0 :])
         rows = rows[rows < len(frame)]
-        for some in probe.portions(rows):
-            found = probe.rows(frame[some] - start, share[some], errors.place[sampled[some]])
+        for some in local.portions(rows):
+            found = local.rows(
+                frames, filtered, frame[some] - start, share[some], errors.place[sampled[some]]
+            )
             parts.append(replace(found, frame=frame[some]))
             order.append(some)
     joined = Rows(
@@ -183,12 +217,11 @@ def gather_training(
     )
     arrival = np.concatenate(order)
     series = np.vstack(drivers)
-    landscape = replace(fit_landscape(inputs, places, probe.corners), hasty=effort == "quick")
+    space = replace(fit_kernel_space(inputs, places, local.corners), hasty=effort == "quick")
     return Training(
         inputs=inputs,
-        fields=aligned,
-        landscape=landscape,
-        places=landscape.describe(inputs, places, probe.corners),
+        space=space,
+        places=space.describe(inputs, places, local.corners),
         frames=Frames(times[: len(series)], series, Memory(), {}, {}),
         every=errors,
         every_fold=Folds.of(errors.sensors, np.random.default_rng(seed)),

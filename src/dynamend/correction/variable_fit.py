@@ -1,177 +1,240 @@
-"""Fitting one variable: screen, rehearse on part of the record, then fit on all of it."""
+"""Fitting one variable: screen, choose its kind of error, fit without the held-out rows, then fit on all."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import call
 
 import numpy as np
 
-from dynamend.arrays import Bools, Floats
+from dynamend.arrays import Bools
 from dynamend.core.field import Field
 from dynamend.core.interpolation import located
+from dynamend.core.intervals import UNBOUNDED
 from dynamend.core.matching import Matches
-from dynamend.core.observations import Points
+from dynamend.core.observations import Observations
 from dynamend.core.passes import in_one_go
-from dynamend.correction import rehearsal, screening
-from dynamend.correction.amounts import is_amount
-from dynamend.correction.daily.ledger import Ledger, open_ledger
-from dynamend.correction.elsewhere import Elsewhere
-from dynamend.correction.inputs import aligned, find_echo, fit_inputs
-from dynamend.correction.methods import BLENDED, FOR_ONE_RUN, QUICK
-from dynamend.correction.model import Correction, wrapped
-from dynamend.correction.outliers import gross_outliers
-from dynamend.correction.outlook import fit_outlook
-from dynamend.correction.selection import Contest, contenders
+from dynamend.core.transforms import Transform
+from dynamend.correction import error_kind
+from dynamend.correction.application import Application, Correction
+from dynamend.correction.assimilation.residual_forecast import fit_residual_forecast
+from dynamend.correction.blend import Blend
+from dynamend.correction.calibration import calibrate
+from dynamend.correction.cold_start import with_cold_start
+from dynamend.correction.daily.statistics import SufficientStatistics, fit_statistics
+from dynamend.correction.evidence import LATER, Candidate, Evidence, HeldOut
+from dynamend.correction.fallback import RunSignature
+from dynamend.correction.features.inputs import find_echo, fit_inputs
+from dynamend.correction.fit_quantiles import fit_quantile_mapping
+from dynamend.correction.holdout import held_out_tests
+from dynamend.correction.limits import Limits
+from dynamend.correction.models import LEARNERS
+from dynamend.correction.screening import unsupported
+from dynamend.correction.selection import Choice, ModelSelection, contenders
 from dynamend.correction.size import thinned
-from dynamend.correction.skill import Candidate, Evidence, HeldOut
 from dynamend.correction.training import Errors, Training, gather_training
+from dynamend.correction.transform_choice import best_transform
 from dynamend.errors import InputError
-from dynamend.evaluation.splits import Sensors, final_test
 from dynamend.numerics.threads import meanwhile
 from dynamend.progress import log
+from dynamend.validation.splits import Holdout, Sensors
+
+_FREE = "The simulation does not follow the observed weather, so only its distribution can be put right. "
 
 
 @dataclass(frozen=True)
-class Prepared:
-    """One variable after the passes over the files. Its `later` and `withheld` rows will give the skill."""
+class Options:
+    """`errors` maps variables to the kinds of error that were asked for."""
 
-    training: Training
-    later: Bools
-    withheld: Bools
-    amount: bool
-    observations: int
-    dropped: dict[str, int]
-    outliers: Points
-    outlier_values: Floats
-
-
-def prepare(
-    fields: Mapping[str, Field], name: str, matches: Matches, periods: Sequence[float], seed: int, effort: str
-) -> Prepared:
-    reasons = "".join(f"; {count} {reason}" for reason, count in matches.dropped.items())
-    log.info("%s: matched %d observations%s", name, len(matches.observed), reasons)
-    matched, matches = len(matches.observed), thinned(matches)
-    amount = not fields[name].circular and is_amount(matches.observed)
-    matches = replace(
-        matches, points=replace(matches.points, places=located(matches.points.places, fields[name].sites))
-    )
-    errors, wild = _screened(matches, fields[name].circular, amount)
-    later, withheld = final_test(errors.sensors, np.random.default_rng(seed))
-    echo = find_echo(fields, name, matches, until=errors.times[~later].max())
-    inputs = fit_inputs(fields, name, (errors.times.min(), errors.times.max()), np.array(periods), echo)
-    places = located(matches.points.places, inputs.target.sites)
-    training = in_one_go(
-        partial(gather_training, inputs, aligned(fields, name), places, errors, seed, effort)
-    )
-    outliers = replace(matches.points, places=places).take(wild)
-    return Prepared(
-        training,
-        later,
-        withheld,
-        amount,
-        matched,
-        matches.dropped,
-        outliers,
-        matches.observed[wild],
-    )
+    method: str = "auto"
+    effort: str = "normal"
+    periods: Sequence[float] = ()
+    seed: int = 0
+    paper: Sequence[str] = ()
+    errors: Mapping[str, str] = field(default_factory=dict)
+    screening: bool = True
 
 
-def fit_variable(prepared: Prepared, method: str) -> tuple[Correction, Evidence, Ledger | None]:
-    training, amount, scoring = prepared.training, prepared.amount, prepared.later | prepared.withheld
-    name, thorough = training.inputs.variable, training.effort == "thorough"
-    log.info("%s: fitting without the data that will score it", name)
-    contest = Contest(training.only(~scoring), skip_hopeless=not thorough)
-    free = method == "quantile" or (method == "auto" and contest.is_free_running())
-    methods = _methods(method, free, training.effort)
-    rehearsed = choice = contest.select(methods)
-    if method != "auto" and not contest.tried[method]:
-        raise InputError(
-            f"{name}: --method {method} does not suit these data: modal and quantile need fixed stations with a "
-            "record in time, dynamics a record that is a sum of decays and oscillations, and network a "
-            "simulation that varies. Use --method auto."
+@dataclass(frozen=True)
+class VariableFit:
+    correction: Correction
+    evidence: Evidence
+    statistics: SufficientStatistics | None = None
+
+
+class VariableFitter:
+    """Making one does every check that can refuse the data. `fit` does the long work."""
+
+    def __init__(
+        self, fields: Mapping[str, Field], name: str, matches: Matches, options: Options, limits: Limits
+    ) -> None:
+        self.fields, self.name, self.field, self.options = fields, name, fields[name], options
+        self.limits = Limits({name: limits.bounds[name]} if name in limits.bounds else {})
+        reasons = "".join(f"; {count} {reason}" for reason, count in matches.dropped.items())
+        log.info("%s: matched %d observations%s", name, len(matches.observed), reasons)
+        self.matched, matches = len(matches.observed), thinned(matches)
+        places = located(matches.points.places, self.field.sites)
+        self.matches = matches = replace(matches, points=replace(matches.points, places=places))
+        self.split = Holdout.of(Sensors.of(matches.points), np.random.default_rng(options.seed))
+        self.sound = ~self._faults()
+        sound = matches.take(self.sound)
+        bounds = error_kind.inferred_bounds(self.field, sound, limits.bounds.get(name, UNBOUNDED))
+        self.transforms = error_kind.candidate_transforms(name, bounds, sound, options.errors.get(name))
+        self.keeps_zeros = bounds.low == 0 and error_kind.keeps_zeros(sound)
+        if options.method == "quantile" and (self.field.circular or not self.split.sensors.fixed.any()):
+            raise self._unsuited()
+
+    def fit(self) -> VariableFit:
+        options, trial = self.options, ~self.split.rows[self.sound]
+        if options.method == "quantile":
+            return self._quantiles("As asked: ")
+        size = len(self.field.sites) * len(np.asarray(self.field.times))
+        log.info("%s: fitting without the data that will score it", self.name)
+        training, selection = best_transform(self.transforms, self._training, trial, size)
+        if options.method == "auto" and selection.is_free_running():
+            return self._quantiles(_FREE)
+        automatic = options.method == "auto"
+        names = self._promising(training) if automatic else list(dict.fromkeys(["bias", options.method]))
+        tried = choice = selection.select(names, automatic)
+        if not (automatic or selection.tried[options.method]):
+            raise self._unsuited()
+        trial_blend = partial(self._blend, selection.training, tried)
+        with meanwhile(call, [] if trial.all() else [trial_blend]) as trial_blends:
+            if not trial.all():
+                log.info("%s: fitting on all data", self.name)
+                selection = ModelSelection(training, size)
+                choice = selection.select(
+                    contenders(tried.candidates) if automatic else names, automatic=False
+                )
+            blend = self._blend(training, choice)
+        tests = self._tests(trial_blends[0]) if trial_blends else []
+        blend = with_cold_start(blend, training, self.fields)
+        if any(
+            LEARNERS[c.method].one_run
+            for c in choice.candidates[1:]
+            if c.weight_at_stations + c.weight_between
+        ):
+            log.info("%s: fitting for other runs", self.name)
+            others = [c for c in tried.candidates if c.method == "raw" or not LEARNERS[c.method].one_run]
+            fallback = self._blend(training, selection.select(contenders(others), automatic=False))
+            signature = RunSignature.of(training.inputs, training.frames)
+            blend = replace(
+                blend, signature=signature, fallback=with_cold_start(fallback, training, self.fields)
+            )
+        evidence = self._evidence(tests, _reason(choice.candidates), training.inputs.transform.kind, choice)
+        rows, left = training.seen & training.whole, choice.weights.left
+        station = np.searchsorted(training.stations, training.sample.place[rows])
+        assert blend.analysis
+        forecast = fit_residual_forecast(blend.analysis, training.sample.times[rows], station, left[rows])
+        return VariableFit(replace(blend, forecast=forecast), evidence, fit_statistics(training, blend, left))
+
+    def _faults(self) -> Bools:
+        """Wind shifts and showers are real spikes, and a positive variable's must also be spikes of its logarithm."""
+        points, observed, simulated = self.matches.points, self.matches.observed, self.matches.simulated
+        if (
+            not self.options.screening
+            or self.field.circular
+            or (error_kind.has_zeros(observed) and simulated.min() >= 0)
+        ):
+            return np.zeros(len(points), bool)
+        find = partial(unsupported, points.times, self.split.sensors.sensor)
+        faults = find(observed, simulated)
+        if faults.any() and (least := np.quantile(simulated, 0.05)) > 0 and simulated.min() >= 0:
+            faults &= find(*(np.log(side.clip(0) + least) for side in (observed, simulated)))
+        return faults
+
+    def _training(self, transform: Transform) -> Training:
+        matches, name, options = self.matches, self.name, self.options
+        points, rows = matches.points, slice(None) if self.sound.all() else self.sound
+        observed, simulated = matches.observed[rows], matches.simulated[rows]
+        errors = Errors(
+            points.times[rows],
+            points.place[rows],
+            observed,
+            transform(simulated),
+            transform.difference(observed, simulated),
+            self.split.sensors.take(rows),
+        )
+        echo = find_echo(self.fields, name, matches, until=points.times[~self.split.later].max())
+        span = errors.times.min(), errors.times.max()
+        inputs = fit_inputs(
+            self.fields, name, transform, points.places, span, np.array(options.periods), echo
+        )
+        places = located(points.places, inputs.target.sites)
+        return in_one_go(
+            partial(gather_training, inputs, self.fields, places, errors, options.seed, options.effort)
         )
 
-    def test() -> list[HeldOut]:
-        return rehearsal.held_out_tests(
-            training, rehearsed.calibrated(amount), prepared.later, prepared.withheld
+    def _promising(self, training: Training) -> list[str]:
+        quick = self.options.effort == "quick"
+        return [
+            name
+            for name, each in LEARNERS.items()
+            if each.promising(training) and not (quick and each.costly)
+        ]
+
+    def _blend(self, training: Training, choice: Choice) -> Blend:
+        blend, faults = calibrate(training, choice, self.keeps_zeros), self.matches.take(~self.sound)
+        assert blend.analysis
+        analysis = blend.analysis if self.options.screening else replace(blend.analysis, gate=np.inf)
+        return replace(blend, analysis=analysis, faults=Observations(faults.points, faults.observed))
+
+    def _quantiles(self, why: str) -> VariableFit:
+        bounded = self.transforms[-1]
+        transform = replace(bounded, kind="root") if len(self.transforms) > 2 else bounded
+        usable, trial = self.sound & self.split.sensors.fixed, ~self.split.rows
+        fit = partial(fit_quantile_mapping, self.field, transform=transform, keeps_zeros=self.keeps_zeros)
+        tests = []
+        if not trial.all() and (usable & trial).any():
+            tests = self._tests(fit(self.matches.take(usable & trial)), distributions=True)
+        model = fit(self.matches.take(usable))
+        reason = f"{why}Quantile mapping, with each season's mean {'scaled' if model.scaled else 'shifted'}."
+        evidence = self._evidence(tests, reason, "factor" if model.scaled else "additive", None)
+        return VariableFit(model, replace(evidence, free_running=True))
+
+    def _tests(self, correction: Correction, distributions: bool = False) -> list[HeldOut]:
+        application = Application(self.name, correction, self.fields)
+        return held_out_tests(application, self.matches, self.split, self.limits, distributions)
+
+    def _evidence(self, tests: list[HeldOut], reason: str, error: str, choice: Choice | None) -> Evidence:
+        cautions = (
+            [] if tests else ["There are too few times and sensors to hold any out, so the skill is unknown."]
+        )
+        if choice and choice.weights.kept < 1:
+            cautions.append(
+                f"The correction made the last part of the record worse, so only {choice.weights.kept:.0%} of it is "
+                "applied. The simulation's error has changed: fit on the recent part alone."
+            )
+        for test in (test for test in tests if test.test == LATER and test.scores["coverage"] < 0.75):
+            cautions.append(
+                f"Intervals covered only {test.scores['coverage']:.0%} of the held-out later times."
+            )
+        for caution in cautions:
+            log.warning("%s: %s", self.name, caution)
+        faults = self.matches.take(~self.sound)
+        candidates = choice.candidates if choice else []
+        return Evidence(
+            self.matched,
+            self.matches.dropped,
+            faults.points,
+            faults.observed,
+            False,
+            candidates,
+            tests,
+            reason,
+            cautions,
+            error,
         )
 
-    with meanwhile(call, [test] if scoring.any() else []) as tested:
-        if scoring.any():
-            log.info("%s: fitting on all data", name)
-            contest = Contest(training, skip_hopeless=False)
-            choice = contest.select(contenders(choice.candidates) if method == "auto" else methods)
-        model = choice.calibrated(amount)
-    if any(c.method in FOR_ONE_RUN and c.weight_at_stations + c.weight_between for c in choice.candidates):
-        log.info("%s: fitting for other runs", name)
-        spare = contest.select(contenders([c for c in rehearsed.candidates if c.method not in FOR_ONE_RUN]))
-        model = replace(
-            model, elsewhere=Elsewhere.of(spare.calibrated(amount), training.inputs, training.frames)
+    def _unsuited(self) -> InputError:
+        return InputError(
+            f"{self.name}: --method {self.options.method} does not suit these data: modal and quantile need fixed "
+            "stations with a record in time, dynamics a record that is a sum of decays and oscillations, and network "
+            "a simulation that varies. Use --method auto."
         )
-    tests = tested[0] if tested else []
-    model, share, cautions = rehearsal.heed(model, tests)
-    model = replace(model, ignored=prepared.outliers.times + 1j * prepared.outlier_values)
-    candidates = [candidate.scaled(share) for candidate in choice.candidates]
-    for caution in cautions:
-        log.warning("%s: %s", name, caution)
-    evidence = Evidence(
-        observations=prepared.observations,
-        dropped=prepared.dropped,
-        outliers=prepared.outliers,
-        outlier_values=prepared.outlier_values,
-        free_running=free,
-        candidates=candidates,
-        tests=tests,
-        reason=_reason(candidates, free and method == "auto"),
-        cautions=cautions,
-    )
-    model, ledger = _for_cycles(contest, model, candidates)
-    return model, evidence, ledger
 
 
-def _methods(method: str, free_running: bool, effort: str) -> Sequence[str]:
-    if free_running:
-        return ["quantile"]
-    if method == "auto":
-        return QUICK if effort == "quick" else BLENDED
-    return list(dict.fromkeys(["bias", method]))
-
-
-def _for_cycles(
-    contest: Contest, model: Correction, candidates: list[Candidate]
-) -> tuple[Correction, Ledger | None]:
-    """What forecasts and updates need to know of the held-out residuals."""
-    if model.analysis is None or model.elsewhere:
-        return model, None
-    training, sample = contest.training, contest.training.sample
-    left, rows = sample.error.copy(), contest.seen & training.whole
-    for candidate in candidates[1:]:
-        if tried := contest.tried[candidate.method]:
-            left -= candidate.weight_at_stations * tried.held_out(training)
-    station = np.searchsorted(training.stations, sample.place[rows])
-    outlook = fit_outlook(model.analysis, sample.times[rows], station, left[rows])
-    return replace(model, outlook=outlook), open_ledger(training, model, left, contest.seen)
-
-
-def _screened(matches: Matches, circular: bool, amount: bool) -> tuple[Errors, Bools]:
-    """The errors without gross outliers, and which rows those were."""
-    points, error = matches.points, matches.observed - matches.simulated
-    errors = Errors(
-        points.times,
-        points.place,
-        matches.simulated,
-        wrapped(error) if circular else error,
-        Sensors.of(points),
-    )
-    if amount or circular:  # showers and wind shifts are real spikes
-        return errors, np.zeros(len(errors), bool)
-    wild = gross_outliers(points.times, errors.sensors.sensor, matches.observed, matches.simulated)
-    wild &= ~screening.seen_by_many(points.times, error, matches.observed, wild)
-    return errors.take(~wild) if wild.any() else errors, wild
-
-
-def _reason(candidates: list[Candidate], free_running: bool) -> str:
+def _reason(candidates: list[Candidate]) -> str:
     def blend(weights: list[float]) -> str:
         parts = [f"{w:.0%} {c.method}" for c, w in zip(candidates[1:], weights[1:], strict=True) if w > 0]
         return " + ".join(parts) or "no correction, since none clearly beat the raw simulation"
@@ -180,6 +243,5 @@ def _reason(candidates: list[Candidate], free_running: bool) -> str:
         blend([c.weight_at_stations for c in candidates]),
         blend([c.weight_between for c in candidates]),
     )
-    start = "The simulation does not follow the observed weather, so only its distribution can be put right. "
     chosen = f"{at}." if at == between else f"at the stations, {at}; between them, {between}."
-    return start * free_running + f"Chosen on held-out times and sensors: {chosen}"
+    return f"Chosen on held-out times and sensors: {chosen}"

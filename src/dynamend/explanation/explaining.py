@@ -16,12 +16,12 @@ from dynamend.explanation.fields import explain_fields
 from dynamend.explanation.result import Explanation
 from dynamend.io.extras import needed
 from dynamend.io.files import open_data
-from dynamend.io.model_file import is_model
 from dynamend.io.names import label_of, listed
 from dynamend.io.problem import Sources, gather_fields
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.loading import load
 from dynamend.progress import log
+from dynamend.store.archive import is_model
 
 _RUN_VALUES, _RUN_STEPS = 20_000_000, (40, 600)
 

@@ -20,7 +20,7 @@ from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.held_out import Windows, lead_bins
 from dynamend.flowmap.rollout import Course, rollout
 from dynamend.flowmap.stepper import History, Stepper
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 MEMBERS = 16
 _LEVEL = 0.9
@@ -95,7 +95,7 @@ def matched_gain(stepper: Stepper, windows: Windows) -> float:
     return gain
 
 
-@storable
+@storable("forecast calibration")
 class Calibration:
     """Half an interval is `factor * hypot(width, floor)`. Both vary with the lead, in steps.
 

@@ -11,12 +11,12 @@ from dynamend.arrays import Bools, Floats
 from dynamend.flowmap.prior import Prior
 from dynamend.flowmap.regression import Regression
 from dynamend.flowmap.terms import Bend, Force, Term
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 _NUDGE = 1e-7
 
 
-@storable
+@storable("equation")
 class Equation:
     """`regression + prior + size * (extras @ weights)`, of the states, the inputs and, last, the time.
 

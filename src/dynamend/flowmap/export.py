@@ -10,8 +10,8 @@ from dynamend.arrays import Floats
 from dynamend.errors import InputError
 from dynamend.flowmap.flow_map import FlowMap
 from dynamend.flowmap.stepper import Drive, History
-from dynamend.io.atomic import atomic
 from dynamend.io.extras import needed
+from dynamend.store.atomic import atomic
 
 _OUTPUTS = ("next_hidden", "states")
 _TOLERANCE = 1e-7  # of the states' spread

@@ -4,13 +4,13 @@ import numpy as np
 
 from dynamend.arrays import Bools, Floats
 from dynamend.core.trajectories import Schema, Trajectories
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 _MARGIN = 0.05  # of the range
 _FAR = 1e3  # standard deviations from the mean
 
 
-@storable
+@storable("extent")
 class Extent:
     """`mean` and `spread` are the states'; `low` and `high` list the states and then the inputs."""
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from dynamend.arrays import Floats
 from dynamend.core.trajectories import Trajectories
-from dynamend.flowmap.observed import VectorField
-from dynamend.flowmap.pairs import Pairs, S, with_error_levels
+from dynamend.flowmap.observed import Observed, VectorField
+from dynamend.flowmap.pairs import Pairs, with_error_levels
 from dynamend.flowmap.polynomials import Polynomials, highest_degree
 from dynamend.flowmap.regression import Coordinates
 from dynamend.flowmap.segments import Segments
@@ -113,7 +113,7 @@ class FieldData:
             options.append((np.log(left + 1e-300).sum(), ramp, variables, rates))
         return min(options, key=lambda option: option[0])[1:]
 
-    def moved(self, shot: Shot[S], data: Trajectories, steps: int, most_rows: int) -> Shot[S]:
+    def moved[S: Observed](self, shot: Shot[S], data: Trajectories, steps: int, most_rows: int) -> Shot[S]:
         """The stepper on other data. Its starts there are found on short segments first."""
         data = thinned(data, self.stride)
         for shorter in [length for length in self.pace.lengths(data) if length < steps / 1.5][-2:]:
@@ -233,7 +233,9 @@ def is_noise(shot: Shot) -> bool:
     return len(shot.segments.rows) > 8 and correlation(shot) < 0.005
 
 
-def lengthened(shot: Shot[S], steps: int, most_rows: int, data: Trajectories | None = None) -> Shot[S]:
+def lengthened[S: Observed](
+    shot: Shot[S], steps: int, most_rows: int, data: Trajectories | None = None
+) -> Shot[S]:
     """The same stepper on other segments, which start on its paths where it has any."""
     own = data is None or data is shot.segments.data
     segments = Segments.of(data or shot.segments.data, steps, most_rows)
@@ -242,7 +244,7 @@ def lengthened(shot: Shot[S], steps: int, most_rows: int, data: Trajectories | N
     return begun.settled(2) if segments.free else begun
 
 
-def finished(shot: Shot[S], data: Trajectories) -> S:
+def finished[S: Observed](shot: Shot[S], data: Trajectories) -> S:
     """The stepper with its noise and its error per step, for filters and ensembles."""
     if not shot.segments.free:
         return with_error_levels(shot.stepper, data)

@@ -16,18 +16,18 @@ from dynamend.flowmap.methods import METHODS, method
 from dynamend.flowmap.screening import reads_time
 from dynamend.flowmap.skill import FlowSkill
 from dynamend.flowmap.stepper import History, Stepper
-from dynamend.io import model_file
 from dynamend.io.names import listed
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.io.starts import read_start
 from dynamend.io.trajectories import described
-from dynamend.storable import storable
+from dynamend.store import archive
+from dynamend.store.schema import storable
 
 for _name in METHODS:
     method(_name)  # registers the classes that a model file may hold
 
 
-@storable
+@storable("flow map")
 class FlowMap:
     """`candidates` lists the validation error of every model that was tried; `description` is the winner.
 
@@ -114,7 +114,7 @@ class FlowMap:
         )
 
     def save(self, path: str | PathLike[str]) -> None:
-        model_file.write(path, "flow map", self)
+        archive.write(path, "flow map", self)
 
     def with_prior(self, prior: Callable[..., Any] | None) -> FlowMap:
         """Give a loaded model its prior back, after checking that it is the same function."""

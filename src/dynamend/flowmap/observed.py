@@ -11,12 +11,12 @@ from dynamend.arrays import Floats
 from dynamend.flowmap.stepper import Drive, History, Stepper, by_columns, repeat
 from dynamend.numerics import kalman
 from dynamend.numerics.runge_kutta import STAGES, runge_kutta_step
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 _SMALL_MATRIX = 6
 
 
-@storable
+@storable("observed stepper")
 class Observed(Stepper):
     """`mean` and `spread` stand in for a state that a history never shows."""
 
@@ -81,7 +81,7 @@ class Observed(Stepper):
         return derivative * ((after > self.bounds[0]) & (after < self.bounds[1]))[..., None]
 
 
-@storable
+@storable("increment map")
 class IncrementMap(Observed):
     """x + law(x, u, Δu), at one fixed step."""
 
@@ -110,7 +110,7 @@ class IncrementMap(Observed):
         return self.law.arithmetic
 
 
-@storable
+@storable("vector field")
 class VectorField(Observed):
     """x' = law(x, u, t), by `substeps` Runge-Kutta steps of order 4 or 8.
 

@@ -1,7 +1,6 @@
 """Pairs of rows a fixed number of steps apart, and the noise that one-step errors reveal."""
 
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from dynamend.core.trajectories import Trajectories
 from dynamend.flowmap.observed import Observed
 from dynamend.flowmap.stepper import Drive
 
-S = TypeVar("S", bound=Observed)
 _NOISE_PAIRS, _LEAST_CHOICE = 5000, 50_000
 
 

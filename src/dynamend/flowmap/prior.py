@@ -11,13 +11,13 @@ import numpy as np
 from dynamend.arrays import Floats
 from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 _PROBES, _NUDGE = 37, 1e-7
 _FORMS = "Write it as f(x), f(t, x) or f(t, x, u), returning the time derivative of each state."
 
 
-@storable
+@storable("prior")
 class Prior:
     """Called on (batch, variable): the states, the inputs and the time."""
 

@@ -10,10 +10,10 @@ import numpy as np
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.numerics.basis import differentiate, monomials, polynomial
 from dynamend.numerics.network import Layers, forward
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 
-@storable
+@storable("regression coordinates")
 class Coordinates:
     """The `plain` columns of the variables, centred and scaled; then sines, then cosines, of the `waves`."""
 
@@ -67,7 +67,7 @@ class Coordinates:
         return result
 
 
-@storable
+@storable("polynomial regression")
 class Regression:
     """`size * (monomials @ coefficients + network)`. Only the `active` coefficients are fitted."""
 

@@ -7,19 +7,19 @@ from the Gauss-Newton equations segment by segment, which keeps the cost linear 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 
 from dynamend.arrays import Floats
-from dynamend.flowmap.pairs import S
+from dynamend.flowmap.observed import Observed
 from dynamend.flowmap.segments import Segments
 from dynamend.flowmap.tangents import Linearisation
 from dynamend.numerics.gauss_newton import damped_steps, levenberg_marquardt
 
 
 @dataclass(frozen=True, eq=False)
-class Shot(Generic[S]):
+class Shot[S: Observed]:
     """A stepper and the segments' starts. `scatter` is each state's residual, which weighs it.
 
     Residuals beyond `tail` scatters count less and less, as in Cauchy's distribution. `ridge` is the

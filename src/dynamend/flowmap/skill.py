@@ -7,7 +7,7 @@ import numpy as np
 from dynamend.arrays import Floats
 from dynamend.flowmap.ensemble import Calibration, Cloud
 from dynamend.flowmap.held_out import Windows, lead_bins
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 TIME_UNITS = {"days": 86400.0, "hours": 3600.0, "minutes": 60.0, "seconds": 1.0}
 
@@ -16,7 +16,7 @@ def time_unit(seconds: float) -> str:
     return next((name for name, size in TIME_UNITS.items() if seconds > 3 * size), "seconds")
 
 
-@storable
+@storable("forecast skill")
 class FlowSkill:
     """Root-mean-square errors of free-running forecasts, in standard deviations of the states, by lead time.
 

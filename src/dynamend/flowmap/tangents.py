@@ -41,7 +41,9 @@ class Linearisation:
         values = count * states * self.columns
         batches = max(-(-values // _BLOCK_VALUES), min(values * rows // _SHARED_WORK, 2))
         edges = np.linspace(0, count, min(batches + batches % 2 * (batches > 1), count) + 1).astype(int)
-        shared, follow = zip(*in_threads(self._products, map(slice, edges, edges[1:])), strict=True)
+        shared, follow = zip(
+            *in_threads(self._products, map(slice, edges, edges[1:], strict=False)), strict=True
+        )
         return sum(shared[1:], shared[0]), np.concatenate(follow)
 
     @np.errstate(all="ignore")

@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from dynamend.arrays import Floats
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 _NARROWEST = {"corner": 1e-6, "limit": 1e-6, "step": 1e-3}  # of the column's half-range
 _CORNER_WIDTH, _STEP_WIDTHS = 0.02, (0.01, 0.05)
@@ -20,7 +20,7 @@ _CENTRES = 31
 _FEWEST_CYCLES, _OVERSAMPLING, _MOST_SLOTS = 2, 8, 2**18
 
 
-@storable
+@storable("periodic force")
 class Force:
     """A cosine and a sine of time, which turn through `turns + shape[0]` radians in `span`."""
 
@@ -43,7 +43,7 @@ class Force:
         return f"a force of period {2 * np.pi / self.frequency:.5g}"
 
 
-@storable
+@storable("bent term")
 class Bend:
     """A rounded corner |x|, step sign(x) or limit clip(x), in units of `scale` from `middle`.
 

@@ -1,10 +1,11 @@
 """How a file was understood."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from dynamend.core.frames import usual_step
+from dynamend.core.frames import blocks, usual_step
 from dynamend.core.sites import Sites
 from dynamend.io.calendars import to_dates
 from dynamend.io.fields import Fields, units_of
@@ -43,23 +44,23 @@ def describe(source: Source, reading: Reading = DEFAULT) -> dict[str, Any]:
 
 def _column(layout: TableLayout, name: str, places: Sites) -> dict[str, Any]:
     values = layout.values(name)
-    return {"units": units_of(layout, name, "sim"), "sites": _sites(places), **_range(values)}
+    return {"units": units_of(layout, name, "sim"), "sites": _sites(places), **_range([values])}
 
 
 def _field(fields: Fields, name: str) -> dict[str, Any]:
-    """The range is of at most 20 frames, so that a large run is described at once."""
     field = fields.field(name)
-    count = 1 if field.times is None else len(field.times)
-    frames = np.unique(np.linspace(0, count - 1, 20).astype(int))
-    values = np.concatenate([field.read(frame, frame + 1) for frame in frames])
     notes = {"static": field.times is None, "direction": field.circular}
-    return {"units": field.units, "sites": _sites(field.sites), **_range(values), **notes}
+    return {"units": field.units, "sites": _sites(field.sites), **_range(blocks(field)), **notes}
 
 
-def _range(values: np.ndarray) -> dict[str, Any]:
-    known = values[np.isfinite(values)]
-    low, mean, high = (float(f(known)) if known.size else None for f in (np.min, np.mean, np.max))
-    return {"least": low, "mean": mean, "greatest": high, "missing": 1 - known.size / values.size}
+def _range(parts: Iterable[np.ndarray]) -> dict[str, Any]:
+    low, high, total, count, size = np.inf, -np.inf, 0.0, 0, 0
+    for values in parts:
+        known = values[np.isfinite(values)]
+        low, high = known.min(initial=low), known.max(initial=high)
+        total, count, size = total + known.sum(), count + known.size, size + values.size
+    least, mean, greatest = (float(low), float(total / count), float(high)) if count else (None, None, None)
+    return {"least": least, "mean": mean, "greatest": greatest, "missing": 1 - count / size}
 
 
 def _sites(sites: Sites) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.field import Field
+from dynamend.core.frames import blocks
 from dynamend.core.sites import Sites
 from dynamend.errors import InputError
 from dynamend.io import calendars, masks, missing, positions
@@ -46,7 +47,9 @@ class Fields:
         field = layout.field(name, layout.is_static(name) if static is None else static)
         units = units_of(layout, name, "sim")
         described = " ".join(str(layout.attrs(name).get(key, "")) for key in ("standard_name", "long_name"))
-        circular = bool(find(name, layout.reading.directions)) or is_direction(name, units, described)
+        circular = bool(find(name, layout.reading.directions)) or is_direction(
+            name, units, described, lambda: next(blocks(field))
+        )
         field = replace(field, units=units, circular=circular)
         if id(field.sites) not in self._land:
             lands = {mask.name: land for mask in self.masks if (land := mask.on(field.sites))}

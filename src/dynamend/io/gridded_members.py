@@ -27,9 +27,19 @@ class GriddedMembers(Members):
         self.mean = self.member(0)
         for name in self._own:
             if name in self.mean.data_vars and data[name].dtype.kind in "iuf":
-                circular = is_circular(name, data[name].attrs, reading)
+                circular = is_circular(name, data[name].attrs, reading, partial(self._first_frames, name))
                 mean = partial(_mean, circular=circular)
                 self.mean[name] = self._computed(self.mean.variables[name], name, mean, [])
+
+    def _first_frames(self, name: str) -> Floats:
+        raw = self.data.variables[name]
+        along = self._along(name)
+        frames = next(spans(raw.sizes[along], raw.size // raw.sizes[along]))
+        return missing.blanked(raw.isel({along: slice(*frames)}).values, self.reading)
+
+    def _along(self, name: str) -> Hashable:
+        dims = [dim for dim in self.data.variables[name].dims if dim != self.axis]
+        return next((dim for dim in self._time_dims if dim in dims), dims[0])
 
     def member(self, number: int) -> Data:
         labels = [name for name in self._own if self.data[name].ndim == 1]
@@ -52,7 +62,11 @@ class GriddedMembers(Members):
         """`function` gets the members of `name`, along a last axis, and the same frames of those `beside`."""
         raw = self.data.variables[name]
         dims: list[Hashable] = [dim for dim in raw.dims if dim != self.axis]
-        along = next((dim for dim in self._time_dims if dim in dims), dims[0])
+        along = self._along(name)
+        dtype = np.float32 if raw.dtype == np.float32 else float
+
+        def of_members(members: Floats, *others: Floats) -> Floats:
+            return function(missing.blanked(members, self.reading), *others)
 
         def read(start: int, stop: int) -> Floats:
             parts = []
@@ -60,14 +74,25 @@ class GriddedMembers(Members):
                 frames = {along: slice(start + first, start + last)}
                 members = raw.isel(frames).compute().transpose(*dims, self.axis).values
                 others = [other.isel(frames).compute().transpose(*dims).values for other in beside]
-                found = function(missing.blanked(members, self.reading), *others)
+                found = of_members(members, *others)
                 parts.append(
                     xr.Variable([*dims, self.axis][: found.ndim], found).transpose(*like.dims).values
                 )
             return np.concatenate(parts, axis=like.dims.index(along))
 
-        dtype = np.float32 if raw.dtype == np.float32 else float
-        variable = lazy_variable(like.sizes, dtype, read, like.attrs, like.dims.index(along))
+        if raw.chunks:
+            variable = xr.apply_ufunc(
+                lambda *blocks: of_members(*blocks).astype(dtype),
+                raw.chunk({self.axis: -1}),
+                *beside,
+                input_core_dims=[[self.axis], *[[] for _ in beside]],
+                output_core_dims=[[self.axis] if beside else []],
+                dask="parallelized",
+                output_dtypes=[dtype],
+            ).transpose(*like.dims)
+            variable.attrs = dict(like.attrs)
+        else:
+            variable = lazy_variable(like.sizes, dtype, read, like.attrs, like.dims.index(along))
         variable.encoding = {key: raw.encoding[key] for key in ("grid_mapping",) if key in raw.encoding}
         return variable
 

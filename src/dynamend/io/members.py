@@ -69,9 +69,9 @@ def departures(members: Floats, circular: bool) -> tuple[Floats, Floats]:
     return mean % 360 if circular else mean, away - shift
 
 
-def is_circular(name: str, attrs: Mapping[Any, Any], reading: Reading) -> bool:
+def is_circular(name: str, attrs: Mapping[Any, Any], reading: Reading, values: Callable[[], Floats]) -> bool:
     described = " ".join(str(attrs.get(key, "")) for key in ("standard_name", "long_name"))
-    return bool(find(name, reading.directions)) or is_direction(name, attrs.get("units"), described)
+    return bool(find(name, reading.directions)) or is_direction(name, attrs.get("units"), described, values)
 
 
 class _TableMembers(Members):
@@ -87,7 +87,9 @@ class _TableMembers(Members):
                 values = np.full((group.max() + 1, len(self.labels)), np.nan)
                 values[group, self.number] = layout.values(name)
                 self._values[heading] = values
-                means[heading] = departures(values, is_circular(name, layout.attrs(name), layout.reading))[0]
+                means[heading] = departures(
+                    values, is_circular(name, layout.attrs(name), layout.reading, values.copy)
+                )[0]
         self.mean = self._with(means)
 
     @classmethod

@@ -12,11 +12,10 @@ from dynamend.arrays import Floats
 from dynamend.errors import InputError
 from dynamend.io.conventions import DESCRIPTIONS, completed, corrected_attrs, variable_name
 from dynamend.io.fields import units_of
-from dynamend.io.files import open_data
 from dynamend.io.layout import Layout
-from dynamend.io.layouts import layout_of
+from dynamend.io.layouts import Input, Opened, layout_of, opened
 from dynamend.io.names import find
-from dynamend.io.reading import DEFAULT, Data, Reading, Source
+from dynamend.io.reading import DEFAULT, Data, Reading
 from dynamend.io.saving import GRIDDED, format_of, save_data
 from dynamend.io.table_layout import TableLayout
 
@@ -24,10 +23,10 @@ from dynamend.io.table_layout import TableLayout
 type Blocks = Mapping[str, Iterable[tuple[int, int, Mapping[str, Floats]]]]
 
 
-def corrected_like(simulation: Source, blocks: Blocks, reading: Reading = DEFAULT) -> Data:
+def corrected_like(simulation: Input, blocks: Blocks, reading: Reading = DEFAULT) -> Data:
     """The simulation with each corrected variable replaced, and its other columns added."""
-    data = open_data(simulation, reading)
-    layout = layout_of(data, reading, "the simulation", list(blocks))
+    simulation = opened(simulation, reading)
+    data, layout = simulation.data, layout_of(simulation, reading, "the simulation", list(blocks))
     if not isinstance(layout, TableLayout):
         return _filled(layout, blocks)
     columns = _table_columns(layout, blocks)
@@ -38,11 +37,15 @@ def corrected_like(simulation: Source, blocks: Blocks, reading: Reading = DEFAUL
     return _described(rows.with_row_values(data, columns, reading), layout, blocks)
 
 
-def is_lazy(data: Data, names: list[str], reading: Reading = DEFAULT) -> bool:
+def is_lazy(simulation: Opened, names: list[str], reading: Reading = DEFAULT) -> bool:
     """Whether it is a grid or a mesh that Dask holds."""
-    if isinstance(data, pd.DataFrame) or not any(variable.chunks for variable in data.variables.values()):
+    if not is_chunked(simulation.data):
         return False
-    return not isinstance(layout_of(data, reading, "the simulation", names), TableLayout)
+    return not isinstance(layout_of(simulation, reading, "the simulation", names), TableLayout)
+
+
+def is_chunked(data: Data) -> bool:
+    return not isinstance(data, pd.DataFrame) and any(variable.chunks for variable in data.variables.values())
 
 
 def chunked(data: Data, path: str | os.PathLike[str]) -> Data:
@@ -67,10 +70,10 @@ def require_zarr(path: str | os.PathLike[str]) -> None:
 
 
 def lazily_corrected(
-    data: Data, columns: Mapping[str, Mapping[str, Any]], reading: Reading = DEFAULT
+    simulation: Opened, columns: Mapping[str, Mapping[str, Any]], reading: Reading = DEFAULT
 ) -> Data:
     """As `corrected_like`, from each variable's columns as Dask arrays (time, site)."""
-    layout: Any = layout_of(data, reading, "the simulation", list(columns))
+    layout: Any = layout_of(simulation, reading, "the simulation", list(columns))
     template, arrays = _template(layout, dict.fromkeys(columns, ()))[0], {}
     for name, parts in columns.items():
         own = _own(layout, name)
@@ -83,13 +86,13 @@ def lazily_corrected(
 
 
 def write_corrected(
-    simulation: Source, blocks: Blocks, path: str | os.PathLike[str], reading: Reading = DEFAULT
+    simulation: Input, blocks: Blocks, path: str | os.PathLike[str], reading: Reading = DEFAULT
 ) -> None:
     """NetCDF and Zarr are written block by block."""
-    data, gridded = open_data(simulation, reading), format_of(path) in GRIDDED
-    layout = layout_of(data, reading, "the simulation", list(blocks))
+    simulation, gridded = opened(simulation, reading), format_of(path) in GRIDDED
+    layout = layout_of(simulation, reading, "the simulation", list(blocks))
     if isinstance(layout, TableLayout):
-        result = corrected_like(data, blocks, reading)
+        result = corrected_like(simulation, blocks, reading)
         if gridded and isinstance(result, pd.DataFrame):
             from dynamend.io import rows
 

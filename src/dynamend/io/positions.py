@@ -77,7 +77,7 @@ def on_axes_of(target: Sites, places: Sites, reading: Reading, label: str) -> Si
         positions[:, 0] = wrapped(positions[:, 0], middle - 180)
     _borrow_positions(positions, places, target)
     _require_positions(positions, places, target, label)
-    return Sites(target.axes, positions, names=places.names)
+    return Sites(target.axes, positions, names=places.names, altitude=places.altitude)
 
 
 def _side(z: Floats) -> int:

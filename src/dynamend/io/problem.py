@@ -6,36 +6,36 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from dynamend.core.case import Case
 from dynamend.core.field import Field
 from dynamend.core.frames import usual_step
 from dynamend.core.observations import Observations, Points
-from dynamend.core.problem import Problem
 from dynamend.errors import InputError
 from dynamend.io import calendars, checks, positions, units
+from dynamend.io.altitude import altitude_of
 from dynamend.io.calendars import to_dates as to_dates
 from dynamend.io.dates import span_of
 from dynamend.io.fields import Fields, Forcing, units_of
-from dynamend.io.files import open_data
 from dynamend.io.layout import Layout
-from dynamend.io.layouts import layout_of
+from dynamend.io.layouts import Input, Opened, layout_of, opened
 from dynamend.io.names import find, listed
 from dynamend.io.pairing import Variables, asked_pairs, pair_up, resolved
-from dynamend.io.reading import DEFAULT, Reading, Source
+from dynamend.io.reading import DEFAULT, Reading
 from dynamend.io.table_layout import TableLayout
 from dynamend.progress import log
 
-type Sources = Source | Sequence[Source] | None
+type Sources = Input | Sequence[Input] | None
 
 
 def gather(
-    simulation: Source,
-    observations: Source | None = None,
+    simulation: Input,
+    observations: Input | None = None,
     *,
     forcing: Sources = (),
     variables: Variables = None,
     predictors: Sequence[str] | None = None,
     reading: Reading = DEFAULT,
-) -> Problem:
+) -> Case:
     """`variables` holds "SIM" or "SIM=OBS", or maps one to the other. The corrected fields come first."""
     asked = asked_pairs(variables)
     predictors = [predictors] if isinstance(predictors, str) else predictors
@@ -73,11 +73,11 @@ def gather(
             )
     unconfirmed = [n for n in pairs if not (fields[n].units and _observed_units(seen, pairs[n], fields[n]))]
     checks.mention_assumptions(own, seen, fields, measured)
-    return Problem(fields, measured, frozenset(unconfirmed), pairs)
+    return Case(fields, measured, frozenset(unconfirmed), pairs)
 
 
 def gather_fields(
-    simulation: Source,
+    simulation: Input,
     *,
     forcing: Sources = (),
     names: Sequence[str] | None = None,
@@ -108,7 +108,7 @@ def gather_fields(
 
 
 def to_observations(
-    source: Source, pairs: Mapping[str, str], fields: Mapping[str, Field], reading: Reading = DEFAULT
+    source: Input, pairs: Mapping[str, str], fields: Mapping[str, Field], reading: Reading = DEFAULT
 ) -> dict[str, Observations]:
     """The observations of those of `pairs` that `source` has; it is an error if it has none."""
     layout = layout_of(
@@ -123,17 +123,17 @@ def to_observations(
     return {name: _observations(layout, other, fields[name]) for name, other in found.items() if other}
 
 
-def open_points(source: Source, reading: Reading = DEFAULT) -> pd.DataFrame:
-    """The table of a --at file."""
-    data = open_data(source, reading)
-    if isinstance(data, pd.DataFrame):
-        return data
+def open_points(source: Input, reading: Reading = DEFAULT) -> Opened:
+    """A --at file, as a table."""
+    source = opened(source, reading)
+    if isinstance(source.data, pd.DataFrame):
+        return Opened(source.data, reading, averaged=False) if source.averaged else source
     from dynamend.io import rows
 
-    return rows.to_table(data, reading)
+    return Opened(rows.to_table(source.data, reading), reading, averaged=False)
 
 
-def to_points(table: Source, field: Field, reading: Reading = DEFAULT) -> Points:
+def to_points(table: Input, field: Field, reading: Reading = DEFAULT) -> Points:
     """One point for each row, in the same order."""
     layout = layout_of(
         open_points(table, reading), reading, "the points", [field.name], replace(field.sites, names=())
@@ -146,7 +146,11 @@ def to_points(table: Source, field: Field, reading: Reading = DEFAULT) -> Points
     return _beside(field, *layout.points, layout)
 
 
-def as_list(sources: Sources) -> list[Source]:
+def all_opened(sources: Sources, reading: Reading) -> list[Opened]:
+    return [opened(source, reading) for source in as_list(sources)]
+
+
+def as_list(sources: Sources) -> list[Input]:
     if sources is None:
         return []
     return list(sources) if isinstance(sources, list | tuple) else [sources]
@@ -160,8 +164,9 @@ def _beside(field: Field, points: Points, calendar: str | None, layout: Layout) 
         times = calendars.on_calendar(points.times, calendar, field.calendar, layout.label)
     else:
         times = np.full(len(points), field.times[0])
+    places = replace(points.places, altitude=altitude_of(layout, points, field.name))
     return Points(
-        times, points.place, positions.on_axes_of(field.sites, points.places, layout.reading, layout.label)
+        times, points.place, positions.on_axes_of(field.sites, places, layout.reading, layout.label)
     )
 
 

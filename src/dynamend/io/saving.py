@@ -13,10 +13,10 @@ from typing import Any
 import pandas as pd
 
 from dynamend.errors import InputError
-from dynamend.io.atomic import atomic
 from dynamend.io.extras import needed
 from dynamend.io.names import without_index
 from dynamend.io.reading import DEFAULT, Data, Reading
+from dynamend.store.atomic import atomic
 
 GRIDDED = (".nc", ".nc4", ".zarr")
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}

@@ -198,7 +198,8 @@ def _check_content(runs: Sequence[Run], states: Sequence[str], label: str) -> No
     values = np.concatenate([run.states for run in runs])
     if (empty := np.isfinite(values).sum(axis=0) < 2).any():
         raise InputError(
-            f"{label}, column {states[int(empty.argmax())]!r}: is empty. Leave it out by naming the others with --state."
+            f"{label}, column {states[int(empty.argmax())]!r}: is empty. Leave it out by naming the "
+            "others with --state."
         )
     if (np.nanmin(values, axis=0) == np.nanmax(values, axis=0)).all():
         raise InputError(

@@ -1,8 +1,11 @@
 """Converting between units as files spell them."""
 
 import re
+from collections.abc import Callable
 from functools import cache
 from typing import Any
+
+import numpy as np
 
 from dynamend.arrays import Floats
 from dynamend.errors import InputError
@@ -75,8 +78,11 @@ def _registry() -> Any:
     return pint.UnitRegistry()
 
 
-def is_direction(name: str, units: str | None, description: str) -> bool:
-    """Whether a variable is a compass direction in degrees. Its spread or a slope is not."""
+def is_direction(name: str, units: str | None, description: str, values: Callable[[], Floats]) -> bool:
+    """Whether a variable is a compass direction in degrees. Its spread or a slope is not.
+
+    Without units a name is not enough: some of its `values` must come near both ends of one turn.
+    """
     words = f"{name} {description}".lower()
     if re.search(r"spread|spr\b|width|slope|std|deviation", words):
         return False
@@ -84,8 +90,13 @@ def is_direction(name: str, units: str | None, description: str) -> bool:
         re.search(r"direction|heading|bearing|(^|[\W_])(w?dir|mwd|wd|wdir|pwd|mdir|vmdr)($|[\W_])", words)
     )
     if units is None:
-        return named
+        return named and _fill_a_turn(values())
     return standard_spelling(units) == "degree" and (named or "dir" in words or "true" in units.lower())
+
+
+def _fill_a_turn(values: Floats) -> bool:
+    low, high = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
+    return any(start <= low < start + 15 and start + 345 < high <= start + 360 for start in (0, -180))
 
 
 def bracketed_units(name: str) -> str | None:

@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 from dynamend.arrays import Floats, Ints
 from dynamend.numerics.pod import triangle
 from dynamend.numerics.threads import in_threads
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 ALL_AT_ONCE = 64
 _SMOOTHNESS = (0.5, 1.5, 2.5, np.inf)
@@ -24,7 +24,7 @@ _CAUTIOUS_NUGGET = 1e-9
 _INTERPOLATED_AT_ONCE = 800
 
 
-@storable
+@storable("matern kernel")
 class Kernel:
     """Covariance = `common` + `local` · Matérn(distance), plus the `nugget` at a point itself.
 

@@ -5,15 +5,19 @@ from dataclasses import field
 import numpy as np
 
 from dynamend.arrays import Floats
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 
-@storable
+@storable("filter memory")
 class Memory:
     """What a pass over a record carries along, by name. A block may begin with the frame that ended the last."""
 
     held: dict[str, tuple[Floats, ...]] = field(default_factory=dict)
     parts: dict[str, Memory] = field(default_factory=dict)
+
+    def copy(self) -> Memory:
+        """Held arrays are replaced and never changed, so the copy shares them."""
+        return Memory(dict(self.held), {name: part.copy() for name, part in self.parts.items()})
 
     def part(self, name: str) -> Memory:
         """A memory inside this one, whose names cannot clash with those of other parts."""

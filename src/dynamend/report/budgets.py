@@ -1,32 +1,30 @@
 """How the correction changed each variable's range and integral, and each velocity's divergence."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from dynamend.arrays import Floats
 from dynamend.core.budgets import best_stencil, cell_sizes, divergence
 from dynamend.core.field import Field
-from dynamend.correction.conservation import Divergence
-from dynamend.correction.limits import Limits, at_frames, is_velocity, sample_frames
-from dynamend.evaluation.scoring import partner
+from dynamend.core.frames import at_frames, sample_frames
+from dynamend.correction.estimates import Estimates
+from dynamend.correction.fit_limits import is_velocity
+from dynamend.predictive.conservation import Divergence
 from dynamend.report.page import Page
+from dynamend.validation.scoring import partner
 
 
-def add(page: Page, runs: Mapping[str, Any], limits: Limits | None) -> None:
-    both = {name: _raw_and_corrected(run) for name, run in runs.items() if not run.field.circular}
+def add(page: Page, estimates: Estimates) -> None:
+    runs = estimates.applications
+    both = {name: _raw_and_corrected(estimates, name) for name, run in runs.items() if not run.field.circular}
     if not both:
         return
     page.heading("Range, integral and divergence")
     page.text(
         "At a few times spread over the run. The mean is the integral over the size of the grid; scattered sites "
-        "count alike. The held-out scores above come before any limits."
+        "count alike. The held-out scores above come before --conserve."
     )
     page.table([_integral(runs[name].field, *values) for name, values in both.items()])
-    stencils = {
-        law.names: law.stencil for law in (limits.conserved if limits else ()) if isinstance(law, Divergence)
-    }
+    stencils = {law.names: law.stencil for law in estimates.limits.conserved if isinstance(law, Divergence)}
     spelt = [(name, *(other for c in "vw" if (other := partner(name, c) or "") in both)) for name in both]
     rows = []
     for names in dict.fromkeys([*stencils, *spelt]):
@@ -40,13 +38,9 @@ def add(page: Page, runs: Mapping[str, Any], limits: Limits | None) -> None:
     page.table(rows)
 
 
-def _raw_and_corrected(run: Any) -> tuple[Floats, Floats]:
-    frames = sample_frames(run.field)
-    raw = at_frames(run.field, frames)
-    corrected = np.full(raw.shape, np.nan)
-    own = slice(None) if run.present is None else run.present
-    corrected[:, own] = np.vstack([columns[run.field.name] for _, _, columns in run.blocks(frames)])
-    return raw, corrected
+def _raw_and_corrected(estimates: Estimates, name: str) -> tuple[Floats, Floats]:
+    frames = sample_frames(field := estimates.applications[name].field)
+    return at_frames(field, frames), estimates.frames(name, frames)[0]
 
 
 def _integral(field: Field, raw: Floats, corrected: Floats) -> dict[str, object]:

@@ -9,14 +9,14 @@ from pathlib import PurePath
 import numpy as np
 
 from dynamend.core.matching import match
+from dynamend.core.transforms import KINDS
+from dynamend.correction.compatibility import with_options
 from dynamend.correction.corrector import Corrector
-from dynamend.correction.daily.by_lead import ArchiveCorrector
-from dynamend.correction.skill import Evidence, HeldOut
+from dynamend.correction.evidence import Evidence, HeldOut
 from dynamend.io.calendars import time_text
-from dynamend.io.files import open_data
+from dynamend.io.layouts import Input, opened
 from dynamend.io.names import label_of
-from dynamend.io.problem import Sources
-from dynamend.io.reading import DEFAULT, Reading, Source
+from dynamend.io.reading import DEFAULT, Reading
 from dynamend.progress import log
 from dynamend.report import budgets, correction_fields, correction_series, held_out, leads
 from dynamend.report.page import MAX_TABLE_ROWS, Page, shown, writing
@@ -27,20 +27,24 @@ MOST_PLOTTED = 6
 
 def write_report(
     corrector: Corrector,
-    simulation: Source,
-    observations: Source | None,
+    simulation: Input,
+    observations: Input | None,
     path: str | PathLike[str],
     forcing: Sources = (),
     reading: Reading = DEFAULT,
 ) -> None:
     """Give it what the corrector was fitted on. Without `observations`, the simulation holds them."""
-    if isinstance(corrector, ArchiveCorrector):
+    if corrector.banding:
         return leads.write_report(corrector.skill_by_lead, path, corrector.reasons)
     with _without_repeats():
-        simulated = open_data(simulation, reading)
-        observed = simulated if observations is None else open_data(observations, reading)
-        runs = corrector.runs(simulated, forcing=forcing, observations=observed, reading=reading)
-        files = {"Simulation": label_of(simulated, ""), "Observations": label_of(observed, "")}
+        reading = with_options(reading, corrector.options)
+        simulated = opened(simulation, reading)
+        observed = simulated if observations is None else opened(observations, reading)
+        estimates = corrector.estimates(simulated, forcing=forcing, observations=observed, reading=reading)[
+            0
+        ][1]
+        runs = estimates.applications
+        files = {"Simulation": label_of(simulated.data, ""), "Observations": label_of(observed.data, "")}
         subtitle = "".join(f"{role}: {PurePath(file).name}. " for role, file in files.items() if file)
         subtitle += f"Method: {corrector.method}, seed {corrector.seed}."
         with writing(path, f"Correction of {', '.join(runs)}", subtitle) as page:
@@ -50,10 +54,10 @@ def write_report(
                     page.heading(name)
                 _skill(page, evidence, run.field.units)
                 if number < MOST_PLOTTED and run.observations is not None:
-                    _figures(page, Subject(run, match(run.field, run.observations), evidence))
+                    _figures(page, Subject(estimates, name, match(run.field, run.observations), evidence))
                 _method(page, evidence, corrector.summary()["predictors"])
                 _left_out(page, evidence, run.field.calendar)
-            budgets.add(page, runs, corrector.limits)
+            budgets.add(page, estimates)
 
 
 @contextmanager
@@ -116,12 +120,18 @@ def _skill_row(test: HeldOut, free_running: bool) -> dict[str, object]:
     }
     for key, label in measures.items():
         row |= {f"raw {label}": test.scores[f"raw_{key}"], f"corrected {label}": test.scores[key]}
+    if "station_ratio" in test.scores:
+        row["share of raw RMSE at a station, mean (%)"] = round(100 * test.scores["station_ratio"])
+        row["at the worst (%)"] = round(100 * test.scores["worst_station_ratio"])
     return row | {"inside interval (%)": round(100 * test.scores["coverage"])}
 
 
 def _method(page: Page, evidence: Evidence, predictors: list[str]) -> None:
     page.heading("The method, and why", 3)
-    page.text(evidence.reason + (f" Other inputs: {', '.join(predictors)}." if predictors else ""))
+    page.text(
+        f"The error is {KINDS[evidence.error]}. {evidence.reason}"
+        + (f" Other inputs: {', '.join(predictors)}." if predictors else "")
+    )
     rows: list[dict[str, object]] = []
     between = any(np.isfinite(candidate.rmse_between) for candidate in evidence.candidates)
     at_stations = any(np.isfinite(candidate.rmse_at_stations) for candidate in evidence.candidates)
@@ -153,7 +163,7 @@ def _left_out(page: Page, evidence: Evidence, calendar: str | None) -> None:
     if outliers := len(points := evidence.outliers):
         listed = f" The first {MAX_TABLE_ROWS} follow." if outliers > MAX_TABLE_ROWS else ""
         page.text(
-            f"{outliers:,} of the matched ones are gross outliers, left out of fits and scores.{listed}"
+            f"{outliers:,} of the matched ones are supported by nothing else. They are left out of the fit, but not of the scores.{listed}"
         )
         rows = np.argsort(points.times, kind="stable")[:MAX_TABLE_ROWS]
         page.table(

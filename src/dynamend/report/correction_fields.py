@@ -33,20 +33,6 @@ def _well_observed(nearest: Ints) -> Ints:
     return np.flatnonzero(counts >= 0.8 * counts.max())
 
 
-def _frames(subject: Subject, frames: Ints) -> list[dict[str, Floats]]:
-    """All columns at each of the frames, which ascend."""
-    run = subject.run
-    own = slice(None) if run.present is None else run.present
-    found = []
-    for start, stop, named in run.blocks(frames):
-        columns = {"raw": run.field.read(start, stop)[0]}
-        for key, values in subject.columns(named).items():
-            columns[key] = np.full(len(run.field.sites), np.nan)
-            columns[key][own] = values[0]
-        found.append(columns)
-    return found
-
-
 def _profiles(page: Page, subject: Subject, nearest: Ints) -> None:
     run, matches, last = subject.run, subject.matches, len(subject.run.times) - 1
     observed = _well_observed(nearest)
@@ -59,7 +45,7 @@ def _profiles(page: Page, subject: Subject, nearest: Ints) -> None:
     index, x = index[order], sites.positions[order, 0]
     caption = "The raw and the corrected profile, with its 90% interval and what was observed then."
     with page.figure(caption, 1, len(frames), sharey=True) as axes:
-        for panel, frame, columns in zip(axes[0], frames, _frames(subject, frames), strict=True):
+        for panel, frame, columns in zip(axes[0], frames, subject.frames(frames), strict=True):
             panel.fill_between(
                 x, columns["lower"][index], columns["upper"][index], color=ESTIMATE, alpha=0.2, lw=0
             )
@@ -78,7 +64,7 @@ def _maps(page: Page, subject: Subject, nearest: Ints) -> None:
     run, matches, circular = subject.run, subject.matches, subject.run.field.circular
     frame = _typical_frame(subject, nearest)
     index, sites = maps.plan(run.field.sites, subject.places)
-    columns = {key: values[index] for key, values in _frames(subject, np.array([frame]))[0].items()}
+    columns = {key: values[index] for key, values in subject.frames(np.array([frame]))[0].items()}
     rows = _in_view(subject, np.flatnonzero(nearest == frame), sites)
     places, observed = subject.places.take(matches.points.place[rows]), matches.observed[rows]
     change, missed = subject.difference(columns["value"], columns["raw"]), subject.errors[rows]

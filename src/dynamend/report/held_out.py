@@ -3,20 +3,21 @@
 import numpy as np
 
 from dynamend.arrays import Floats, Ints
-from dynamend.correction.skill import HeldOut
-from dynamend.evaluation import metrics
+from dynamend.correction.evidence import TestRows
+from dynamend.correction.holdout import KEPT_ROWS
 from dynamend.report import maps, plots
 from dynamend.report.page import Page
 from dynamend.report.subject import FEWEST_AT_A_STATION, Subject, place_name
+from dynamend.validation import metrics
 
 _SERIES_VALUES, _FEWEST_IN_SERIES, _MOST_DOTS = 250, 40, 5000
 _LEAST_SHARE = 0.06  # of the observations: fewer are a sample, too thin for a line
 
 
 def add(page: Page, subject: Subject) -> None:
-    tests = [test for test in subject.evidence.tests if not test.analysis][:2]
-    for test in tests:
-        page.heading(f"Held out: {test.test}", 3)
+    tests = [(test.test, test.rows) for test in subject.evidence.tests if test.rows and not test.analysis][:2]
+    for title, test in tests:
+        page.heading(f"Held out: {title}", 3)
         counts = np.bincount(test.points.place)
         stations = np.flatnonzero(counts >= FEWEST_AT_A_STATION)
         fixed = bool(counts[stations].sum() > len(test.observed) / 2)
@@ -30,11 +31,11 @@ def add(page: Page, subject: Subject) -> None:
             _by_station(page, subject, test, stations)
 
 
-def _errors(test: HeldOut) -> dict[str, Floats]:
+def _errors(test: TestRows) -> dict[str, Floats]:
     return {"raw": test.raw - test.observed, "corrected": test.estimate - test.observed}
 
 
-def _overview(page: Page, subject: Subject, test: HeldOut, fixed: bool) -> None:
+def _overview(page: Page, subject: Subject, test: TestRows, fixed: bool) -> None:
     places, errors, units = test.points.places, _errors(test), subject.run.field.units
     sides, rmse = {"raw": test.raw, "corrected": test.estimate}, plots.with_units("RMSE", units)
     if len(places.axes) < 2 or len(places) < 3 or np.isnan(places.positions).all():
@@ -73,7 +74,7 @@ def _overview(page: Page, subject: Subject, test: HeldOut, fixed: bool) -> None:
         maps.colour_bar(axes[0, 1:], colours, label)
 
 
-def _series(page: Page, subject: Subject, test: HeldOut, stations: Ints) -> None:
+def _series(page: Page, subject: Subject, test: TestRows, stations: Ints) -> None:
     if not len(stations):
         return
     count = len(test.points.places)
@@ -95,7 +96,7 @@ def _series(page: Page, subject: Subject, test: HeldOut, stations: Ints) -> None
         plots.finish_series(axes[:, 0], subject.label, subject.calendar)
 
 
-def _by_station(page: Page, subject: Subject, test: HeldOut, stations: Ints) -> None:
+def _by_station(page: Page, subject: Subject, test: TestRows, stations: Ints) -> None:
     if not len(stations) or len(subject.places) < 2:
         return
     free = subject.evidence.free_running
@@ -118,6 +119,6 @@ def _by_station(page: Page, subject: Subject, test: HeldOut, stations: Ints) -> 
             }
         )
     before, after = (np.array([row[f"{side} {label}"] for row in table]) for side in ("raw", "corrected"))
-    thinned = ", in a sample" * (len(test.observed) < test.scores["count"])
+    thinned = ", in a sample" * (len(test.observed) == KEPT_ROWS)
     page.text(f"{(after < before).sum():,} of {len(table):,} stations gain{thinned}. The worst come first.")
     page.table([table[row] for row in np.argsort(-after, kind="stable")])

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from dynamend.io.atomic import atomic
+from dynamend.store.atomic import atomic
 
 RAW, ESTIMATE, TRUTH, OTHER = "#d9822b", "#1f6fb5", "#22262b", "#2a9d78"
 MAX_TABLE_ROWS = 200

@@ -1,21 +1,22 @@
 """What the figures of one corrected variable are drawn from."""
 
-from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from dynamend.arrays import Floats, Ints
+from dynamend.core.frames import at_frames
 from dynamend.core.interpolation import located
+from dynamend.core.intervals import SUFFIXES
 from dynamend.core.matching import Matches
 from dynamend.core.observations import Points
 from dynamend.core.sites import Sites
-from dynamend.correction.estimation import Run
-from dynamend.correction.limited import LimitedRun
-from dynamend.correction.model import wrapped
-from dynamend.correction.paper_correction import PaperRun
-from dynamend.correction.skill import Evidence
+from dynamend.core.transforms import wrapped
+from dynamend.correction.application import Application
+from dynamend.correction.estimates import Estimates
+from dynamend.correction.evidence import Evidence
+from dynamend.predictive.distribution import Estimate
 from dynamend.report.plots import with_units
 
 FEWEST_AT_A_STATION = 8
@@ -23,13 +24,14 @@ FEWEST_AT_A_STATION = 8
 
 @dataclass(frozen=True)
 class Subject:
-    run: Run | PaperRun
+    estimates: Estimates
+    name: str
     matches: Matches
     evidence: Evidence
 
     @property
-    def name(self) -> str:
-        return self.run.field.name
+    def run(self) -> Application:
+        return self.estimates.applications[self.name]
 
     @property
     def label(self) -> str:
@@ -60,14 +62,19 @@ class Subject:
 
     def unaided(self, points: Points) -> dict[str, Floats]:
         """Estimates without the help of any reading, which at a station would only repeat it."""
-        given: object = self.run
-        run = copy(given.free if isinstance(given, LimitedRun) else self.run)
-        run.observations = None
-        bounded = LimitedRun(run, given.bounds) if isinstance(given, LimitedRun) else run
-        return self.columns(bounded.at(points))
+        alone = {name: replace(each, observations=None) for name, each in self.estimates.applications.items()}
+        found = replace(self.estimates, applications=alone).at({self.name: points})
+        return {
+            key: found[self.name + suffix] for key, suffix in zip(Estimate._fields, SUFFIXES, strict=True)
+        }
 
-    def columns(self, named: dict[str, Floats]) -> dict[str, Floats]:
-        return {key.removeprefix(self.name)[1:] or "value": values for key, values in named.items()}
+    def frames(self, frames: Ints) -> list[dict[str, Floats]]:
+        """All columns at each of the frames, which ascend."""
+        raw, columns = at_frames(self.run.field, frames), self.estimates.frames(self.name, frames)
+        return [
+            dict(zip(("raw", *Estimate._fields), (raw[k], *columns[:, k]), strict=True))
+            for k in range(len(raw))
+        ]
 
 
 def place_name(places: Sites, place: int) -> str:

@@ -12,8 +12,8 @@ import platformdirs
 
 from dynamend.arrays import Floats
 from dynamend.errors import InputError
-from dynamend.io.atomic import atomic
 from dynamend.progress import log
+from dynamend.store.atomic import atomic
 
 
 def folder() -> Path:

@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from dynamend.errors import InputError
-from dynamend.io.atomic import atomic
+from dynamend.store.atomic import atomic
 from dynamend.systems import correction_cases, learning_cases, odes
 
 SYSTEMS: dict[str, Callable[..., Any]] = {

@@ -12,12 +12,12 @@ import pandas as pd
 import xarray as xr
 
 import dynamend as dm
-from dynamend.evaluation.blending import significance
-from dynamend.io.atomic import atomic
 from dynamend.progress import log
 from dynamend.report import study_figures
 from dynamend.report.page import writing
+from dynamend.store.atomic import atomic
 from dynamend.systems.correction_cases import LOCAL, CorrectionCase
+from dynamend.validation.stacking import significance
 from dynamend.workflows.generate import claim, made_folder, solve
 
 _VARIABLE = {"heat": "temperature", "cavity": "u", "oscillator": "displacement"}

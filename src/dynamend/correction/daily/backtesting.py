@@ -1,34 +1,32 @@
 """Replaying a record as a forecasting service would have met it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Floats, Ints
+from dynamend.core.case import Case
 from dynamend.core.frames import usual_step
 from dynamend.core.matching import Matches, match, sample
-from dynamend.core.observations import Observations
-from dynamend.core.problem import Problem
-from dynamend.correction.corrector import Corrector
-from dynamend.correction.daily.by_lead import fit_by_lead
-from dynamend.correction.daily.state import require_blends
-from dynamend.correction.estimation import Run
-from dynamend.correction.fitting import check_options, fit_problem
-from dynamend.correction.model import wrapped
+from dynamend.core.transforms import wrapped
+from dynamend.correction.application import Application
+from dynamend.correction.band import BandModel
+from dynamend.correction.blend import Blend
+from dynamend.correction.estimates import Estimates
+from dynamend.correction.fit import Fit
+from dynamend.correction.variable_fit import Options
 from dynamend.errors import InputError
-from dynamend.evaluation.leads import LeadScores, beside, misses
-from dynamend.io.archives import archive_of
 from dynamend.io.calendars import DAY, time_text
 from dynamend.io.dates import moment_of, span_of
-from dynamend.io.files import open_data
+from dynamend.io.names import label_of
 from dynamend.io.pairing import Variables
-from dynamend.io.problem import Sources, gather
+from dynamend.io.problem import Sources
 from dynamend.io.reading import DEFAULT, Reading, Source
 from dynamend.progress import log
+from dynamend.validation.leads import LeadScores, misses
 
 _FITTED_SHARE = 2 / 3
 _MOST_OVERLAPS = 240
@@ -48,6 +46,8 @@ def backtest(
     effort: str = "normal",
     periods: Sequence[float] = (),
     seed: int = 0,
+    errors: Mapping[str, str] | None = None,
+    screening: bool = True,
     reading: Reading = DEFAULT,
 ) -> LeadScores:
     """Fit on what was observed up to `start`, then forecast `every` so often, as far as `lead` ahead.
@@ -55,52 +55,35 @@ def backtest(
     Each forecast uses only the observations up to its issue time. A forecast archive has its own issue
     times and leads. The other options are those of `fit_corrector`.
     """
-    check_options(method, effort, periods, seed)
-    if method == "paper":
-        require_blends({"": None})
-    data = open_data(simulation, reading)
-    read = partial(gather, forcing=forcing, variables=variables, predictors=predictors, reading=reading)
-    if archive := archive_of(data, reading):
-        if every or lead:
-            raise InputError(f"{archive.label}: has its own issue times and leads. Drop --every and --lead.")
-        bands = archive.bands(*archive.banding)
-        problems = [
-            read(b.data, seen)
-            for b, seen in zip(bands, beside(archive.banding, bands, observations, reading), strict=True)
-        ]
-        first, calendar = _start(start, problems[0], archive.banding[1], reading), archive.calendar
-
-        def fit(part: Any, seen: Any, periods: Sequence[float]) -> Corrector:
-            return fit_problem(_up_to(read(part, seen), first), method, effort, periods, seed)
-
-        fitted = fit_by_lead(archive, observations, reading, periods, fit)
-        rows = [
-            found
-            for band, problem in zip(bands, problems, strict=True)
-            for run, matches in _runs(fitted.bands[fitted.nearest(band)], problem)
-            for found in _replayed(run, matches, first, band.issued, band.leads(matches.points.times))
-        ]
-    else:
-        problem = read(data, observations)
-        interval, longest = _cycle(problem, every, lead)
-        first, calendar = _start(start, problem, interval, reading), _main(problem).calendar
-        corrector = fit_problem(_up_to(problem, first), method, effort, periods, seed)
-        rows = [
-            found for pair in _runs(corrector, problem) for found in _cycled(*pair, first, interval, longest)
-        ]
+    options = Options(method, effort, periods, seed, errors=errors or {}, screening=screening)
+    fit = Fit(simulation, observations, forcing, variables, predictors, options, reading)
+    case = fit.case(fit.parts[0])
+    if fit.banding and (every or lead):
+        raise InputError(
+            f"{label_of(fit.simulation.data)}: has its own issue times and leads. Drop --every and --lead."
+        )
+    interval, longest = (fit.banding[1], np.inf) if fit.banding else _cycle(case, every, lead)
+    first, calendar = _start(start, case, interval, reading), _main(case).calendar
+    corrector, rows = fit.run(until=first), list[pd.DataFrame]()
+    for part in fit.parts:
+        for replay in _replays(corrector.bands[corrector.nearest(part.number)], fit.case(part), first):
+            if part.band:
+                rows += replay.scored(part.band.issued, part.band.leads(replay.matches.points.times))
+            else:
+                rows += replay.cycled(interval, longest)
     when = time_text(first, calendar)
     if not rows:
         raise InputError(f"No observation follows {when}, so nothing can be scored. Give an earlier --start.")
     return LeadScores.of(rows, calendar is not None, f"Fitted up to {when}, and replayed from there.")
 
 
-def _main(problem: Problem) -> Any:
-    return next(iter(problem.fields.values()))
+def _main(case: Case) -> Any:
+    return next(iter(case.fields.values()))
 
 
-def _cycle(problem: Problem, every: str | float | None, lead: str | float | None) -> tuple[float, float]:
+def _cycle(case: Case, every: str | float | None, lead: str | float | None) -> tuple[float, float]:
     """By default a forecast a day, or one a step where that does not fit, reaching two cycles ahead."""
-    field = _main(problem)
+    field = _main(case)
     step = usual_step(field.times)
     usual = DAY if field.calendar and step < DAY and np.ptp(field.times) > 12 * DAY else step
     interval = usual if every is None else abs(span_of(str(every), "--every"))
@@ -112,81 +95,79 @@ def _cycle(problem: Problem, every: str | float | None, lead: str | float | None
     return interval, longest
 
 
-def _start(start: Any, problem: Problem, interval: float, reading: Reading) -> float:
-    field, given = _main(problem), next(iter(problem.observations.values()))
+def _start(start: Any, case: Case, interval: float, reading: Reading) -> float:
+    field, given = _main(case), next(iter(case.observations.values()))
     if start is None:
         times = match(field, given).points.times
         return float(np.quantile(times if len(times) else field.times, _FITTED_SHARE) // interval * interval)
     return moment_of(start, "--start", field.calendar, reading)
 
 
-def _up_to(problem: Problem, time: float) -> Problem:
-    def known(given: Observations) -> Observations:
-        rows = given.points.times + (given.window[1] if given.window else 0) <= time
-        if not rows.any():
-            raise InputError(
-                "No observation comes before --start, so nothing can be fitted. Give a later one."
-            )
-        return replace(given, points=given.points.take(rows), values=given.values[rows])
-
-    return replace(problem, observations={name: known(given) for name, given in problem.observations.items()})
+def _replays(model: BandModel, case: Case, start: float) -> Iterator[_Replay]:
+    for name, application in model.applications(case).items():
+        given = case.observations[name]
+        application = replace(
+            application, observations=None, earlier=application.residuals(given)
+        )  # once for all leads
+        delay = (given.window[1] - given.window[0]) / 2 if given.window else 0
+        yield _Replay(application, match(application.field, given), delay, start)
 
 
-def _runs(corrector: Corrector, problem: Problem) -> Iterator[tuple[Run, Matches]]:
-    for name, model in corrector.corrections.items():
-        given = problem.observations[name]
-        run: Any = model.run(problem.fields, None, given, False)
-        run.earlier = run.residuals(given)  # once, for all leads
-        yield run, match(run.field, given)
+@dataclass(frozen=True)
+class _Replay:
+    """One variable from the time `start` on. A reading is known a `delay` after its time."""
 
+    application: Application
+    matches: Matches
+    delay: float
+    start: float
 
-def _cycled(
-    run: Run, matches: Matches, start: float, interval: float, longest: float
-) -> Iterator[pd.DataFrame]:
-    """Once for each forecast that covers a time: the latest, the one before, and so on."""
-    inputs, times = run.model.inputs, matches.points.times
-    if inputs.echo and longest > 1.001 * inputs.step:
-        log.warning("%s repeats the last observation, so only one step ahead can be replayed.", inputs.echo)
-        longest = inputs.step
-    for back in range(1, int(np.ceil(longest / interval - 1e-6)) + 1):
+    @property
+    def step(self) -> float:
+        return usual_step(self.application.times)
 
-        def issued(times: Floats, back: int = back) -> Floats:
-            return start + interval * (np.ceil((times - start) / interval - 1e-6) - back)
+    def cycled(self, interval: float, longest: float) -> Iterator[pd.DataFrame]:
+        """Once for each forecast that covers a time: the latest, the one before, and so on."""
+        correction, times = self.application.correction, self.matches.points.times
+        if isinstance(correction, Blend) and (echo := correction.inputs.echo) and longest > 1.001 * self.step:
+            log.warning("%s repeats the last observation, so only one step ahead can be replayed.", echo)
+            longest = self.step
+        for back in range(1, int(np.ceil(longest / interval - 1e-6)) + 1):
 
-        leads = inputs.step * np.ceil((times - issued(times)) / inputs.step - 1e-3)
-        yield from _replayed(run, matches, start, issued, np.where(leads <= 1.0001 * longest, leads, np.nan))
+            def issued(times: Floats, back: int = back) -> Floats:
+                return self.start + interval * (np.ceil((times - self.start) / interval - 1e-6) - back)
 
+            leads = self.step * np.ceil((times - issued(times)) / self.step - 1e-3)
+            yield from self.scored(issued, np.where(leads <= 1.0001 * longest, leads, np.nan))
 
-def _replayed(
-    run: Run, matches: Matches, start: float, issued: Callable[[Floats], Floats], leads: Floats
-) -> Iterator[pd.DataFrame]:
-    issues, run.issued = issued(matches.points.times), issued
-    rows = np.flatnonzero((issues >= start) & np.isfinite(leads))
-    if not len(rows):
-        return
-    name, points, truth = run.field.name, matches.points.take(rows), matches.observed[rows]
-    found, raw = run.at(points), matches.simulated[rows]
-    to_mean = raw - sample(run.field, points)  # for observations that are means over a window
-    value = found[name] + to_mean
-    columns = {
-        "raw": raw,
-        "persistence": raw + _last_errors(run, matches, rows, issues[rows]),
-        "corrected": value,
-    }
-    if run.field.circular:
-        columns = {side: truth + wrapped(values - truth) for side, values in columns.items()}
-    columns |= {
-        end: columns["corrected"] + found[f"{name}_{end}"] - found[name] for end in ("lower", "upper")
-    }
-    yield misses(name, leads[rows], truth, columns)
+    def scored(self, issued: Callable[[Floats], Floats], leads: Floats) -> Iterator[pd.DataFrame]:
+        issues, name, field = issued(self.matches.points.times), self.application.name, self.application.field
+        if not len(rows := np.flatnonzero((issues >= self.start) & np.isfinite(leads))):
+            return
+        asked = self.matches.take(rows)
+        raw, truth, instant = asked.simulated, asked.observed, sample(field, asked.points)
+        found = Estimates({name: replace(self.application, issued=issued)}).at(
+            {name: asked.points}, {name: instant}
+        )
+        corrected = found[name] + raw - instant  # for observations that are means over a window
+        columns = {
+            "raw": raw,
+            "persistence": raw + self._last_errors(rows, issues[rows]),
+            "corrected": corrected,
+        }
+        if field.circular:
+            columns = {side: truth + wrapped(values - truth) for side, values in columns.items()}
+        columns |= {
+            end: columns["corrected"] + found[f"{name}_{end}"] - found[name] for end in ("lower", "upper")
+        }
+        yield misses(name, leads[rows], truth, columns)
 
-
-def _last_errors(run: Run, matches: Matches, rows: Any, issues: Floats) -> Floats:
-    """The simulation's last error known at each row's own place, or none."""
-    place, slack = matches.points.place, 1e-4 * run.model.inputs.step
-    window = run.observations and run.observations.window
-    times = matches.points.times + ((window[1] - window[0]) / 2 if window else 0)
-    known = pd.DataFrame({"time": times, "place": place, "error": matches.observed - matches.simulated})
-    asked = pd.DataFrame({"time": issues + slack, "place": place[rows]}).sort_values("time")
-    found = pd.merge_asof(asked, known.sort_values("time"), on="time", by="place").set_index(asked.index)
-    return found["error"].sort_index().fillna(0).to_numpy()
+    def _last_errors(self, rows: Ints, issues: Floats) -> Floats:
+        """The simulation's last error known at each row's own place, or none."""
+        points, errors = self.matches.points, self.matches.observed - self.matches.simulated
+        known = pd.DataFrame({"time": points.times + self.delay, "place": points.place, "error": errors})
+        asked = pd.DataFrame({"time": issues + 1e-4 * self.step, "place": points.place[rows]}).sort_values(
+            "time"
+        )
+        found = pd.merge_asof(asked, known.sort_values("time"), on="time", by="place").set_index(asked.index)
+        return found["error"].sort_index().fillna(0).to_numpy()

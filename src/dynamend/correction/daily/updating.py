@@ -1,30 +1,27 @@
-"""Taking new observations into a fitted corrector."""
+"""Taking new observations into a fitted band."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dynamend.arrays import Floats
-from dynamend.core.interpolation import located
-from dynamend.core.matching import match
-from dynamend.core.observations import Observations
-from dynamend.correction.daily.ledger import Ledger
-from dynamend.correction.daily.state import Cycle, TooOldError
-from dynamend.correction.estimation import Run
-from dynamend.correction.landscape import same_place
-from dynamend.correction.model import wrapped
-from dynamend.correction.probe import MEMORY_STEPS
-from dynamend.correction.screening import require_usual_errors
+from dynamend.arrays import Floats, Ints
+from dynamend.core.case import Case
+from dynamend.core.interpolation import located, same_place
+from dynamend.core.matching import Matches, match
+from dynamend.core.sites import Sites
+from dynamend.correction.application import Application
+from dynamend.correction.band import BandModel
+from dynamend.correction.blend import Blend
+from dynamend.correction.checks import require_usual_errors
+from dynamend.correction.daily.changes import ALL_STATIONS
+from dynamend.correction.daily.checkpoint import Seen, TooOldError, advance
+from dynamend.correction.daily.statistics import SufficientStatistics
+from dynamend.correction.estimates import Estimates
+from dynamend.correction.fit_quantiles import with_readings
+from dynamend.correction.quantile_mapping import QuantileMapping
 from dynamend.errors import InputError
-from dynamend.io import problem
 from dynamend.io.calendars import time_text
-from dynamend.io.problem import Sources
-from dynamend.io.reading import Reading, Source
 from dynamend.progress import log
-
-if TYPE_CHECKING:
-    from dynamend.correction.corrector import Corrector
 
 
 @dataclass(frozen=True)
@@ -44,95 +41,104 @@ class Intake:
     wild: int
     shifted: list[Shifted]
 
-
-@dataclass(frozen=True)
-class Update:
-    """The new `corrector`, and what came of each variable's observations."""
-
-    corrector: Any
-    variables: dict[str, Intake]
-
-    def summary(self) -> dict[str, Any]:
-        return {"variables": {name: asdict(intake) for name, intake in self.variables.items()}}
-
     def __str__(self) -> str:
-        lines = []
-        for name, intake in self.variables.items():
-            wild = f", and left out {intake.wild} gross outliers" * bool(intake.wild)
-            lines.append(f"{name}: took in {intake.taken} new observations{wild}.")
-            lines += [
-                f"  {shift.station} has shifted by {shift.size:+.3g} since {shift.since}, and the correction there "
-                "follows it. Check whether it was moved or has a new datum."
-                for shift in intake.shifted
-            ]
-        return "\n".join(lines)
-
-
-def update(
-    corrector: Corrector, simulation: Source, observations: Source, forcing: Sources, reading: Reading
-) -> Update:
-    if any(getattr(model, "elsewhere", None) for model in corrector.corrections.values()):
-        raise InputError(
-            "This model carries one run's own decays and oscillations forward, and those cannot be updated. Fit it "
-            "again on all the data, or with --method modal."
+        wild = f", and left out {self.wild} gross outliers" * bool(self.wild)
+        return f"took in {self.taken} new observations{wild}." + "".join(
+            f"\n  {shift.station} has shifted by {shift.size:+.3g} since {shift.since}, and the correction there "
+            "follows it. Check whether it was moved or has a new datum."
+            for shift in self.shifted
         )
-    if lacking := [name for name in corrector.corrections if name not in corrector.ledgers]:
-        raise InputError(
-            f"{lacking[0]}: a correction by quantiles or by the paper's network cannot be updated. Fit it again."
-        )
-    ledgers, models = dict(corrector.ledgers), dict[str, Any](corrector.corrections)
-    fitted = {name: ledgers[name].applied(model, share=0) for name, model in models.items()}
-    fields, _ = corrector.conformed(simulation, forcing, reading)
-    seen: dict[str, Observations] = {}
 
-    def read(whole: Any) -> dict[str, Observations]:
-        seen.update(problem.to_observations(observations, corrector.pairs, whole, reading))
-        return seen
 
-    cycle = Cycle(dict(corrector.tracks))
+def updated(model: BandModel, case: Case, seen: Seen) -> tuple[BandModel, dict[str, Intake]]:
+    for name, correction in model.corrections.items():
+        if name not in model.statistics and not isinstance(correction, QuantileMapping):
+            raise InputError(
+                f"{name}: this model holds nothing that could be updated. Fit it again on all the data."
+            )
+    applications = model.without_updates().applications(case)
     try:
-        stage, whole = cycle.advance(fitted, fields, read)
+        track, carrying = advance(model.track, applications, seen)
     except TooOldError:  # such a file brings its own past
-        stage, whole = (cycle := Cycle({})).advance(fitted, fields, read)
-    intakes = {}
-    for name in seen:
-        ledgers[name], intakes[name] = _take_in(
-            ledgers[name], stage.run(fitted[name], whole), stage.observations[name]
-        )
-        models[name] = ledgers[name].applied(models[name])
-    return Update(replace(corrector, corrections=models, ledgers=ledgers, tracks=cycle.tracks or {}), intakes)
+        track, carrying = advance(None, applications, seen)
+    corrections, statistics, intakes = dict(model.corrections), dict(model.statistics), {}
+    for name, application in carrying.items():
+        if not application.observations:
+            continue
+        matches, correction = match(application.field, application.observations), corrections[name]
+        if isinstance(correction, Blend):
+            statistics[name], intakes[name] = _into_statistics(
+                statistics[name], correction, application, matches
+            )
+            corrections[name] = statistics[name].applied(correction)
+        elif isinstance(correction, QuantileMapping):
+            corrections[name], intakes[name] = _into_mapping(correction, application, matches)
+    return replace(model, corrections=corrections, statistics=statistics, track=track), intakes
 
 
-def _take_in(ledger: Ledger, run: Run, given: Observations) -> tuple[Ledger, Intake]:
-    model, matches = run.model, match(run.field, given)
-    assert model.analysis
-    points, stations = matches.points, model.observed.sites.take(np.arange(model.stations))
-    station = np.full(len(points), -1)
+def _new_rows(
+    application: Application, matches: Matches, stations: Sites, taken: Floats
+) -> tuple[Matches, Ints]:
+    """Those later than their station's last one, and that station, or -1. `taken` ends with the other places'."""
+    points, station = matches.points, np.full(len(matches.points), -1)
     if len(points) and len(stations):
-        station = same_place(stations, located(points.places, run.field.sites))[points.place]
-    new = np.flatnonzero(points.times > ledger.taken[station])
-    if not len(new):
+        station = same_place(stations, located(points.places, application.field.sites))[points.place]
+    if not (new := points.times > taken[station]).any():
         log.warning(
-            "%s: no observation is both inside the simulation and later than those taken in.", run.field.name
+            "%s: no observation is both inside the simulation and later than those taken in.",
+            application.name,
         )
-        return ledger, Intake(0, 0, [])
-    require_usual_errors(run.field.name, matches, model.uncertainty.raw)
-    near, left = np.empty((len(new), len(ledger.centre)), np.float32), np.empty(len(new))
-    error: Floats = (matches.observed - matches.simulated)[new]
-    error = wrapped(error) if model.circular else error
-    for some, rows, found in run.compared(points.take(new), error):
-        near[some], left[some] = np.c_[rows.near, error[some] - found[:, 0]], found[:, 0]
-    times, remembers = points.times[new], bool(run.start and run.start.held)
-    warm = remembers | (np.searchsorted(run.times, times) >= MEMORY_STEPS[-1])
-    ledger, shifts, wild = ledger.told(times, station[new], near, left, model.analysis.gate, warm)
-    shifted = [
-        Shifted(_name(stations, shift.station), time_text(shift.time, run.field.calendar), shift.size)
-        for shift in shifts
-    ]
-    return ledger, Intake(int((~wild).sum()), int(wild.sum()), shifted)
+    return matches.take(new), station[new]
 
 
-def _name(stations: Any, number: int) -> str:
+def _into_mapping(
+    model: QuantileMapping, application: Application, matches: Matches
+) -> tuple[QuantileMapping, Intake]:
+    name = application.name
+    matches, station = _new_rows(application, matches, model.stations, np.append(model.taken, np.inf))
+    if len(station):
+        require_usual_errors(
+            name, matches, matches.observed - matches.simulated, float(np.mean(model.std**2))
+        )
+        corrected = Estimates({name: application}).at({name: matches.points}, {name: matches.simulated})[name]
+        model = with_readings(model, station, matches.points.times, matches.observed, corrected)
+    return model, Intake(len(station), 0, [])
+
+
+def _into_statistics(
+    statistics: SufficientStatistics, blend: Blend, application: Application, matches: Matches
+) -> tuple[SufficientStatistics, Intake]:
+    assert blend.analysis
+    stations, transform = blend.stations.sites, blend.inputs.transform
+    matches, station = _new_rows(application, matches, stations, statistics.taken)
+    if not len(station):
+        return statistics, Intake(0, 0, [])
+    times, errors = matches.points.times, transform.difference(matches.observed, matches.simulated)
+    require_usual_errors(application.name, matches, errors, blend.variance.raw)
+    found = application.compared(matches.points, errors, local=True)
+    left, near = found[:, 0], np.c_[found[:, 1:], errors - found[:, 0]]
+    remembers = bool(application.memory and application.memory.held)
+    warm = remembers | (np.searchsorted(application.times, times) >= blend.inputs.memory_steps[-1])
+    statistics, shifts, wild = statistics.told(times, station, near, left, blend.analysis.gate, warm)
+    shifted = []
+    for shift in shifts:
+        usual = np.median(
+            matches.observed[(station == shift.station) | (shift.station == ALL_STATIONS)], keepdims=True
+        )
+        size = (
+            shift.size
+            if transform.linear
+            else (usual - transform.inverse(transform(usual) - shift.size)).item()
+        )
+        shifted.append(
+            Shifted(_name(stations, shift.station), time_text(shift.time, application.field.calendar), size)
+        )
+    return statistics, Intake(int((~wild).sum()), int(wild.sum()), shifted)
+
+
+def _name(stations: Sites, number: int) -> str:
+    if number == ALL_STATIONS:
+        return "every station"
     if stations.names and stations.names[number]:
         return stations.names[number]
     pairs = zip(stations.axes, stations.positions[number], strict=True)

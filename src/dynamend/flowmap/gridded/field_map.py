@@ -11,16 +11,16 @@ from dynamend.flowmap.ensemble import MEMBERS
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.flow_map import FlowMap
 from dynamend.flowmap.skill import FlowSkill
-from dynamend.io import model_file
 from dynamend.io.gridded_runs import described
 from dynamend.io.gridded_starts import read_gridded_start
 from dynamend.io.reading import DEFAULT, Reading
-from dynamend.storable import storable
+from dynamend.store import archive
+from dynamend.store.schema import storable
 
 _EXAMPLE_VALUES = 200_000
 
 
-@storable
+@storable("field map")
 class FieldMap(FlowMap):
     layers: tuple[Layer, ...]
     input_layers: tuple[Layer, ...]
@@ -55,7 +55,7 @@ class FieldMap(FlowMap):
         return super().summary() | {"states": states, "inputs": inputs}
 
     def save(self, path: str | PathLike[str]) -> None:
-        model_file.write(path, "field map", self)
+        archive.write(path, "field map", self)
 
 
 def _pooled(extent: Extent, data: GriddedTrajectories) -> Extent:

@@ -8,7 +8,7 @@ import numpy as np
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.gridded import Layer, columns
 from dynamend.core.sites import Sites
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 
 def share_a_grid(layers: tuple[Layer, ...], input_layers: tuple[Layer, ...]) -> bool:
@@ -21,7 +21,7 @@ def share_a_grid(layers: tuple[Layer, ...], input_layers: tuple[Layer, ...]) -> 
     )
 
 
-@storable
+@storable("patches")
 class Patches:
     """The cells within `radius` of each. If `uniform`, those whose patch is whole obey one law.
 

@@ -9,10 +9,10 @@ import numpy as np
 from dynamend.arrays import Floats, Ints
 from dynamend.flowmap.gridded.patches import Patches
 from dynamend.flowmap.stepper import Drive, History, Stepper
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 
-@storable
+@storable("stencil stage")
 class StencilStage:
     """Features are 1, the patch, and products of its leading components: `ranks[0]` of them in pairs,
     and perhaps `ranks[1]` in threes and `ranks[2]` in fours.
@@ -96,7 +96,7 @@ def _pairings(rank: int, degree: int) -> Ints:
     return np.array([(rows[pick[:cut]], rows[pick[cut:]]) for pick in picks]).T
 
 
-@storable
+@storable("stencil map")
 class StencilMap(Stepper):
     """The first stage sees the states and inputs, and each later one also the increment found so far.
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from dynamend.arrays import Floats
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 SQUARE, CUBE, TANH, HINGE = range(4)
 UNLIMITED = 1e3  # states have a spread near 1
 
 
-@storable
+@storable("state-space dynamics")
 class Dynamics:
     """With v = (state, inputs, 1) and f = (v, units(v @ inner)):
 

@@ -8,12 +8,12 @@ import numpy as np
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.trajectories import Trajectories
 from dynamend.numerics.gaps import bridged
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 _FEWEST_AT_RAIL = 5
 
 
-@storable
+@storable("state-space scaling")
 class Scaling:
     """Centres and spreads. `rails` (2, output) are where a reading sticks, in standard units."""
 

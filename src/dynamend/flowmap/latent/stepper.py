@@ -10,12 +10,12 @@ from dynamend.flowmap.latent.dynamics import Dynamics, Response
 from dynamend.flowmap.latent.record import Scaling
 from dynamend.flowmap.stepper import Drive, History, Stepper
 from dynamend.numerics import kalman
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 _SETTLING_ROWS = 10
 
 
-@storable
+@storable("state-space stepper")
 class StateSpaceStepper(Stepper):
     """`anchors` (anchor, member, order) and their covariances `scatters` tile the training data's states.
 

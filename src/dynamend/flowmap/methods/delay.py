@@ -15,7 +15,7 @@ from dynamend.flowmap.polynomials import Polynomials, highest_degree
 from dynamend.flowmap.regression import Coordinates, Regression
 from dynamend.flowmap.stepper import Drive, History, Stepper
 from dynamend.flowmap.task import Candidate, Task
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 _LAGS = (2, 3, 4, 6, 12, 24)
 _MOST_ROWS, _MOST_TERMS = 8000, 300
@@ -24,7 +24,7 @@ _CLEAR_GAIN = 0.93
 _DIVERGED = 1  # the judge's error is at least this if a forecast diverges
 
 
-@storable
+@storable("delay map")
 class DelayMap(Stepper):
     """The hidden state is the last `lags` rows of states and inputs, newest first.
 

@@ -25,7 +25,7 @@ from dynamend.flowmap.regression import Coordinates
 from dynamend.flowmap.rollout import Course, rollout
 from dynamend.flowmap.stepper import Drive, History, Leaper, Stepper
 from dynamend.flowmap.task import Candidate, Task
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 _TOLERANCE = 1e-5  # of the states' spread: the error that one leap may add for the steps it saves
 _QUIET = 1e-3  # noise below this share of the spread is left alone
@@ -38,7 +38,7 @@ _NETWORK_REACH = 300  # a network is never this much better than the polynomial
 _NETWORK_SECONDS, _NETWORKS = 4.0, 2
 
 
-@storable
+@storable("hierarchy")
 class Hierarchy(Leaper):
     """`levels[k]` takes 2^k steps of `dt`."""
 

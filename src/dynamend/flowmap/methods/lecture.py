@@ -17,13 +17,13 @@ from dynamend.flowmap.task import Candidate, Task
 from dynamend.io.names import listed
 from dynamend.numerics.network import ACTIVATIONS, Layers, forward, initial_layers
 from dynamend.progress import log
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 _WIDTHS, _ACTIVATIONS, _EPOCHS, _BATCH = (10, 10), ("sigmoid", "relu"), 1000, 32
 _STEPS_AT_ONCE = 100_000
 
 
-@storable
+@storable("lecture network")
 class LectureNetwork(Stepper):
     layers: Layers
     activations: tuple[str, ...]

@@ -14,7 +14,7 @@ from dynamend.flowmap.methods import basis, delay, field
 from dynamend.flowmap.stepper import History, Reduced, Stepper
 from dynamend.flowmap.task import Candidate, Task
 from dynamend.numerics.pod import pod
-from dynamend.storable import storable
+from dynamend.store.schema import storable
 
 _LOSSES = (1e-1, 1e-2, 1e-3, 1e-5, 1e-8, 1e-16)  # the shares of variance that each rank leaves out
 _MOST_MODES, _MOST_INPUT_MODES = 64, 8
@@ -23,7 +23,7 @@ _PATIENCE = 2
 _GOOD_ENOUGH = 2e-3
 
 
-@storable
+@storable("field modes")
 class Modes:
     """A row is about `mean + spread * (coefficients @ shapes.T)`, with orthonormal `shapes`."""
 
@@ -74,7 +74,7 @@ class Modes:
         return coefficients
 
 
-@storable
+@storable("modal stepper")
 class ModalStepper(Reduced):
     """It has no ensemble: its intervals are the held-out errors at each lead and cell."""
 

@@ -1,0 +1,1 @@
+"""The published network that the corrections are measured against."""

@@ -1,0 +1,159 @@
+"""One variable's correction as it meets one run: its stages, and what it leaves at observations."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dynamend.arrays import Floats, Ints
+from dynamend.core.field import Field
+from dynamend.core.interpolation import located
+from dynamend.core.matching import match
+from dynamend.core.observations import Observations, Points
+from dynamend.correction.assimilation.analysis import Readings
+from dynamend.correction.assimilation.increments import Increments
+from dynamend.correction.assimilation.residual_forecast import ResidualForecaster
+from dynamend.correction.assimilation.residuals import Residuals
+from dynamend.correction.blend import Blend
+from dynamend.correction.checks import require_usual_errors
+from dynamend.correction.direct import Direct, EstimateDirectly
+from dynamend.correction.features.local import corners_of
+from dynamend.correction.pipeline import Pipeline, Stage
+from dynamend.correction.screening import known_faults
+from dynamend.correction.stages import Assimilate, Compare, Predict, ReadFeatures, ReadSimulation
+from dynamend.correction.target import AtPoints, OnSites, Target
+from dynamend.numerics.memory import Memory
+from dynamend.progress import log
+
+type Correction = Blend | Direct
+
+_FORGOTTEN = 15  # spans after which a reading is worth less than a millionth
+
+
+@dataclass(frozen=True)
+class Application:
+    """`present` says which sites of the fit the run has, if not just those.
+
+    A run that carries on from another has that one's `memory` and `earlier` residuals, and its own frames begin
+    at `first`. A forecast uses only the observations up to when it was `issued`.
+    """
+
+    name: str
+    correction: Correction
+    fields: Mapping[str, Field]
+    observations: Observations | None = None
+    present: Ints | None = None
+    smooth: bool = False
+    issued: Callable[[Floats], Floats] | None = None
+    memory: Memory | None = None
+    earlier: Residuals | None = None
+    first: int = 0
+
+    @property
+    def field(self) -> Field:
+        return self.fields[self.name]
+
+    @property
+    def times(self) -> Floats:
+        return np.asarray(self.field.times)
+
+    @property
+    def width(self) -> int:
+        return (
+            self.correction.inputs.width if isinstance(self.correction, Blend) else 4 * len(self.field.sites)
+        )
+
+    @property
+    def lifetime(self) -> float:
+        """How long a reading counts."""
+        analysis = self.correction.analysis if isinstance(self.correction, Blend) else None
+        return _FORGOTTEN * analysis.spans[analysis.shares > 0].max() if analysis else 0.0
+
+    def stages(self, target: Target) -> tuple[list[Stage], list[Stage]]:
+        """Those that read files, and the others."""
+        simulation, correction = ReadSimulation(self.field, target), self.correction
+        if not isinstance(correction, Blend):
+            return [simulation, EstimateDirectly(self.name, correction.at(self.fields, target.places))], []
+        readings = self._readings(
+            correction, target.asked_times
+        )  # first, so that its work is freed before a grid's
+        features = self._features(target)
+        if not (correction.analysis and readings):
+            return [simulation, features], [Predict(features)]
+        smooth_at = target.asked_times if self.smooth else None
+        increments = Increments(correction.analysis, readings, features.predictor.places, smooth_at)
+        return [simulation, features], [Assimilate(self.name, increments, self.times), Predict(features)]
+
+    def memory_at(self, time: float) -> Memory:
+        """After the frames before `time`, for every site, since the next call may ask for any place."""
+        if not isinstance(blend := self.correction, Blend):
+            return Memory()
+        site = blend.inputs.target.sites.take(blend.inputs.target.wet.argmax(0, keepdims=True))
+        features = ReadFeatures(blend, self.fields, site, self.memory, local=True, everywhere=True)
+        pipeline = Pipeline(OnSites(site, self.times, np.arange(0)), self.width, [features])
+        return (pipeline.carried(None, 0, int(np.searchsorted(self.times, time))) or [features.start])[0]
+
+    def residuals(self, given: Observations) -> Residuals | None:
+        """None if no observation can be compared with the simulation, or the correction uses none."""
+        blend = self.correction
+        if not (isinstance(blend, Blend) and blend.analysis and len(given.values)):
+            return None
+        if not len(points := (matches := match(self.field, given)).points):
+            return None
+        errors = blend.inputs.transform.difference(matches.observed, matches.simulated)
+        require_usual_errors(self.name, matches, errors, blend.variance.raw)
+        left, places = self.compared(points, errors), located(points.places, blend.inputs.target.sites)
+        points = replace(points, places=places)
+        bad = known_faults(points, matches.observed, np.abs(left[:, 0]) > blend.analysis.gate, blend.faults)
+        if given.window and not self.smooth:  # a mean is known only when its window closes
+            points = replace(points, times=points.times + (given.window[1] - given.window[0]) / 2)
+        whole = Residuals(points, left)
+        return None if bad.all() else whole.take(~bad) if bad.any() else whole
+
+    def compared(self, points: Points, errors: Floats, local: bool = False) -> Floats:
+        """(point, column): see `Compare`."""
+        target, found = AtPoints.of(self.field, points, {}), None
+        features = self._features(target, local)
+        for _, block in Pipeline(target, self.width, [features], [Compare(features, errors, local)]).run():
+            if block.asked:
+                columns = block.columns[self.name]
+                found = np.empty((len(points), len(columns))) if found is None else found
+                found[block.request.wanted] = columns.T
+        assert found is not None
+        return found
+
+    def _features(self, target: Target, local: bool = False) -> ReadFeatures:
+        assert isinstance(self.correction, Blend)
+        sites = self.correction.inputs.target.sites
+        places = sites if isinstance(target, OnSites) else located(target.places, sites)
+        return ReadFeatures(self.correction, self.fields, places, self.memory, local)
+
+    def _readings(self, blend: Blend, times: Floats) -> Readings | None:
+        if not blend.analysis or not (found := Residuals.joined([self.earlier, self._recent(blend, times)])):
+            return None
+        points = found.points
+        places = blend.space.describe(blend.inputs, points.places, corners_of(blend.inputs, points.places))
+        readings = Readings.of(blend.inputs, places, points.times, points.place, found.values)
+        if self.issued and blend.forecast:
+            readings = replace(
+                readings, amended=ResidualForecaster.of(blend.forecast, blend.analysis, readings, self.issued)
+            )
+        return replace(readings, issued=self.issued)
+
+    def _recent(self, blend: Blend, times: Floats) -> Residuals | None:
+        """Of the observations that can bear on those times."""
+        if not (given := self.observations) or not len(given.values) or not blend.analysis:
+            return None
+        first = (self.issued or np.asarray)(times).min() - self.lifetime
+        last = times.max() + self.lifetime * self.smooth + blend.analysis.spans[0]
+        recent = (given.points.times >= first) & (given.points.times <= last)
+        if not recent.any():
+            if not ((given.points.times >= self.times[0]) & (given.points.times <= self.times[-1])).any():
+                log.warning("%s: the observations are from another period, so none is used.", self.name)
+            return None
+        found = self.residuals(given if recent.all() else given.take(recent))
+        if not (found or self.earlier):
+            log.warning(
+                "%s: no observation can be compared with this simulation, so none is used.", self.name
+            )
+        return found

@@ -1,0 +1,1 @@
+"""Using the observations of the period that is being corrected."""

@@ -1,0 +1,70 @@
+"""What a start without memory costs, measured by starting afresh inside the fitted run."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from dynamend.core.field import Field
+from dynamend.core.frames import BLOCK_VALUES
+from dynamend.core.observations import Points
+from dynamend.correction.blend import Blend, Predictor
+from dynamend.correction.models.modal import ModalModel
+from dynamend.correction.pipeline import Pipeline
+from dynamend.correction.stages import Compare, ReadFeatures
+from dynamend.correction.target import AtPoints
+from dynamend.correction.training import Training
+from dynamend.numerics.memory import Memory
+
+_ROWS = 4000
+_STARTS = (2, 12)
+
+
+def with_cold_start(blend: Blend, training: Training, fields: Mapping[str, Field]) -> Blend:
+    """Its variance gains the mean square change of the correction, in octaves of the time since the start."""
+    inputs, sample = blend.inputs, training.sample
+    spans = [model.terms.spans.max() for model in blend.models if isinstance(model, ModalModel)]
+    longest = 4 * max([*spans, inputs.step * inputs.memory_steps.max() * blend.reads("near")])
+    if not longest or not training.folds.by_time:
+        return blend
+    rows = np.flatnonzero(
+        sample.place % (1 + len(sample) // (10 * _ROWS))
+        == sample.place[0] % (1 + len(sample) // (10 * _ROWS))
+    )
+    target = AtPoints.of(
+        fields[inputs.variable], Points(sample.times[rows], sample.place[rows], training.places.sites), {}
+    )
+    first, last = int(target.frame[0]), target.end
+    length = (
+        int(min(longest / inputs.step, (last - first) / 2, max(8 * BLOCK_VALUES // inputs.width, 32))) + 1
+    )
+    count = np.clip(4 * BLOCK_VALUES // (inputs.width * length), *_STARTS)
+    starts = np.unique(np.linspace(first + (last - first) // 4, last - length, count).astype(int))
+    inside = ((target.frame[:, None] >= starts) & (target.frame[:, None] < starts + length)).any(axis=1)
+    predictor, warm = Predictor(blend, training.places), np.zeros(len(rows))
+    series = predictor.series(replace(training.frames, memory=Memory()))
+    warm[target.index[inside]] = predictor.corrections(
+        series, training.rows.take(rows[target.index[inside]])
+    )[0]
+    features = ReadFeatures(blend, fields, training.places.sites, None)
+    pipeline = Pipeline(target, inputs.width, [features], [Compare(features, warm, local=False)])
+    found = [
+        (block.request.times - target.times[start], block.columns[inputs.variable][0])
+        for start in starts
+        for _, block in pipeline.run(None, start, start + length)
+        if block.asked
+    ]
+    if not found:
+        return blend
+    age, change = np.hstack(found)
+    _, octave, counts = np.unique(
+        np.log2(1 + age.clip(0) / inputs.step).astype(int), return_inverse=True, return_counts=True
+    )
+    ages, squares = np.bincount(octave, age) / counts, np.bincount(octave, change**2) / counts
+    cold = np.array(
+        [
+            np.r_[ages, max(longest, 2 * ages[-1]) + inputs.step],
+            np.r_[np.maximum.accumulate(squares[::-1])[::-1], 0],
+        ]
+    )
+    return replace(blend, variance=replace(blend.variance, cold=cold))

@@ -1,0 +1,1 @@
+"""What a correction reads: summaries of the fields, their modes, and local predictors."""

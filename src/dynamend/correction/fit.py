@@ -1,0 +1,277 @@
+"""Fitting a corrector: read and match the data, check them, and fit each variable."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dynamend.baselines.paper import PaperSettings
+from dynamend.core.case import Case
+from dynamend.core.matching import match, sample
+from dynamend.core.transforms import KINDS
+from dynamend.correction import checks
+from dynamend.correction.band import BandModel
+from dynamend.correction.compatibility import Expected, lasting_options, require_uncorrected
+from dynamend.correction.corrector import Corrector
+from dynamend.correction.daily.checkpoint import last_frames
+from dynamend.correction.ensembles import fit_dressings
+from dynamend.correction.evidence import LATER
+from dynamend.correction.fit_limits import AskedLimits, Bounds
+from dynamend.correction.models import LEARNERS
+from dynamend.correction.paper import fit_paper_corrections
+from dynamend.correction.parts import Part, no_point_inside, parts_of, points_by_part, require_no_smoothing
+from dynamend.correction.size import require_within_limits
+from dynamend.correction.variable_fit import Options, VariableFit, VariableFitter
+from dynamend.effort import check_effort
+from dynamend.errors import InputError
+from dynamend.io import problem
+from dynamend.io.archives import archive_of
+from dynamend.io.calendars import DAY
+from dynamend.io.layouts import Input, Opened, opened
+from dynamend.io.names import require
+from dynamend.io.pairing import Variables
+from dynamend.io.problem import Sources
+from dynamend.io.reading import DEFAULT, Reading
+from dynamend.numerics.threads import one_blas_thread
+from dynamend.progress import log
+from dynamend.validation.leads import LeadScores, misses
+
+_MOST_BANDS = 8
+
+
+def fit_corrector(
+    simulation: Input,
+    observations: Input | None = None,
+    *,
+    forcing: Sources = (),
+    variables: Variables = None,
+    predictors: Sequence[str] | None = None,
+    method: str = "auto",
+    effort: str = "normal",
+    periods: Sequence[float] = (),
+    seed: int = 0,
+    paper: Sequence[str] = (),
+    bounds: Bounds | None = None,
+    conserve: str | Sequence[str] = (),
+    errors: Mapping[str, str] | None = None,
+    screening: bool = True,
+    reading: Reading = DEFAULT,
+) -> Corrector:
+    """Learn a simulation's error from observations. Each side is a path, or an xarray or pandas object.
+
+    Without `observations` the simulation holds them, and `variables` pairs the names as "SIM=OBS".
+    `effort` is "quick", "normal" or "thorough".
+    `periods` are known periods of the error, in seconds if times are dates. `paper` holds settings of
+    that method, such as "k=5". `bounds` maps a variable to (low, high), with None for an open end. `conserve`
+    lists variables whose integral is kept, and velocities such as "u,v" that gain no divergence. `errors` maps a
+    variable to its kind of error: "additive", "factor", "root", "bounded" or "circular". Without `screening`,
+    every reading is believed.
+    """
+    options = Options(method, effort, periods, seed, paper, errors or {}, screening)
+    return Fit(simulation, observations, forcing, variables, predictors, options, reading).run(
+        bounds, conserve
+    )
+
+
+class Fit:
+    """Reads the files, once. All that can be refused is refused before `run` does any long work."""
+
+    def __init__(
+        self,
+        simulation: Input,
+        observations: Input | None,
+        forcing: Sources,
+        variables: Variables,
+        predictors: Sequence[str] | None,
+        options: Options,
+        reading: Reading,
+    ) -> None:
+        _check(options)
+        circular = [name for name, kind in options.errors.items() if kind == "circular"]
+        self.reading = reading = replace(reading, directions=[*reading.directions, *circular])
+        self.simulation, self.forcing = opened(simulation, reading), problem.all_opened(forcing, reading)
+        self.observations = None if observations is None else opened(observations, reading)
+        archive = archive_of(self.simulation.mean.data, reading)
+        self.banding = archive.banding if archive else None
+        self.parts = parts_of(self.simulation, self.observations, self.banding)
+        self._given: dict[str, Any] = {
+            "forcing": self.forcing,
+            "variables": variables,
+            "predictors": predictors,
+        }
+        self._cases: dict[int, Case] = {}
+        self.options = replace(options, errors={})
+        names = self.case(self.parts[0]).observations
+        require_uncorrected(self.simulation.data, names)
+        kinds = {
+            require(word, names, "The correction", "--error"): kind for word, kind in options.errors.items()
+        }
+        self.options = replace(options, errors=kinds)
+
+    def case(self, part: Part) -> Case:
+        if part.number not in self._cases:
+            found = problem.gather(part.simulation, part.observations, reading=self.reading, **self._given)
+            self._cases[part.number] = replace(found, issued=part.issued)
+        case = self._cases[part.number]
+        asked = {
+            name: replace(case.fields[name], circular=kind == "circular")
+            for name, kind in self.options.errors.items()
+        }
+        return replace(case, fields=case.fields | asked)
+
+    def check_output(self, points: Opened | None, smooth: bool) -> None:
+        """For a command that will apply the corrector to the same files."""
+        require_no_smoothing(smooth, bool(self.banding))
+        if points is None:
+            return
+        for number, _, own in points_by_part(points, self.banding, self.parts):
+            case = self.case(self.parts[number])
+            for field in (case.fields[name] for name in case.observations):
+                asked = problem.to_points(own, field, self.reading)
+                for some in (asked.take(slice(100)), asked):
+                    if np.isfinite(sample(field, some)).any():
+                        return
+        raise no_point_inside(points)
+
+    def run(
+        self, bounds: Bounds | None = None, conserve: str | Sequence[str] = (), until: float = np.inf
+    ) -> Corrector:
+        """On the observations that are known by the time `until`."""
+        numbers = np.unique(np.linspace(0, len(self.parts) - 1, _MOST_BANDS).round().astype(int))
+        chosen = [self.parts[number] for number in numbers]
+        fitters = [
+            _BandFitter(_up_to(self.case(p), until), p.number, self._options(p), bounds, conserve)
+            for p in chosen
+        ]
+        bands: list[BandModel] = []
+        while fitters:
+            if self.banding:
+                log.info("Band of leads %d of %d", len(bands) + 1, len(chosen))
+            bands.append(fitters.pop(0).fit())
+        directions = [name for name, then in bands[0].expected.items() if then.circular]
+        return Corrector(
+            bands,
+            self.options.method,
+            self.options.seed,
+            _fingerprint(bands[0], self.options),
+            lasting_options(self.reading, directions),
+            fit_dressings(self.simulation, self.banding, bands, self.reading)
+            if self.simulation.members
+            else {},
+            self.banding,
+            _lead_scores(chosen, bands),
+        )
+
+    def _options(self, part: Part) -> Options:
+        """Inside a band the lead is the phase of the cycle of issues. That of the day is a predictor anyway."""
+        if not (part.band and self.banding) or len(np.unique(part.band.issues)) == len(part.band.times):
+            return self.options
+        daily = self.banding[1] == DAY and next(iter(self.case(part).fields.values())).calendar
+        return (
+            self.options if daily else replace(self.options, periods=[*self.options.periods, self.banding[1]])
+        )
+
+
+class _BandFitter:
+    def __init__(
+        self, case: Case, number: int, options: Options, bounds: Bounds | None, conserve: str | Sequence[str]
+    ) -> None:
+        require_within_limits(case)
+        self.case, self.number, self.options = case, number, options
+        self.asked, self.matches, self.fitters = AskedLimits.of(case, bounds, conserve), {}, {}
+        for name, observations in case.observations.items():
+            matches = match(case.fields[name], observations)
+            checks.require_enough(case.fields[name], observations, matches)
+            if name in case.units_unconfirmed and not case.fields[name].circular:
+                checks.require_same_units(name, matches)
+            if options.method == "paper":
+                self.matches[name] = matches
+            else:
+                self.fitters[name] = VariableFitter(case.fields, name, matches, options, self.asked.limits)
+
+    def fit(self) -> BandModel:
+        case, options = self.case, self.options
+        if options.method == "paper":
+            papers = fit_paper_corrections(
+                case.fields, self.matches, PaperSettings.parse(options.paper), options.seed
+            )
+            fits = {name: VariableFit(*fit) for name, fit in papers.items()}
+        else:
+            with one_blas_thread:
+                fits = {name: self.fitters.pop(name).fit() for name in case.observations}
+        corrections = {name: fit.correction for name, fit in fits.items()}
+        last = max(
+            np.nanmax(given.points.times[np.isfinite(given.values)]) for given in case.observations.values()
+        )
+        return BandModel(
+            self.number,
+            corrections,
+            {name: fit.evidence for name, fit in fits.items()},
+            {name: Expected.of(field, corrected=name in fits) for name, field in case.fields.items()},
+            case.pairs,
+            self.asked.settled(case, corrections),
+            {name: fit.statistics for name, fit in fits.items() if fit.statistics},
+            last_frames(case.fields, last) if any(fit.statistics for fit in fits.values()) else None,
+        )
+
+
+def _check(options: Options) -> None:
+    check_effort(options.effort)
+    methods = ("auto", *LEARNERS, "quantile", "paper")
+    if options.method not in methods:
+        raise InputError(f"There is no method {options.method!r}. Choose from: {', '.join(methods)}.")
+    if options.method == "paper" and (options.effort != "normal" or options.errors):
+        raise InputError(
+            "--method paper runs as published, and takes no --effort or --error. Use --paper epochs=N."
+        )
+    if options.paper and options.method != "paper":
+        raise InputError("--paper holds settings of the paper's network. Add --method paper.")
+    if options.seed < 0:
+        raise InputError(f"--seed {options.seed}: give a whole number from 0 up.")
+    if not all(0 < period < np.inf for period in options.periods):
+        raise InputError("A period must be a positive length of time.")
+    for name, kind in options.errors.items():
+        if kind not in KINDS:
+            raise InputError(f"--error {name}={kind}: write it as NAME=KIND, with one of {', '.join(KINDS)}.")
+
+
+def _up_to(case: Case, time: float) -> Case:
+    known = dict(case.observations)
+    for name, given in known.items() if time < np.inf else ():
+        rows = given.points.times + (given.window[1] if given.window else 0) <= time
+        if not rows.any():
+            raise InputError(
+                "No observation comes before --start, so nothing can be fitted. Give a later one."
+            )
+        known[name] = given.take(rows)
+    return replace(case, observations=known)
+
+
+def _fingerprint(model: BandModel, options: Options) -> str:
+    usual = {name: then.usual for name, then in model.expected.items()}
+    found = [
+        (
+            each.observations,
+            each.candidates and vars(each.candidates[0]),
+            each.reason,
+            [t.scores for t in each.tests],
+        )
+        for each in model.evidence.values()
+    ]
+    return hashlib.sha256(repr((options, usual, found)).encode()).hexdigest()
+
+
+def _lead_scores(parts: Sequence[Part], bands: Sequence[BandModel]) -> dict[str, list[Any]]:
+    found = [
+        misses(
+            name, part.band.leads(rows.points.times), rows.observed, vars(rows) | {"corrected": rows.estimate}
+        )
+        for part, model in zip(parts, bands, strict=True)
+        for name, evidence in model.evidence.items()
+        for test in evidence.tests
+        if part.band and test.test == LATER and (rows := test.rows)
+    ]
+    dated = next(iter(bands[0].expected.values())).calendar is not None
+    return LeadScores.of(found, dated).table.to_dict("list") if found else {}

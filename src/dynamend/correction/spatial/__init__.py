@@ -1,0 +1,1 @@
+"""How what is known at the sensors reaches other places."""
