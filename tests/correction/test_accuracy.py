@@ -41,7 +41,7 @@ def test_the_reported_skill_comes_from_data_that_chose_nothing():
     first, second = (
         dm.fit_corrector(SIMULATION, table).evidence["h"].tests[0] for table in (observed, spoiled)
     )
-    np.testing.assert_allclose(first.estimate, second.estimate, atol=1e-9)
+    np.testing.assert_allclose(first.rows.estimate, second.rows.estimate, atol=1e-9)
     assert second.scores["rmse"] > 2 * first.scores["rmse"]
 
 

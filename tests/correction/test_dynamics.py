@@ -1,11 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xarray as xr
-from dynamend.correction.waves import fit_waves
 
 import dynamend as dm
 from dynamend.core import frames
-from dynamend.correction.screening import gross_outliers
+from dynamend.correction.screening import unsupported
 from dynamend.numerics.exponentials import Pencil, exponentials, least_squares
 from dynamend.numerics.gaps import completed
 
@@ -28,8 +29,8 @@ def fitted():
 
 @pytest.fixture(scope="module")
 def spare(fitted):
-    model = fitted.corrections["h"].elsewhere.correction
-    return type(fitted)({"h": model}, {}, fitted.expected, fitted.pairs, "auto", 0)
+    band = replace(fitted.bands[0], corrections={"h": fitted.corrections["h"].fallback})
+    return replace(fitted, bands=[band])
 
 
 def test_the_pencil_finds_planted_rates_across_a_gap():
@@ -79,19 +80,6 @@ def test_a_record_that_cannot_be_foretold_is_left_to_the_other_methods():
         dm.fit_corrector(run(), wandering, method="dynamics")
 
 
-def test_a_short_mirrored_wave_is_spread_between_stations():
-    points = np.mgrid[:30, :16].reshape(2, -1).T + 0.5
-    across = points[:, 1] - 8
-    wave = np.exp(2.2j * points[:, 0]) * np.sin(1.3 * across) * np.exp(-(across**2) / 30)
-    values = np.c_[np.ones(len(wave)), wave.real, wave.imag]
-    rng = np.random.default_rng(0)
-    known = rng.random(len(points)) < 0.6
-    walls, left_out = [(0, 0, 30), (1, 0, 16)], rng.random(known.sum()) < 0.2
-    waves = fit_waves(points[known], values[known], np.array([[0, 0.5]]), 0.01, walls, left_out)
-    assert [(axis, signs[1]) for axis, _, signs in waves.mirrors] == [(1, -1)]
-    assert np.std(waves.at(points[~known]) - values[~known]) < 0.1 * wave.real.std()
-
-
 def fast_readings():
     """(time, sensor) of rank 3, changing so fast that the readings on either side say little."""
     return np.sin(np.outer(np.arange(150), [0.5, 0.7, 0.9])) @ np.random.default_rng(0).normal(size=(3, 30))
@@ -108,5 +96,5 @@ def test_other_sensors_show_up_spikes_that_a_fast_record_hides():
     wild = rng.random(values.shape) < 0.02
     values = values + wild * values.std() * rng.uniform(5, 20, wild.shape) * rng.choice([-1, 1], wild.shape)
     times, sensor = np.indices(values.shape).reshape(2, -1)
-    found = gross_outliers(times, sensor, values.ravel(), np.zeros(values.size))
+    found = unsupported(times, sensor, values.ravel(), np.zeros(values.size))
     np.testing.assert_array_equal(found, wild.ravel())

@@ -130,7 +130,7 @@ class TestSavedModel:
         both = (model.apply(self.TABLE, observations=OBSERVED) for model in (fitted, loaded))
         pd.testing.assert_frame_equal(*both, check_exact=True)
         with zipfile.ZipFile(tmp_path / "model.dyn") as archive:
-            assert json.loads(archive.read("model.json"))["version"] == 1
+            assert json.loads(archive.read("model.json"))["version"] == 2
             assert all(np.load(archive.open(name)).dtype != object for name in archive.namelist()[1:])
 
     def test_a_damaged_or_newer_file_is_refused(self, fitted, tmp_path):

@@ -24,16 +24,18 @@ class Estimate(NamedTuple):
 class Distribution:
     """g(y) = location + scale · ε, where the central 90% of ε is `interval`.
 
-    The mean is ½ g⁻¹(location + s) + ½ g⁻¹(location - s), with s = `smearing` · scale (after Duan, 1983).
-    With a mass at zero, p = location² / (location² + scale²) stands for the chance of more. The estimate is
-    zero where p < `dry_below`, and elsewhere grows by 1 + `wet_gain` · (1 - p), which keeps the totals.
-    With `keeps_zeros`, it is zero wherever the simulation is, as sunshine is at night.
+    The mean is ½ g⁻¹(location + s) + ½ g⁻¹(location - s), with s = `smearing` · min(scale, `largest_scale`), after
+    Duan (1983). With a mass at zero, a mean under `dry_below` becomes zero, and the others gain `wet_gain`, which
+    keeps the totals. Both shrink with the scale below `dry_scale`, so that a sure light rain stays.
+    With `keeps_zeros`, the estimate is zero wherever the simulation is, as sunshine is at night.
     """
 
     transform: Transform
     interval: tuple[float, float]
     smearing: float = 0.0
+    largest_scale: float = np.inf
     dry_below: float = 0.0
+    dry_scale: float = 1.0
     wet_gain: float = 0.0
     keeps_zeros: bool = False
 
@@ -60,29 +62,35 @@ class Distribution:
         return Estimate(*(column * (simulated != 0) for column in found)) if self.keeps_zeros else found
 
     def mean(self, location: Floats, scale: Floats) -> Floats:
-        inverse, step = self.transform.inverse, self.smearing * scale
+        inverse, step = self.transform.inverse, self.smearing * np.minimum(scale, self.largest_scale)
         mean = (
             location if self.transform.linear else (inverse(location + step) + inverse(location - step)) / 2
         )
         if not self.dry_below:
             return mean
-        wet = self._wet(location, scale)
-        return mean * (wet >= self.dry_below) * (1 + self.wet_gain * (1 - wet))
-
-    def _wet(self, location: Floats, scale: Floats) -> Floats:
-        above = (location - self.transform(np.zeros(1))).clip(0) ** 2
-        return above / (above + scale**2 + 1e-300)
+        doubt = np.minimum(scale / self.dry_scale, 1)
+        return np.where(mean > self.dry_below * doubt, mean + self.wet_gain * doubt, 0 * mean)
 
     def calibrated(self, observed: Floats, location: Floats, scale: Floats, weight: Floats) -> Distribution:
         """With the weighted total and the share of zeros of these held-out observations."""
-        fitted, total = self, weight @ observed
+        total = weight @ observed
+
+        def smeared(largest: float) -> Distribution:
+            choices = (replace(self, smearing=float(each), largest_scale=largest) for each in np.linspace(0, 2, 41))
+            return min(choices, key=lambda each: abs(weight @ each.mean(location, scale) - total))
+
+        def loss(each: Distribution) -> float:
+            return float(np.sum((weight * (each.mean(location, scale) - observed)) ** 2))
+
+        fitted = self
         if not self.transform.linear:
-            choices = (replace(self, smearing=float(smearing)) for smearing in np.linspace(0, 1.5, 31))
-            fitted = min(choices, key=lambda each: abs(weight @ each.mean(location, scale) - total))
+            fitted = min(map(smeared, np.quantile(scale, [0.8, 0.9, 0.97]).tolist()), key=loss)
         if self.transform.low != 0 or (zeros := np.mean(observed <= 0)) < _ZERO_SHARE:
             return fitted
-        wet, mean = self._wet(location, scale), weight * fitted.mean(location, scale).clip(0)
-        dry_below = float(np.quantile(wet, zeros))
-        kept = wet >= dry_below
-        gain = mean[~kept].sum() / (mean[kept] @ (1 - wet[kept]) + 1e-300)
-        return replace(fitted, dry_below=dry_below, wet_gain=float(min(gain, 2)))
+        mean = fitted.mean(location, scale).clip(0)
+        dry_scale = float(np.quantile(scale, zeros / 2)) + 1e-300
+        doubt = np.minimum(scale / dry_scale, 1)
+        dry_below = float(np.quantile(mean / (doubt + 1e-300), zeros))
+        wet = mean > dry_below * doubt
+        gain = weight[~wet] @ mean[~wet] / (weight[wet] @ doubt[wet] + 1e-300)
+        return replace(fitted, dry_below=dry_below, dry_scale=dry_scale, wet_gain=float(gain))
