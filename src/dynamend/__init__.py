@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from dynamend.correction.fit import fit_corrector as fit_corrector
     from dynamend.correction.sensors import propose_sensors as propose_sensors
     from dynamend.errors import InputError as InputError
+    from dynamend.evaluation.leads import score_by_lead as score_by_lead
+    from dynamend.evaluation.scoring import score as score
     from dynamend.explanation.explaining import explain as explain
     from dynamend.flowmap.export import export_onnx as export_onnx
     from dynamend.flowmap.export import hidden_state as hidden_state
@@ -20,8 +22,6 @@ if TYPE_CHECKING:
     from dynamend.io.saving import save_data as save_data
     from dynamend.loading import load as load
     from dynamend.numerics.device import device as device
-    from dynamend.validation.leads import score_by_lead as score_by_lead
-    from dynamend.validation.scoring import score as score
     from dynamend.workflows.generate import generate as generate
 
 # Names load on first use, so that `dynamend --help` imports no numerical library.
@@ -33,14 +33,14 @@ _HOMES = {
     "fit_corrector": "correction.fit",
     "Corrector": "correction.corrector",
     "backtest": "correction.daily.backtesting",
-    "score_by_lead": "validation.leads",
+    "score_by_lead": "evaluation.leads",
     "fit_flow_map": "flowmap.fitting",
     "FlowMap": "flowmap.flow_map",
     "export_onnx": "flowmap.export",
     "hidden_state": "flowmap.export",
     "explain": "explanation.explaining",
     "propose_sensors": "correction.sensors",
-    "score": "validation.scoring",
+    "score": "evaluation.scoring",
     "Reading": "io.reading",
     "open_data": "io.files",
     "save_data": "io.saving",

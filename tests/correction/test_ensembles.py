@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 
 import dynamend as dm
-from dynamend.validation import metrics
+from dynamend.evaluation import metrics
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dynamend.validation import metrics, patterns
+from dynamend.evaluation import metrics, patterns
 
 ESTIMATE, TRUTH = np.array([2.0, 0, 7, np.nan, 1]), np.array([1.0, 2, 3, 4, np.nan])
 X, T = np.linspace(0, 2 * np.pi, 48, endpoint=False), np.arange(400.0)[:, None]

@@ -15,9 +15,10 @@ from dynamend.correction.stages import Compare, ReadFeatures
 from dynamend.correction.target import AtPoints
 from dynamend.correction.training import Training
 from dynamend.numerics.memory import Memory
+from dynamend.predictive.conformal import small_sample_factor
 
-_ROWS = 4000
-_STARTS = (2, 12)
+_ROWS = 20_000
+_STARTS = (3, 24)
 
 
 def with_cold_start(blend: Blend, training: Training, fields: Mapping[str, Field]) -> Blend:
@@ -27,13 +28,10 @@ def with_cold_start(blend: Blend, training: Training, fields: Mapping[str, Field
     longest = 4 * max([*spans, inputs.step * inputs.memory_steps.max() * blend.reads("near")])
     if not longest or not training.folds.by_time:
         return blend
-    rows = np.flatnonzero(
-        sample.place % (1 + len(sample) // (10 * _ROWS))
-        == sample.place[0] % (1 + len(sample) // (10 * _ROWS))
-    )
-    target = AtPoints.of(
-        fields[inputs.variable], Points(sample.times[rows], sample.place[rows], training.places.sites), {}
-    )
+    stride = 1 + len(sample) // _ROWS
+    rows = np.flatnonzero((sample.place - sample.place[0]) % stride == 0)
+    points = Points(sample.times[rows], sample.place[rows], training.places.sites)
+    target = AtPoints.of(fields[inputs.variable], points, {})
     first, last = int(target.frame[0]), target.end
     length = (
         int(min(longest / inputs.step, (last - first) / 2, max(8 * BLOCK_VALUES // inputs.width, 32))) + 1
@@ -61,6 +59,7 @@ def with_cold_start(blend: Blend, training: Training, fields: Mapping[str, Field
         np.log2(1 + age.clip(0) / inputs.step).astype(int), return_inverse=True, return_counts=True
     )
     ages, squares = np.bincount(octave, age) / counts, np.bincount(octave, change**2) / counts
+    squares *= small_sample_factor(len(starts)) ** 2
     cold = np.array(
         [
             np.r_[ages, max(longest, 2 * ages[-1]) + inputs.step],

@@ -25,6 +25,7 @@ from dynamend.correction.estimates import Estimates
 from dynamend.correction.evidence import Evidence, described
 from dynamend.correction.parts import Part, at_points, parts_of, require_no_smoothing
 from dynamend.errors import InputError
+from dynamend.evaluation.leads import LeadScores
 from dynamend.io import output, problem
 from dynamend.io.dates import moment_of
 from dynamend.io.files import open_data
@@ -39,7 +40,6 @@ from dynamend.predictive.dressing import Dressing
 from dynamend.progress import log
 from dynamend.store import archive
 from dynamend.store.schema import UNSTORED, storable
-from dynamend.validation.leads import LeadScores
 
 
 @storable("corrector")

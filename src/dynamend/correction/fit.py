@@ -26,6 +26,7 @@ from dynamend.correction.size import require_within_limits
 from dynamend.correction.variable_fit import Options, VariableFit, VariableFitter
 from dynamend.effort import check_effort
 from dynamend.errors import InputError
+from dynamend.evaluation.leads import LeadScores, misses
 from dynamend.io import problem
 from dynamend.io.archives import archive_of
 from dynamend.io.calendars import DAY
@@ -36,7 +37,6 @@ from dynamend.io.problem import Sources
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.numerics.threads import one_blas_thread
 from dynamend.progress import log
-from dynamend.validation.leads import LeadScores, misses
 
 _MOST_BANDS = 8
 

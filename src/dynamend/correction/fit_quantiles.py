@@ -83,7 +83,7 @@ def fit_quantile_mapping(
 
     def corrected(model: QuantileMapping) -> Floats:
         mapped = model.mapped(simulated, where, level)
-        return model.adjusted(mapped, by_window(mapped), by_window(model.wanted(simulated, where)))
+        return model.adjusted(mapped, where, by_window(mapped), by_window(model.wanted(simulated, where)))
 
     # A month that borrows values takes their shape, and keeps its own mean.
     bias = (true - usual) * (not scaled)
@@ -98,6 +98,7 @@ def fit_quantile_mapping(
             gain = (true / (by_table(values) + 1e-300)).clip(0.8, 1.25)
             model = replace(model, intercept=gain * model.intercept, slope=gain * model.slope)
             tables = model.observed * (goal / (got * gain[..., None] + 1e-300)).clip(0.8, 1.25)
+            tables = np.minimum(tables, goal.max(axis=(1, 2), keepdims=True))
         else:
             tables = model.observed + goal - got
         model = replace(model, observed=np.sort(tables))

@@ -15,7 +15,7 @@ from dynamend.correction.blend import Blend
 from dynamend.correction.estimates import Estimates
 from dynamend.correction.evidence import HeldOut, TestRows
 from dynamend.correction.limits import Limits
-from dynamend.validation import metrics
+from dynamend.evaluation import metrics
 from dynamend.validation.splits import Holdout
 
 _SCORED_ROWS = 100_000

@@ -16,10 +16,10 @@ from dynamend.correction.application import Application
 from dynamend.correction.evidence import Evidence, HeldOut
 from dynamend.correction.holdout import held_out_tests
 from dynamend.correction.limits import Limits
+from dynamend.evaluation.metrics import rmse
 from dynamend.predictive.distribution import Estimate
 from dynamend.progress import log
 from dynamend.store.schema import storable
-from dynamend.validation.metrics import rmse
 from dynamend.validation.splits import Holdout, Sensors
 
 _CAUTION = (

@@ -123,11 +123,13 @@ class QuantileMapping:
     def wanted(self, values: Floats, where: Where) -> Floats:
         return where.of(self.intercept) + where.of(self.slope) * values
 
-    def adjusted(self, mapped: Floats, got: Floats, wanted: Floats) -> Floats:
-        """`got` and `wanted` are the window's means."""
-        if self.scaled:
-            return mapped * (wanted / (got + 1e-300)).clip(1 / self.most_factor, self.most_factor)
-        return mapped + wanted - got
+    def adjusted(self, mapped: Floats, where: Where, got: Floats, wanted: Floats) -> Floats:
+        """`got` and `wanted` are the window's means. No factor takes a value past the station's record."""
+        if not self.scaled:
+            return mapped + wanted - got
+        record = (where.weight * self.observed.max(axis=(1, 2))[where.station]).sum(axis=-1)
+        factor = (wanted / (got + 1e-300)).clip(1 / self.most_factor, self.most_factor)
+        return np.minimum(mapped * factor, np.maximum(mapped, record))
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,7 @@ class _Placed:
             if not state or state[0] != self.window[first]:
                 state = self._means(self.window[first])
             (_, level, got, wanted), (raw, where) = state, self._read(first, last)
-            corrected = self.model.adjusted(self.model.mapped(raw, where, level), got, wanted)
+            corrected = self.model.adjusted(self.model.mapped(raw, where, level), where, got, wanted)
             parts.append(self.close.taper * corrected + (1 - self.close.taper) * raw)
         return state, np.concatenate(parts)
 

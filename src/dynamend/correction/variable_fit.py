@@ -131,11 +131,8 @@ class VariableFitter:
     def _faults(self) -> Bools:
         """Wind shifts and showers are real spikes, and a positive variable's must also be spikes of its logarithm."""
         points, observed, simulated = self.matches.points, self.matches.observed, self.matches.simulated
-        if (
-            not self.options.screening
-            or self.field.circular
-            or (error_kind.has_zeros(observed) and simulated.min() >= 0)
-        ):
+        showery = error_kind.has_zeros(observed) and np.quantile(observed, 0.003) >= 0
+        if not self.options.screening or self.field.circular or showery:
             return np.zeros(len(points), bool)
         find = partial(unsupported, points.times, self.split.sensors.sensor)
         faults = find(observed, simulated)

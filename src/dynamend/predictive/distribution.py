@@ -76,7 +76,9 @@ class Distribution:
         total = weight @ observed
 
         def smeared(largest: float) -> Distribution:
-            choices = (replace(self, smearing=float(each), largest_scale=largest) for each in np.linspace(0, 2, 41))
+            choices = (
+                replace(self, smearing=float(each), largest_scale=largest) for each in np.linspace(0, 2, 41)
+            )
             return min(choices, key=lambda each: abs(weight @ each.mean(location, scale) - total))
 
         def loss(each: Distribution) -> float:

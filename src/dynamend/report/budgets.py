@@ -8,9 +8,9 @@ from dynamend.core.field import Field
 from dynamend.core.frames import at_frames, sample_frames
 from dynamend.correction.estimates import Estimates
 from dynamend.correction.fit_limits import is_velocity
+from dynamend.evaluation.scoring import partner
 from dynamend.predictive.conservation import Divergence
 from dynamend.report.page import Page
-from dynamend.validation.scoring import partner
 
 
 def add(page: Page, estimates: Estimates) -> None:

@@ -16,6 +16,7 @@ from dynamend.correction.evidence import Evidence, HeldOut
 from dynamend.io.calendars import time_text
 from dynamend.io.layouts import Input, opened
 from dynamend.io.names import label_of
+from dynamend.io.problem import Sources
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.progress import log
 from dynamend.report import budgets, correction_fields, correction_series, held_out, leads

@@ -5,10 +5,10 @@ import numpy as np
 from dynamend.arrays import Floats, Ints
 from dynamend.correction.evidence import TestRows
 from dynamend.correction.holdout import KEPT_ROWS
+from dynamend.evaluation import metrics
 from dynamend.report import maps, plots
 from dynamend.report.page import Page
 from dynamend.report.subject import FEWEST_AT_A_STATION, Subject, place_name
-from dynamend.validation import metrics
 
 _SERIES_VALUES, _FEWEST_IN_SERIES, _MOST_DOTS = 250, 40, 5000
 _LEAST_SHARE = 0.06  # of the observations: fewer are a sample, too thin for a line

@@ -6,8 +6,8 @@ from os import PathLike
 import pandas as pd
 from matplotlib.axes import Axes
 
+from dynamend.evaluation.leads import LeadScores
 from dynamend.report.page import ESTIMATE, OTHER, RAW, writing
-from dynamend.validation.leads import LeadScores
 
 _COLOURS = {"raw": RAW, "persistence": OTHER, "corrected": ESTIMATE}
 

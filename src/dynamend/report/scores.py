@@ -5,10 +5,10 @@ from os import PathLike
 import numpy as np
 
 from dynamend.arrays import Floats
+from dynamend.evaluation.comparison import Comparison
+from dynamend.evaluation.scoring import Scores
 from dynamend.report import maps, plots
 from dynamend.report.page import Page, writing
-from dynamend.validation.comparison import Comparison
-from dynamend.validation.scoring import Scores
 
 _MOST_PLOTTED = 8
 

@@ -1,1 +1,1 @@
-"""Metrics, splits, blending and interval calibration."""
+"""Holding data out, and weighing estimates by how they did on it."""

@@ -13,7 +13,7 @@ EACH_FIT = (*range(FOLDS), None)  # the fold that each fit leaves out
 _STATION_ROWS = 5
 _FEWEST_MOMENTS = 8
 _TEST_SHARE = 0.2
-_LINK = 0.7
+_LINK = 0.6
 _LINKS = 12  # nearest sensors that one may be linked to
 
 

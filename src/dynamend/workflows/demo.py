@@ -7,9 +7,9 @@ from pathlib import Path
 
 import dynamend as dm
 from dynamend.errors import InputError
+from dynamend.evaluation.metrics import rmse
 from dynamend.progress import log
 from dynamend.systems import cavity, heat
-from dynamend.validation.metrics import rmse
 from dynamend.workflows.generate import claim, generate, made_folder, write_files
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 import dynamend as dm
+from dynamend.evaluation.metrics import rmse
 from dynamend.io.functions import read_function
 from dynamend.report.flow_map import write_report
 from dynamend.store.atomic import atomic
 from dynamend.systems import odes
-from dynamend.validation.metrics import rmse
 from dynamend.workflows.generate import claim, generate, write_files
 
 _PRIOR = '''"""A mass on a spring. The mass, damping and stiffness are wrong, and a force is missing."""

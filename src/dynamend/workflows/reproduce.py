@@ -14,13 +14,13 @@ import dynamend as dm
 from dynamend.baselines.paper import PaperSettings, fit_papers
 from dynamend.core.matching import match
 from dynamend.errors import InputError
+from dynamend.evaluation import metrics, patterns
 from dynamend.io.problem import gather
 from dynamend.progress import log
 from dynamend.report import paper_figures
 from dynamend.report.page import writing
 from dynamend.store.atomic import atomic
 from dynamend.systems.correction_cases import LOCAL, TRAINING, CorrectionCase
-from dynamend.validation import metrics, patterns
 from dynamend.workflows.generate import claim, generate, made_folder, write_files
 from dynamend.workflows.studies import STUDIES
 

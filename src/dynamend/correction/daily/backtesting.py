@@ -19,6 +19,7 @@ from dynamend.correction.estimates import Estimates
 from dynamend.correction.fit import Fit
 from dynamend.correction.variable_fit import Options
 from dynamend.errors import InputError
+from dynamend.evaluation.leads import LeadScores, misses
 from dynamend.io.calendars import DAY, time_text
 from dynamend.io.dates import moment_of, span_of
 from dynamend.io.names import label_of
@@ -26,7 +27,6 @@ from dynamend.io.pairing import Variables
 from dynamend.io.problem import Sources
 from dynamend.io.reading import DEFAULT, Reading, Source
 from dynamend.progress import log
-from dynamend.validation.leads import LeadScores, misses
 
 _FITTED_SHARE = 2 / 3
 _MOST_OVERLAPS = 240

@@ -24,6 +24,7 @@ from dynamend.store.schema import storable
 
 ECHO = "last known error"
 ALTITUDE = "station altitude"
+_LATITUDE = "station latitude"
 _YEAR_DAYS = {"noleap": 365, "all_leap": 366, "360_day": 360}
 _ABSENT = 1.6
 _MOST_DRIVERS = 64
@@ -242,7 +243,10 @@ def _transformed(fields: Mapping[str, Field], transform: Transform, *names: str 
 
 
 def _altitude(fields: Mapping[str, Field], variable: str, places: Sites) -> dict[str, Field]:
-    """The altitude of a place that states none: the simulation's terrain, or else that of the stations around."""
+    """The altitude of a place that states none: the simulation's terrain, or else that of the stations around.
+
+    Latitude comes with it, since the two are confounded among few stations.
+    """
     if places.altitude is None or not places.axes:
         return {}
     for name, field in fields.items():
@@ -254,7 +258,14 @@ def _altitude(fields: Mapping[str, Field], variable: str, places: Sites) -> dict
     else:
         stated = np.flatnonzero(np.isfinite(places.altitude))
         sites, values = places.take(stated), places.altitude[None, stated]
-    return {ALTITUDE: Field(ALTITUDE, sites, None, lambda start, stop: values.copy())}
+    found = {ALTITUDE: _static(ALTITUDE, sites, values)}
+    if (domain := fields[variable].sites).spherical:
+        found[_LATITUDE] = _static(_LATITUDE, domain, domain.positions[None, :, 1])
+    return found
+
+
+def _static(name: str, sites: Sites, values: Floats) -> Field:
+    return Field(name, sites, None, lambda start, stop: values.copy())
 
 
 def find_echo(fields: Mapping[str, Field], variable: str, matches: Matches, until: float) -> str | None:

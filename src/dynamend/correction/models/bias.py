@@ -38,6 +38,13 @@ def fit_bias(training: Training) -> Fitted:
         totals = np.bincount(every.place[rows], every.error[rows], len(training.places))[stations]
         means.append((totals / counts.clip(1))[:, None])
         unseen.append(counts == 0)
-    spread = fit_coefficients(training.space, training.places.take(stations), means, unseen, np.ones((1, 1)))
+    spread = fit_coefficients(
+        training.space,
+        training.places.take(stations),
+        means,
+        unseen,
+        np.ones((1, 1)),
+        afresh=not training.every_fold.by_time,
+    )
     *folds, final = map(BiasModel, spread)
     return Fitted(final, [*folds], "the mean error at each station")

@@ -50,31 +50,36 @@ def fit_coefficients(
     unseen: Sequence[Bools],
     gram: Floats,
     most: int | None = None,
+    afresh: bool = False,
 ) -> list[StationCoefficients]:
     """For each of the `fits` (station, k), without its `unseen` stations.
 
     `gram` holds the mean products of the predictors that the coefficients multiply. Kernels are learned from the
-    last fit, at the `most` stations nearest the middle or at all.
+    last fit, at the `most` stations nearest the middle or at all. Each fit learns its bias's kernel `afresh` where
+    a shared one would flatter it.
     """
-    used = np.sort((stations.positions**2).sum(axis=1).argsort()[:most])
-    known, bias = stations.take(used), fits[-1][used, 0]
 
-    def kernel_of(values: Floats) -> Kernel:
-        return space.fit_kernel([(known.coordinates, values.reshape(len(used), -1))])
+    def kernel_of(places: Places, values: Floats) -> Kernel:
+        used = np.sort((places.positions**2).sum(axis=1).argsort()[:most])
+        return space.fit_kernel([(places.coordinates[used], values[used].reshape(len(used), -1))])
 
-    kernels = [kernel_of(bias)]
-    if (left := bias - fit_trend(known, bias, kernels[0])(known)).var() < bias.var() / 2:
-        kernels = [kernel_of(left)]
+    def bias_kernel(places: Places, bias: Floats) -> Kernel:
+        kernel = kernel_of(places, bias)
+        left = bias - fit_trend(places, bias, kernel, space.certain)(places)
+        return kernel_of(places, left) if left.var() < bias.var() / 2 else kernel
+
+    kernels = [bias_kernel(stations, fits[-1][:, 0])]
     if len(gram) > 1:
         sizes, vectors = np.linalg.eigh(gram[1:, 1:])
         responses = fits[-1][:, 1:] @ (vectors * np.sqrt(sizes.clip(0)))
         patterns, sizes, _ = np.linalg.svd(responses, full_matrices=False)
-        kernels.append(kernel_of((patterns * sizes)[used, :_DRAWS]))
+        kernels.append(kernel_of(stations, (patterns * sizes)[:, :_DRAWS]))
     found = []
     for values, dropped in zip(fits, unseen, strict=True):
         kept = np.flatnonzero(~dropped | dropped.all())
         places, values = stations.take(kept), values[kept]
-        trend = fit_trend(places, values[:, 0], kernels[0])
+        own = [bias_kernel(places, values[:, 0]), *kernels[1:]] if afresh and dropped.any() else kernels
+        trend = fit_trend(places, values[:, 0], own[0], space.certain)
         values[:, 0] -= trend(places)
-        found.append(StationCoefficients(places, values, kernels, trend))
+        found.append(StationCoefficients(places, values, own, trend))
     return found

@@ -10,6 +10,7 @@ from dynamend.core.sites import Sites
 from dynamend.core.stencil import Corners
 from dynamend.core.waterways import detours
 from dynamend.correction.features.inputs import ECHO, Inputs
+from dynamend.io.altitude import names_altitude
 from dynamend.numerics.kriging import ALL_AT_ONCE, Kernel, fit_kernels
 from dynamend.store.schema import UNSTORED, storable
 
@@ -57,7 +58,10 @@ class KernelSpace:
     errors, even if others are nearer, as along a coast. Each `group` of coordinates gets its own range, and each
     one has a `kind`. `walls` holds (axis, low end, high end) of each plain axis that does not wrap.
     Where land is in the way, position begins with the `detours` (site, k) that the way round it adds.
-    Up to `sources` predictors count, each by up to `modes` loadings. A `hasty` one fits kernels to a few places, and compares only two.
+    Up to `sources` predictors count, each by up to `modes` loadings.
+
+    While fitting, a `hasty` one fits kernels to a few places, and compares only two. `certain` are the covariates
+    that every trend has: an altitude, with the simulation's mean, which shows the altitude that it assumed.
     """
 
     rotation: Floats
@@ -70,6 +74,7 @@ class KernelSpace:
     modes: int
     boundary_layer: float
     detours: Floats | None = None
+    certain: tuple[int, ...] = field(default=(), metadata=UNSTORED)
     hasty: bool = field(default=False, metadata=UNSTORED)
 
     def describe(self, inputs: Inputs, sites: Sites, corners: dict[str, Corners]) -> Places:
@@ -172,6 +177,8 @@ def fit_kernel_space(inputs: Inputs, sites: Sites, corners: dict[str, Corners]) 
         _MODES,
         _BOUNDARY_LAYER,
     )
+    if altitudes := [k for k, source in enumerate(inputs.statics) if k and names_altitude(source.name)]:
+        space = replace(space, certain=(0, altitudes[-1]))
     around = detours(domain, inputs.target.wet)
     return space if around is None else _over_water(space, around, corners[inputs.target.name])
 

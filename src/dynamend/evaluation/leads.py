@@ -9,11 +9,11 @@ import pandas as pd
 
 from dynamend.arrays import Floats
 from dynamend.errors import InputError
+from dynamend.evaluation.comparison import compare
 from dynamend.io.layouts import opened
 from dynamend.io.names import label_of
 from dynamend.io.pairing import Variables
 from dynamend.io.reading import DEFAULT, Reading, Source
-from dynamend.validation.comparison import compare
 
 SIDES = ("raw", "persistence", "corrected")
 _MOST_PRINTED = 16

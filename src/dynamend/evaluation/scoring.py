@@ -10,11 +10,11 @@ import pandas as pd
 
 from dynamend.arrays import Floats
 from dynamend.errors import InputError
+from dynamend.evaluation import metrics, patterns
+from dynamend.evaluation.comparison import Comparison, compare, same_rows
 from dynamend.io.names import require
 from dynamend.io.pairing import Variables
 from dynamend.io.reading import DEFAULT, Reading, Source
-from dynamend.validation import metrics, patterns
-from dynamend.validation.comparison import Comparison, compare, same_rows
 
 _POINTWISE = (metrics.rmse, metrics.mse, metrics.bias, metrics.mae)
 _NOT_FOR_DIRECTIONS = (metrics.correlation, metrics.spread_ratio, metrics.p99_error)

@@ -1,0 +1,1 @@
+"""Scoring an estimate against the truth."""
