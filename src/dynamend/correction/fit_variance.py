@@ -103,17 +103,21 @@ def _few_places(training: Training, rows: Ints, left: Floats) -> float:
 
 
 def _drifting(training: Training, variance: VarianceModel, rows: Ints, excess: Floats) -> VarianceModel:
-    """Only the last fold runs forward in time. Its errors, in half intervals, say how they grow after the record.
+    """How errors grow after the record: as those of the last fold did, and the more the fewer blocks it has.
 
-    Its logarithm is shrunk by the scatter among the other folds, as James and Stein would.
+    Only that fold runs forward in time. The logarithm of its `excess`, the errors in half intervals, is shrunk by
+    the scatter among the other folds, as James and Stein would.
     """
-    block = training.folds.block[rows]
+    block, times = training.folds.block[rows], training.sample.times[rows]
     logs = [np.log(np.quantile(excess[block == k], LEVEL) + 1e-9) for k in range(FOLDS) if (block == k).any()]
-    if len(logs) < FOLDS or logs[-1] <= 0:
-        return variance
-    drift = np.exp(logs[-1] * max(1 - np.var(logs[:-1], ddof=1) / (logs[-1] - np.mean(logs[:-1])) ** 2, 0))
-    lead = max(float(np.ptp(training.sample.times[rows][block == FOLDS - 1])) / 2, training.inputs.step)
-    return replace(variance, drift=float(drift), drift_lead=lead)
+    drift = small_sample_factor(training.blocks)
+    if len(logs) == FOLDS and logs[-1] > max(np.mean(logs[:-1]), 0):
+        drift *= np.exp(
+            logs[-1] * max(1 - np.var(logs[:-1], ddof=1) / (logs[-1] - np.mean(logs[:-1])) ** 2, 0)
+        )
+    return replace(
+        variance, drift=float(drift), drift_lead=max(float(np.ptp(times)) / (2 * FOLDS), training.inputs.step)
+    )
 
 
 def _covering(

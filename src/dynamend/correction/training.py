@@ -21,6 +21,7 @@ from dynamend.validation.splits import Folds, Sensors
 
 _SAMPLE_ROWS = (15_000, 60_000, 180_000)  # by effort
 _ROWS_FOR_A_SCALE = 20
+_BLOCK_MOMENTS = 10
 PILOT_FOLD = 2
 
 
@@ -130,7 +131,7 @@ class Training:
         if unseen:
             return np.unique(sensors.cluster[sensors.sensor], return_inverse=True)[1] % 40
         moments, rank = np.unique(sensors.moment, return_inverse=True)
-        return rank * 20 // len(moments)
+        return rank * int(np.clip(self.blocks, 3, 20)) // len(moments)
 
     def place_means(self, values: Floats, rows: Bools | None = None) -> Floats:
         """Of those rows of the sample, or of all. Zero at places that have no record in time."""
@@ -158,10 +159,14 @@ class Training:
         return self.place_weights[self.sample.place]
 
     @cached_property
+    def blocks(self) -> float:
+        """About how many stretches of time do not repeat each other."""
+        return len(np.unique(self.sample.sensors.moment)) / _BLOCK_MOMENTS
+
+    @property
     def evidence(self) -> float:
         """About how many independent rows there are: sensors at one time, and times close by, repeat each other."""
-        moments = len(np.unique(self.sample.sensors.moment))
-        return float(max(moments / 10, np.sqrt(len(self.sample))))
+        return float(max(self.blocks, np.sqrt(len(self.sample))))
 
     def tune(
         self, problems: Sequence[Sums], labels: Sequence[Sequence[str]], start: Penalties | None = None

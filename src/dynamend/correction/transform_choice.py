@@ -42,7 +42,10 @@ def _quantile_losses(selection: ModelSelection) -> Floats:
     if not rows.any():
         return np.zeros(1)
     sample, transform = training.sample, training.inputs.transform
-    misses = [sample.error - tried.held_out for tried in selection.fit(["bias", "regression"]).values()]
+    misses = [
+        sample.error - tried.held_out
+        for tried in selection.fit(["regression"] if by_time else ["bias", "regression"]).values()
+    ]
     left = min(misses, key=lambda each: np.mean((training.weights * each**2)[rows]))
 
     def own_scale(values: Floats) -> Floats:

@@ -52,6 +52,11 @@ class Kernel:
             total = np.add(part, total, out=part)
         return np.asarray(total)
 
+    def covariance(self, points: Floats) -> Floats:
+        """Of readings at these points, which are not scaled yet. It has enough of a nugget to be inverted."""
+        scaled = points * self.scales
+        return self.between(scaled, scaled) + max(self.nugget, _CAUTIOUS_NUGGET) * np.eye(len(points))
+
     def weights(self, known: Floats, wanted: Floats) -> tuple[sparse.csr_array, Floats]:
         """(wanted, known) kriging weights, and the share of the variance that they explain.
 

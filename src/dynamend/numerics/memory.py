@@ -1,11 +1,14 @@
 """Causal exponential filters on elapsed time, whose state carries from one block to the next."""
 
 from dataclasses import field
+from math import isqrt
 
 import numpy as np
 
 from dynamend.arrays import Floats
 from dynamend.store.schema import storable
+
+_NARROW = 1000
 
 
 @storable("filter memory")
@@ -43,8 +46,25 @@ class Memory:
         result = new.astype(values.dtype) * values[:, None]
         result[0] += old[0] * last_value
         result[1:] += old[1:].astype(values.dtype) * values[:-1, None]
-        for row, share in zip(result, kept.astype(values.dtype), strict=True):
-            row += share * state
-            state = row
-        self.held[name] = (np.array(times[-1]), values[-1].copy(), state.copy())
+        _accumulate(result, kept.astype(values.dtype), state)
+        self.held[name] = (np.array(times[-1]), values[-1].copy(), result[-1].copy())
         return result
+
+
+def _accumulate(rows: Floats, kept: Floats, state: Floats) -> None:
+    """rows[t] += kept[t] · rows[t - 1], in place, from `state`.
+
+    A long, narrow record is cut into stretches that are summed side by side, which spares most of the loop.
+    """
+    length = isqrt(len(rows)) if rows[0].size < _NARROW else 0
+    whole = length * (len(rows) // length) if length > 3 else 0
+    if whole:
+        stretches, shares = (each[:whole].reshape(-1, length, *each.shape[1:]) for each in (rows, kept))
+        for step in range(1, length):
+            stretches[:, step] += shares[:, step] * stretches[:, step - 1]
+        for stretch, share in zip(stretches, shares.cumprod(axis=1), strict=True):
+            stretch += share * state
+            state = stretch[-1]
+    for row, share in zip(rows[whole:], kept[whole:], strict=True):
+        row += share * state
+        state = row

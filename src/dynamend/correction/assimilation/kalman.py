@@ -1,6 +1,7 @@
 """Following what the correction leaves at the sensors through time, by Kalman filters."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -123,15 +124,24 @@ class KalmanFilter:
     def _kriging(self, present: Ints) -> tuple[sparse.csr_array | Floats, Floats]:
         """(anchor, present) weights, and the share of each anchor's variance that they explain."""
         if not (found := self.krigings.get(present.tobytes())):
-            coordinates = self.readings.anchors.coordinates
-            own = np.full(len(coordinates), -1)
-            own[present] = np.arange(len(present))
-            weights, told = spreading(self.analysis.kernel, coordinates[present], coordinates, own)
             if len(self.krigings) >= _KEPT_KRIGINGS:
                 self.krigings.clear()
-            found = weights.toarray() if len(coordinates) <= ALL_AT_ONCE else weights, told
-            self.krigings[present.tobytes()] = found
+            found = self.krigings[present.tobytes()] = self._weights(present)
         return found
+
+    def _weights(self, present: Ints) -> tuple[sparse.csr_array | Floats, Floats]:
+        kernel, coordinates = self.analysis.kernel, self.readings.anchors.coordinates
+        if len(coordinates) > ALL_AT_ONCE:
+            own = np.full(len(coordinates), -1)
+            own[present] = np.arange(len(present))
+            return spreading(kernel, coordinates[present], coordinates, own)
+        reach = self._covariance[present]
+        weights = np.linalg.solve(reach[:, present], reach)
+        return weights.T, (weights * reach).sum(axis=0) / self._covariance.diagonal()
+
+    @cached_property
+    def _covariance(self) -> Floats:
+        return self.analysis.kernel.covariance(self.readings.anchors.coordinates)
 
 
 def spreading(kernel: Kernel, known: Floats, wanted: Floats, own: Ints) -> tuple[sparse.csr_array, Floats]:

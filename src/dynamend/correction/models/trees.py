@@ -14,7 +14,7 @@ from dynamend.store.schema import storable
 from dynamend.validation.splits import EACH_FIT
 
 _DEPTH = 5
-_MOST_TREES = (60, 150, 400)  # by effort
+_MOST_TREES = (60, 80, 300)  # by effort
 _FITTED_ROWS = 20_000
 _CACHED_NODES = 2**15
 
@@ -71,11 +71,11 @@ def fit_trees(training: Training) -> Fitted | None:
     table = with_positions(training.rows, positions)
     chosen = np.random.default_rng(training.seed).random(len(table)) < _FITTED_ROWS / len(table)
     settings = {
-        "learning_rate": 0.08,
+        "learning_rate": 0.12,
         "max_depth": _DEPTH,
         "num_leaves": 20,
         "min_data_in_leaf": int(np.clip(chosen.sum() // 200, 10, 50)),
-        "feature_fraction": 0.4,
+        "feature_fraction": 0.3,
         "extra_trees": True,
         "max_bin": 63,
         "seed": training.seed,
@@ -99,7 +99,7 @@ def fit_trees(training: Training) -> Fitted | None:
             data,
             trees,
             valid_sets=[checks.set_reference(data)] if pilot else None,
-            callbacks=[lightgbm.early_stopping(20, verbose=False)] if pilot else None,
+            callbacks=[lightgbm.early_stopping(15, verbose=False)] if pilot else None,
         )
         found = BoostedTrees.of(booster.dump_model()["tree_info"])
         return BoostedTrees(found.column, found.threshold, scale * found.leaves + mean / len(found.leaves))

@@ -236,10 +236,13 @@ def _misses(kernel: Kernel, coordinates: Floats, values: Floats) -> float:
         _COMPARING_FOLDS, len(coordinates) // 20
     )
     left_out = [fold == k for k in range(min(_COMPARING_FOLDS, len(coordinates)))]
-    return sum(
-        ((kernel.weights(coordinates[~out], coordinates[out])[0] @ values[~out] - values[out]) ** 2).sum()
-        for out in left_out
-    )
+
+    def kriged(out: Bools) -> Floats:
+        if len(coordinates) <= ALL_AT_ONCE:
+            return kernel.interpolate(coordinates[~out], coordinates[out], values[~out])
+        return kernel.weights(coordinates[~out], coordinates[out])[0] @ values[~out]
+
+    return sum(((kriged(out) - values[out]) ** 2).sum() for out in left_out)
 
 
 def _behaviour(

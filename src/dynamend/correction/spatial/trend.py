@@ -40,9 +40,8 @@ def fit_trend(stations: Places, values: Floats, kernel: Kernel, certain: Sequenc
     margin, some = _MARGIN * (high - low), slice(None, None, 1 + len(values) // _STATIONS)
     covariates = stations.covariates.clip(low - margin, high + margin)
     table = np.c_[np.ones(len(values)), covariates, values][some]
-    scaled = stations.coordinates[some] * kernel.scales
-    covariance = kernel.between(scaled, scaled) + max(kernel.nugget, 1e-8) * np.eye(len(scaled))
-    table = solve_triangular(np.linalg.cholesky(covariance), table, lower=True)
+    root = np.linalg.cholesky(kernel.covariance(stations.coordinates[some]))
+    table = solve_triangular(root, table, lower=True)
     constant, rest = table[:, :1], table[:, 1:]
     rest = rest - constant @ np.linalg.lstsq(constant, rest)[0]
     slopes = _averaged(rest[:, :-1], rest[:, -1], np.flatnonzero(margin > 1e-9).tolist(), certain)
