@@ -124,3 +124,46 @@ def test_a_new_datum_is_reported_once_and_followed(case):
     misses = (corrector.apply(simulation, at=readings).h - readings.h)[readings.time > "2020-03-26"]
     means = pd.Series(misses).groupby(readings.station).mean()
     assert np.abs(means - means.median()).max() < 0.1
+
+
+@pytest.mark.parametrize("gauges", [2, 12])
+def test_a_new_datum_at_all_gauges_is_followed(case, gauges):
+    simulation, readings, _ = case
+    readings = readings[readings.station.isin([f"s{k}" for k in range(gauges)])]
+    corrector = dm.fit_corrector(simulation, during(readings, simulation[:FITTED]), method="regression")
+    readings, shifts = readings.assign(h=readings.h + 2), []
+    for number in range(0, 24, 2):
+        result = corrector.update(day(simulation, number, 8), readings)
+        corrector, shifts = result.corrector, shifts + result.variables["h"].shifted
+    assert [shift.station for shift in shifts] == ["every station"]
+    assert abs((corrector.apply(simulation, at=readings).h - readings.h).mean()) < 0.15
+
+
+def test_a_state_is_locked_and_tied_to_its_run(case, tmp_path):
+    (simulation, _, corrector), path = case, tmp_path / "state"
+    named = simulation.to_dataset().assign_attrs(experiment_id="ssp245")
+    applied(corrector, path, day(named, 0))
+    with corrector.resumed(path), pytest.raises(dm.InputError, match="another job"):
+        applied(corrector, path, day(named, 1))
+    with pytest.raises(dm.InputError, match="has other values"):
+        applied(corrector, path, day(simulation + 1, 0))
+    with pytest.raises(dm.InputError, match="the state follows ssp245"):
+        applied(corrector, path, day(named.assign_attrs(experiment_id="ssp585"), 1))
+
+
+def test_output_is_not_corrected_again(case):
+    simulation, readings, corrector = case
+    with pytest.raises(dm.InputError, match="already corrected"):
+        corrector.apply(corrector.apply(simulation))
+    with pytest.raises(dm.InputError, match="already corrected"):
+        dm.fit_corrector(corrector.apply(simulation), readings)
+
+
+def test_a_start_without_memory_has_a_wider_interval():
+    wind = red_noise(3000, 0.9, 0)
+    run = pd.DataFrame({"time": np.arange(3000.0), "h": np.sin(np.arange(3000) / 2), "wind": wind})
+    true = run.h + run.wind.ewm(alpha=0.05).mean() + 0.01 * red_noise(3000, 0, 1)
+    corrector = dm.fit_corrector(run, run[["time"]].assign(h=true)[:2000], effort="quick")
+    cold = pd.concat([corrector.apply(run[start : start + 20]) for start in range(2000, 3000, 20)])
+    assert 0.8 < true[2000:].between(cold.h_lower, cold.h_upper).mean() < 0.99
+    assert corrector.apply(run[2000:]).h_std[-100:].mean() < 0.02

@@ -32,6 +32,9 @@ class _Kriged(NamedTuple):
     known: Floats
     between: Floats
 
+    def loss(self, training: Training) -> float:
+        return float(training.weights[self.rows] @ self.left**2)
+
 
 def calibrate(training: Training, choice: Choice, keeps_zeros: bool) -> Blend:
     sample, stations, seen, unseen = training.sample, training.stations, training.seen, training.unseen
@@ -44,10 +47,17 @@ def calibrate(training: Training, choice: Choice, keeps_zeros: bool) -> Blend:
 
     offsets = training.place_means(sample.error - between(lambda each: each.final, left.shape))
     known = seen | (unseen & ~(sample.sensors.fixed & seen.any()))
-    analysis = _fit_analysis(training, left - training.place_means(left, seen)[sample.place], known)
-    analysis, kriged = _tried_between(
-        training, analysis, between(lambda each: each.folds, (FOLDS, len(left)))
-    )
+    centred = left - training.place_means(left, seen)[sample.place]
+    by_fold = between(lambda each: each.folds, (FOLDS, len(left)))
+    analysis, kriged = _tried_between(training, _fit_analysis(training, centred, known), by_fold)
+    if kriged and (contrasts := analysis.contrasts) is not None:
+        # What is kriged now holds the backgrounds too, and may be far smoother than the residual alone.
+        anomaly = training.inputs.target.scale * training.rows.anomaly
+        whole = centred + contrasts @ [anomaly, sample.error - left]
+        kernel = _fit_analysis(training, whole - training.place_means(whole)[sample.place], known).kernel
+        other, again = _tried_between(training, replace(analysis, kernel=kernel), by_fold)
+        if again and again.loss(training) < kriged.loss(training):
+            analysis, kriged = other, again
     calibrated = fit_variance(training, left)
     calibrated = calibrated.with_analysis(training, *kriged) if kriged else calibrated
     loose = np.unique(training.every.place[~training.every.sensors.fixed])

@@ -74,7 +74,7 @@ def candidate_transforms(name: str, bounds: Transform, matches: Matches, kind: s
     if not kind and np.isfinite([bounds.low, bounds.high]).all():
         kinds += ["bounded"]
     elif not kind and bounds.low == 0:
-        kinds += ["root", "factor"]
+        kinds += ["root" if has_zeros(matches.observed) else "factor"]
     return [replace(bounds, kind=each, offset=_offset(matches) * (each == "factor")) for each in kinds]
 
 

@@ -21,10 +21,11 @@ def could_be_free(training: Training) -> bool:
     return bool(varies and (many_years or len(times) >= _FEWEST_TIMES))
 
 
-def follows(training: Training, estimate: Floats, rows: Bools, least: float) -> bool:
+def follows(training: Training, estimate: Floats, rows: Bools, least: float, either_way: bool) -> bool:
     """Whether its anomalies correlate with the observed ones by more than `least`, and more than by chance.
 
     Chance is what the same series give when they are shifted against each other, which allows for persistence.
+    A simulation may follow `either_way`; a held-out estimate that runs against the truth is chance.
     """
     found = [
         _correlations(training, estimate, rows & (training.sample.place == place))
@@ -34,7 +35,10 @@ def follows(training: Training, estimate: Floats, rows: Bools, least: float) -> 
     if not known:
         return True
     actual, *shifted = np.mean(known, axis=0)
-    return bool(abs(actual) > np.clip(3.5 * np.sqrt(np.mean(np.square(shifted))), least, _SURELY_FOLLOWS))
+    return bool(
+        (abs(actual) if either_way else actual)
+        > np.clip(3.5 * np.sqrt(np.mean(np.square(shifted))), least, _SURELY_FOLLOWS)
+    )
 
 
 def _correlations(training: Training, estimate: Floats, own: Bools) -> Floats | None:

@@ -90,7 +90,7 @@ def _scores(rows: TestRows, distributions: bool) -> dict[str, float]:
     if distributions:
         return scores | _distribution_scores(observed, raw, estimate, place)
     before, after = (np.bincount(place, (side - observed) ** 2) for side in (raw, estimate))
-    stations = (np.bincount(place) >= _ROWS_AT_A_STATION) & (before > 0)
+    stations = (np.bincount(place) >= _ROWS_AT_A_STATION) & (before > 1e-6 * before.mean())
     if stations.sum() > 1:
         ratios = np.sqrt(after[stations] / before[stations])
         scores |= {"station_ratio": float(ratios.mean()), "worst_station_ratio": float(ratios.max())}

@@ -64,10 +64,13 @@ def _simulated_too(simulated: Floats, jumps: Floats) -> Bools:
 
 
 def _recedes(error: Floats, spikes: Bools) -> Bools:
-    """Where the next reading is no spike, but still holds a part of the jump."""
-    rise, left = error[:, 1:-1] - error[:, :-2], error[:, 2:] - error[:, :-2]
-    holds = (left * np.sign(rise) > _ECHO * np.abs(rise)) & (np.abs(left) > _STEPS * _usual_step(error))
-    return np.pad(holds & ~spikes[:, :-2] & ~spikes[:, 2:], ((0, 0), (1, 1)))
+    """Where the next reading still holds a part of the jump, and is no spike or is followed by less again."""
+    padded = np.pad(error, ((0, 0), (1, 2)), "edge")
+    rise, first, second = (padded[:, k : k + error.shape[1]] - padded[:, :-3] for k in (1, 2, 3))
+    first, second, least = first * np.sign(rise), second * np.sign(rise), _STEPS * _usual_step(error)
+    holds = (first > np.maximum(_ECHO * np.abs(rise), least)) & ~np.roll(spikes, 1, axis=1)
+    falls = holds & (first < np.abs(rise)) & (second < first) & (second > np.maximum(_ECHO * first, least))
+    return (holds & ~np.roll(spikes, -1, axis=1)) | falls | np.roll(falls, 1, axis=1)
 
 
 def _seen_by_others(times: Floats, observed: Floats, jumps: Floats, unusual: Bools, spikes: Bools) -> Bools:

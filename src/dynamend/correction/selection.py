@@ -91,11 +91,13 @@ class ModelSelection:
         """Whether the observed anomalies follow neither the simulation's nor anything else that was given."""
         training, sample = self.training, self.training.sample
         if not could_be_free(training) or follows(
-            training, sample.simulated, sample.sensors.fixed, _UNCORRELATED
+            training, sample.simulated, sample.sensors.fixed, _UNCORRELATED, either_way=True
         ):
             return False
         return not any(
-            follows(training, sample.simulated + tried.held_out, training.seen, _UNPREDICTABLE)
+            follows(
+                training, sample.simulated + tried.held_out, training.seen, _UNPREDICTABLE, either_way=False
+            )
             for tried in self.fit(["modal", "regression"]).values()
         )
 

@@ -22,6 +22,8 @@ from dynamend.validation.splits import Folds, Sensors
 _SAMPLE_ROWS = (15_000, 60_000, 180_000)  # by effort
 _ROWS_FOR_A_SCALE = 20
 _BLOCK_MOMENTS = 10
+_ALIKE = 0.4  # in the logarithm of a variance
+_QUIETEST = 0.01  # of the mean variance: a sensor where nothing happens must not rule the fit
 PILOT_FOLD = 2
 
 
@@ -141,7 +143,10 @@ class Training:
 
     @cached_property
     def place_weights(self) -> Floats:
-        """1 / (the variance of a station's errors + that of a quiet one), with a mean of 1 over the rows."""
+        """1 / (the variance of a station's errors + that of a quiet one), with a mean of 1 over the rows.
+
+        Variances near the median count as equal, since weighing by their noise would cost more than it gains.
+        """
         every, weights = self.every, np.ones(len(self.places))
         counts = np.bincount(every.place, minlength=len(weights))
         known = self.stations[counts[self.stations] >= _ROWS_FOR_A_SCALE]
@@ -149,8 +154,9 @@ class Training:
             mean = np.bincount(every.place, every.error, len(weights)) / counts.clip(1)
             squares = np.bincount(every.place, (every.error - mean[every.place]) ** 2, len(weights))
             variance = squares[known] / counts[known] + 1e-12 * np.mean(every.error**2) + 1e-300
-            inverse = 1 / (variance + np.quantile(variance, 0.25))
-            weights[:] = np.median(inverse)
+            logs = np.log(variance + max(np.quantile(variance, 0.25), _QUIETEST * variance.mean()))
+            logs -= np.median(logs)
+            inverse = np.exp(logs.clip(-_ALIKE, _ALIKE) - logs)
             weights[known] = inverse
         return weights / np.average(weights, weights=counts)
 

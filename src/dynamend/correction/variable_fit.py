@@ -177,8 +177,7 @@ class VariableFitter:
         return replace(blend, analysis=analysis, faults=Observations(faults.points, faults.observed))
 
     def _quantiles(self, why: str) -> VariableFit:
-        bounded = self.transforms[-1]
-        transform = replace(bounded, kind="root") if len(self.transforms) > 2 else bounded
+        transform = self.transforms[-1]
         usable, trial = self.sound & self.split.sensors.fixed, ~self.split.rows
         fit = partial(fit_quantile_mapping, self.field, transform=transform, keeps_zeros=self.keeps_zeros)
         tests = []

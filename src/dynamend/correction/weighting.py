@@ -7,6 +7,7 @@ import numpy as np
 from dynamend.arrays import Bools, Floats
 from dynamend.correction.training import Fitted, Training
 from dynamend.numerics.ridge import Whitening
+from dynamend.predictive.conformal import small_sample_factor
 from dynamend.validation.splits import FOLDS
 from dynamend.validation.stacking import blend, harmless_shares, significance
 
@@ -53,6 +54,8 @@ def blend_weights(training: Training, tried: list[Tried]) -> Weights:
         for rows, new in ((seen, False), (training.unseen, True))
         if rows.any()
     ]
+    if seen.any() and len(tried) > 1:
+        found = _towards_simplest(training, estimates, found)
     overall = np.stack([found[0], found[-1]], axis=1) if found and tried else np.zeros((len(tried), 2))
     kept = _kept_later(training, estimates @ overall[:, 0])
     own, between = (estimates @ overall * kept).T
@@ -78,6 +81,23 @@ def _stacked(training: Training, estimates: Floats, rows: Bools, unseen: bool) -
     return blend(
         estimates, error, training.clusters(unseen)[rows], whiten, np.random.default_rng(training.seed)
     )
+
+
+def _towards_simplest(training: Training, estimates: Floats, found: list[Floats]) -> list[Floats]:
+    """The blend must beat the first learner alone by a standard error, which few blocks of time make larger."""
+    rows, cluster = training.seen, training.clusters(unseen=False)
+    root, simple = np.sqrt(training.weights[rows]), estimates[rows, 0]
+    gain = root * (estimates[rows] @ found[0] - simple)
+    t = significance(root * (training.sample.error[rows] - simple), gain, cluster[rows])
+    share = np.clip(t / small_sample_factor(training.blocks) ** 2, 0, 1)
+    if share == 1 or not found[0][1:].any():
+        return found
+    alone = [
+        np.r_[_stacked(training, estimates[:, :1], own, new), np.zeros(len(found[0]) - 1)]
+        for own, new in ((rows, False), (training.unseen, True))
+        if own.any()
+    ]
+    return [share * blended + (1 - share) * first for blended, first in zip(found, alone, strict=True)]
 
 
 def _kept_later(training: Training, correction: Floats) -> float:

@@ -72,27 +72,34 @@ class Distribution:
         return np.where(mean > self.dry_below * doubt, mean + self.wet_gain * doubt, 0 * mean)
 
     def calibrated(self, observed: Floats, location: Floats, scale: Floats, weight: Floats) -> Distribution:
-        """With the weighted total and the share of zeros of these held-out observations."""
-        total = weight @ observed
+        """With the weighted total and the share of zeros of these held-out observations, and the least squares."""
+        total, zeros = weight @ observed, float(np.mean(observed <= 0))
+        dry = self.transform.low == 0 and zeros >= _ZERO_SHARE
 
-        def smeared(largest: float) -> Distribution:
+        def with_zeros(fitted: Distribution) -> Distribution:
+            mean, dry_scale = (
+                fitted.mean(location, scale).clip(0),
+                float(np.quantile(scale, zeros / 2)) + 1e-300,
+            )
+            doubt = np.minimum(scale / dry_scale, 1)
+            dry_below = float(np.quantile(mean / (doubt + 1e-300), zeros))
+            wet = mean > dry_below * doubt
+            gain = max(total - weight[wet] @ mean[wet], 0) / (weight[wet] @ doubt[wet] + 1e-300)
+            return replace(fitted, dry_below=dry_below, dry_scale=dry_scale, wet_gain=float(gain))
+
+        def with_total(largest: float) -> Distribution:
             choices = (
-                replace(self, smearing=float(each), largest_scale=largest) for each in np.linspace(0, 2, 41)
+                replace(self, smearing=each, largest_scale=largest) for each in np.linspace(0, 2, 41).tolist()
             )
             return min(choices, key=lambda each: abs(weight @ each.mean(location, scale) - total))
 
-        def loss(each: Distribution) -> float:
-            return float(np.sum((weight * (each.mean(location, scale) - observed)) ** 2))
-
-        fitted = self
-        if not self.transform.linear:
-            fitted = min(map(smeared, np.quantile(scale, [0.8, 0.9, 0.97]).tolist()), key=loss)
-        if self.transform.low != 0 or (zeros := np.mean(observed <= 0)) < _ZERO_SHARE:
-            return fitted
-        mean = fitted.mean(location, scale).clip(0)
-        dry_scale = float(np.quantile(scale, zeros / 2)) + 1e-300
-        doubt = np.minimum(scale / dry_scale, 1)
-        dry_below = float(np.quantile(mean / (doubt + 1e-300), zeros))
-        wet = mean > dry_below * doubt
-        gain = weight[~wet] @ mean[~wet] / (weight[wet] @ doubt[wet] + 1e-300)
-        return replace(fitted, dry_below=dry_below, dry_scale=dry_scale, wet_gain=float(gain))
+        if self.transform.linear:
+            return with_zeros(self) if dry else self
+        choices = [with_total(largest) for largest in np.quantile(scale, [0.8, 0.9, 0.97, 0.995]).tolist()]
+        if dry:  # then the gain can make up the total too
+            choices = [
+                with_zeros(replace(c, smearing=share * c.smearing))
+                for c in choices
+                for share in (0, 0.5, 0.75, 1)
+            ]
+        return min(choices, key=lambda each: np.sum((weight * (each.mean(location, scale) - observed)) ** 2))

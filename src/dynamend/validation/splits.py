@@ -13,7 +13,7 @@ EACH_FIT = (*range(FOLDS), None)  # the fold that each fit leaves out
 _STATION_ROWS = 5
 _FEWEST_MOMENTS = 8
 _TEST_SHARE = 0.2
-_LINK = 0.6
+_LINK, _TWINS = 0.8, 0.1  # of the usual gap
 _LINKS = 12  # nearest sensors that one may be linked to
 
 
@@ -124,8 +124,8 @@ def _shuffled(sensor: Ints, rng: np.random.Generator) -> tuple[Ints, int]:
 def _clusters(places: Sites, stations: Ints | None = None) -> Ints:
     """Single linkage, at a length that is short beside the distance from any point among the sensors to the nearest.
 
-    A held-out sensor is then about as far from the rest as the places that will be asked for. The levels of one
-    profile stay together.
+    A held-out sensor is then about as far from the rest as the places that will be asked for. Sensors that are
+    scattered are so already, and only their twins join them. The levels of one profile stay together.
     """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -142,8 +142,9 @@ def _clusters(places: Sites, stations: Ints | None = None) -> Ints:
     spots, spot = np.unique(sites.embedded, axis=0, return_inverse=True)
     low, high, tree = sites.positions.min(axis=0), sites.positions.max(axis=0), KDTree(spots)
     among = sites.at(np.random.default_rng(0).uniform(low, high, (500, len(low))))
-    length = _LINK * np.median(tree.query(among.embedded)[0])
+    gap = np.median(tree.query(among.embedded)[0])
     distance, near = tree.query(spots, range(1, min(len(spots), _LINKS) + 1))
+    length = gap * (_LINK if np.median(distance[:, :2].max(axis=1)) < _LINK * gap else _TWINS)
     while True:  # sensors along a coast or a line leave most of their box empty, and would all be one
         first, which = np.nonzero(distance <= length)
         links = coo_array((np.ones(len(first)), (first, near[first, which])), (len(spots),) * 2)

@@ -229,7 +229,7 @@ def fit_inputs(
         year,
         echo,
         transform,
-        np.array(_MEMORY_STEPS),
+        np.array([steps for steps in _MEMORY_STEPS if steps <= max((stop - first) / 8, _MEMORY_STEPS[0])]),
         [stencil_offsets(source.sites, _STENCIL_POINTS // len(moving) - 1) for source in moving],
         _ABSENT,
     )

@@ -100,12 +100,12 @@ def fit_dynamics(training: Training) -> Fitted | None:
     some = slice(None, None, 1 + table.observed.shape[1] // _SEARCH_STATIONS)
     filled = bridged(table.observed[:, some])
     misses, order, lasting = _best_forecast(table, some, filled)
-    if not misses < _MOST_LEFT * table.error_variance:
+    if not misses.mean() < _MOST_LEFT * table.error_variance:
         return None
     if np.isnan(table.observed).any():
         table, filled = _refilled(table, order, lasting)
         misses, order, lasting = _best_forecast(table, some, filled)
-    if misses > _NEAR_RIVALS * training.rival:
+    if np.mean(misses * training.place_weights[training.stations[some]]) > _NEAR_RIVALS * training.rival:
         return None
     leading, trains = _leading(filled), [table.usable & (table.block != fold) for fold in EACH_FIT]
     each = [Pencil(leading, rows).rates(order, lasting) for rows in trains]
@@ -163,23 +163,24 @@ def _leading(filled: Floats) -> Floats:
     return anomalies @ np.linalg.eigh(anomalies.T @ anomalies)[1][:, -_PATTERNS:]
 
 
-def _best_forecast(table: _Table, stations: slice, filled: Floats) -> tuple[float, int, bool]:
-    """The mean square, order and kind of the simplest sum that foretells the last part about as well as any."""
+def _best_forecast(table: _Table, stations: slice, filled: Floats) -> tuple[Floats, int, bool]:
+    """The mean squares, order and kind of the simplest sum that foretells the last part about as well as any."""
     split, usable = round((1 - _FORETOLD) * len(filled)), np.flatnonzero(table.usable)
     some = np.random.default_rng(0).permutation(usable)[:_SEARCH_TIMES]
     early, late = some[some < split], some[some >= split]
     if min(len(early), len(late)) < _FEWEST_TIMES // 8:
-        return np.inf, 0, False
+        return np.full(1, np.inf), 0, False
     leading = _leading(filled)
     pencil = Pencil(leading[:split], table.usable[:split])
     choices = [(order, lasting) for order in _ORDERS for lasting in (True, False)]
 
-    def misses(choice: tuple[int, bool], values: Floats) -> float:
+    def misses(choice: tuple[int, bool], values: Floats) -> Floats:
         rates = pencil.rates(*choice)
         forecast = exponentials(rates, late) @ least_squares(exponentials(rates, early), values[early])
-        return float(np.nanmean((forecast - values[late]) ** 2))
+        squares = (forecast - values[late]) ** 2
+        return np.nansum(squares, axis=0) / np.isfinite(squares).sum(axis=0).clip(1)
 
-    scores = np.array([misses(choice, leading) for choice in choices])
+    scores = np.array([misses(choice, leading).mean() for choice in choices])
     best = choices[int(np.argmax(scores <= 1.02 * scores.min()))]
     return misses(best, table.observed[:, stations]), *best
 

@@ -8,13 +8,12 @@ from dynamend.arrays import Floats, Ints
 from dynamend.correction.features.local import Rows
 from dynamend.correction.models.pooling import own_bias, positions_of, with_positions, with_stations
 from dynamend.correction.training import PILOT_FOLD, Fitted, Training
-from dynamend.effort import by_effort
 from dynamend.numerics.threads import in_threads
 from dynamend.store.schema import storable
 from dynamend.validation.splits import EACH_FIT
 
 _DEPTH = 5
-_MOST_TREES = (60, 80, 300)  # by effort
+_MOST_TREES = 80
 _FITTED_ROWS = 20_000
 _CACHED_NODES = 2**15
 
@@ -76,7 +75,6 @@ def fit_trees(training: Training) -> Fitted | None:
         "num_leaves": 20,
         "min_data_in_leaf": int(np.clip(chosen.sum() // 200, 10, 50)),
         "feature_fraction": 0.3,
-        "extra_trees": True,
         "max_bin": 63,
         "seed": training.seed,
         "num_threads": 1,
@@ -107,7 +105,7 @@ def fit_trees(training: Training) -> Fitted | None:
     held_out = folds.tuning == PILOT_FOLD
     if not (held_out & chosen).any():
         return None
-    pilot = grown(PILOT_FOLD, by_effort(training.effort, *_MOST_TREES), pilot=True)
+    pilot = grown(PILOT_FOLD, _MOST_TREES, pilot=True)
     left = training.sample.error - own_bias(training, folds.trains(PILOT_FOLD))
     misses = pilot(training.rows.take(held_out), positions[held_out]) - left[held_out]
     if np.mean(weights[held_out] * misses**2) > 1.3 * training.rival:
