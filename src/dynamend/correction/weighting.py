@@ -49,14 +49,11 @@ class Weights:
 def blend_weights(training: Training, tried: list[Tried]) -> Weights:
     sample, seen = training.sample, training.seen
     estimates = np.reshape([each.held_out for each in tried], (len(tried), len(sample))).T
-    found = [
-        _stacked(training, estimates, rows, new)
-        for rows, new in ((seen, False), (training.unseen, True))
-        if rows.any()
-    ]
-    if seen.any() and len(tried) > 1:
-        found = _towards_simplest(training, estimates, found)
-    overall = np.stack([found[0], found[-1]], axis=1) if found and tried else np.zeros((len(tried), 2))
+    overall = np.zeros((len(tried), 2))
+    tests = [(rows, unseen) for rows, unseen in ((seen, False), (training.unseen, True)) if rows.any()]
+    if tried and tests:  # with only one kind of held-out rows, its weights serve for both
+        found = [_stacked(training, estimates, *test) for test in tests]
+        overall = np.stack([found[0], found[-1]], axis=1)
     kept = _kept_later(training, estimates @ overall[:, 0])
     own, between = (estimates @ overall * kept).T
     shares = np.ones(len(training.places))
@@ -69,35 +66,26 @@ def blend_weights(training: Training, tried: list[Tried]) -> Weights:
 
 
 def _stacked(training: Training, estimates: Floats, rows: Bools, unseen: bool) -> Floats:
-    if not estimates.shape[1]:
-        return np.zeros(0)
-    root = np.sqrt(training.weights[rows])
+    """On a short record, the blend must beat the first and simplest learner by a standard error."""
+    root, cluster = np.sqrt(training.weights[rows]), training.clusters(unseen)[rows]
     error, estimates = root * training.sample.error[rows], root[:, None] * estimates[rows]
     misses = estimates - error[:, None]
     best = misses[:, [(misses**2).sum(axis=0).argmin()]]
     whiten = (
         np.asarray if unseen else Whitening.of(best, training.chunks(training.sample.times[rows]), most=0.7)
     )
-    return blend(
-        estimates, error, training.clusters(unseen)[rows], whiten, np.random.default_rng(training.seed)
-    )
-
-
-def _towards_simplest(training: Training, estimates: Floats, found: list[Floats]) -> list[Floats]:
-    """The blend must beat the first learner alone by a standard error, which few blocks of time make larger."""
-    rows, cluster = training.seen, training.clusters(unseen=False)
-    root, simple = np.sqrt(training.weights[rows]), estimates[rows, 0]
-    gain = root * (estimates[rows] @ found[0] - simple)
-    t = significance(root * (training.sample.error[rows] - simple), gain, cluster[rows])
-    share = np.clip(t / small_sample_factor(training.blocks) ** 2, 0, 1)
-    if share == 1 or not found[0][1:].any():
-        return found
-    alone = [
-        np.r_[_stacked(training, estimates[:, :1], own, new), np.zeros(len(found[0]) - 1)]
-        for own, new in ((rows, False), (training.unseen, True))
-        if own.any()
-    ]
-    return [share * blended + (1 - share) * first for blended, first in zip(found, alone, strict=True)]
+    weights = blend(estimates, error, cluster, whiten, np.random.default_rng(training.seed))
+    if not (training.folds.by_time and weights[1:].any()):
+        return weights
+    stretch, simplest = training.clusters(unseen=False)[rows], estimates[:, 0]
+    t = significance(error - simplest, estimates @ weights - simplest, stretch)
+    doubt = small_sample_factor(training.blocks) ** 2
+    if (share := np.clip(t / doubt, 1 / doubt**2, 1)) < 1:
+        weights *= share
+        weights[0] += (1 - share) * blend(
+            estimates[:, :1], error, cluster, whiten, np.random.default_rng(training.seed)
+        )[0]
+    return weights
 
 
 def _kept_later(training: Training, correction: Floats) -> float:

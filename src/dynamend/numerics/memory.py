@@ -8,7 +8,7 @@ import numpy as np
 from dynamend.arrays import Floats
 from dynamend.store.schema import storable
 
-_NARROW = 128  # values in a row
+_NARROW = 64  # values in a row
 
 
 @storable("filter memory")

@@ -13,7 +13,7 @@ from dynamend.numerics.kriging import Kernel
 from dynamend.store.schema import storable
 
 _MOST_TERMS, _CANDIDATES, _STATIONS = 3, 8, 300
-_MARGIN = 0.25  # of the stations' range, without its outermost twentieths
+_MARGIN = 0.5  # of the stations' range, without its outermost twentieths
 
 
 @storable("covariate trend")
