@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dynamend.correction.backtesting import backtest as backtest
     from dynamend.correction.corrector import Corrector as Corrector
-    from dynamend.correction.daily.backtesting import backtest as backtest
     from dynamend.correction.fit import fit_corrector as fit_corrector
     from dynamend.correction.sensors import propose_sensors as propose_sensors
     from dynamend.errors import InputError as InputError
@@ -32,7 +32,7 @@ _HOMES = {
     "load": "loading",
     "fit_corrector": "correction.fit",
     "Corrector": "correction.corrector",
-    "backtest": "correction.daily.backtesting",
+    "backtest": "correction.backtesting",
     "score_by_lead": "evaluation.leads",
     "fit_flow_map": "flowmap.fitting",
     "FlowMap": "flowmap.flow_map",

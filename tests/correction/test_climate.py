@@ -79,3 +79,34 @@ def test_an_update_moves_the_mean_as_a_refit_would():
     assert updated.variables["h"].taken == (~early).sum()
     assert updated.corrector.apply(run).h.mean() == pytest.approx(seen.h.mean(), abs=0.01)
     assert not updated.corrector.update(run[~early], seen[~early]).variables["h"].taken
+
+
+@pytest.mark.parametrize("gridded", [False, True])
+def test_each_member_keeps_its_own_signal_and_gets_the_observed_spread(gridded, tmp_path):
+    def ensemble(warming):
+        runs = [table(10 + 5 * red_noise(len(TIME), 0.5, k) + more) for k, more in enumerate(warming)]
+        rows = pd.concat([run.assign(member=k) for k, run in enumerate(runs)])
+        return rows.set_index(["member", "time"]).to_xarray() if gridded else rows
+
+    def members(result):
+        return np.asarray(result.h).reshape(3, -1)
+
+    corrector = dm.fit_corrector(ensemble([0, 0, 0]), table(2 * red_noise(len(TIME), 0.5, 9)), effort="quick")
+    before = members(corrector.apply(ensemble([0, 0, 0])))
+    with corrector.resumed(tmp_path / "state") as daily:
+        after = members(daily.apply(ensemble([2, 3, 5])))
+    assert (after - before).mean(axis=1) == pytest.approx([2, 3, 5], rel=0.01)
+    assert before.std(axis=1) == pytest.approx(2, rel=0.07)
+    at = corrector.apply(ensemble([0, 0, 0]), at=pd.DataFrame({"time": TIME[[5, 9]], "member": [2, 0]}))
+    assert at.h.to_numpy() == pytest.approx(before[[2, 0], [5, 9]])
+
+
+def test_a_wild_reading_does_not_move_an_updated_mapping():
+    run, seen = WARMTH
+    corrector = dm.fit_corrector(run[:3000], seen[:3000], method="quantile")
+    new = seen[3000:3060].copy()
+    clean = corrector.update(run, new)
+    new.loc[3010, "h"] = 850
+    spoilt = corrector.update(run, new)
+    assert spoilt.variables["h"].wild == 1
+    np.testing.assert_allclose(spoilt.corrector.apply(run).h, clean.corrector.apply(run).h, atol=0.01)

@@ -147,6 +147,9 @@ def test_a_state_is_locked_and_tied_to_its_run(case, tmp_path):
         applied(corrector, path, day(named, 1))
     with pytest.raises(dm.InputError, match="has other values"):
         applied(corrector, path, day(simulation + 1, 0))
+    mended = day(named, 0).copy(deep=True)
+    mended[simulation.name][0] += 0.01
+    applied(corrector, path, mended)
     with pytest.raises(dm.InputError, match="the state follows ssp245"):
         applied(corrector, path, day(named.assign_attrs(experiment_id="ssp585"), 1))
 

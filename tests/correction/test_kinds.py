@@ -139,3 +139,49 @@ def test_a_minimum_stays_below_its_maximum():
 def test_a_name_makes_a_direction_only_if_the_values_fill_a_turn(top, circular):
     values = top * (0.5 * red_noise(400, 0.9, 0) % 1)
     assert quickly(series(wd=values), series(wd=values)).expected["wd"].circular == circular
+
+
+def test_totals_hold_at_wet_and_dry_stations_alike():
+    weather, own = (np.stack([red_noise(1200, 0.4, seed + k) for k in range(4)], axis=1) for seed in (0, 10))
+    run = 2 * (weather + 0.6).clip(0) ** 2
+    true = 9 * (0.75 * weather + 0.66 * own - [0.2, 0.5, 0.8, 1.2]).clip(0) ** 1.5
+    found = quickly(gauges(run), gauges(true)).apply(gauges(run)).h
+    assert found.sum("time").values == pytest.approx(true.sum(axis=0), rel=0.2)
+
+
+@pytest.mark.parametrize("name", ["ice_thickness", "tracer_concentration"])
+def test_a_name_sets_no_cap(name):
+    run = 0.45 + 0.1 * red_noise(500, 0.9, 0).clip(-2.3, 2.3)
+    corrector = quickly(series(**{name: run}), series(**{name: 1.4 * run}))
+    assert corrector.apply(series(**{name: run + 0.4}))[name].max() > 1.2
+
+
+def test_snow_that_the_run_lacks_is_taken_from_readings():
+    snow = (30 * np.cos(2 * np.pi * np.arange(1100) / 365.25) + 8 * red_noise(1100, 0.95, 0) - 10).clip(0)
+    corrector = quickly(
+        series(h=snow), series(h=1.1 * snow + 0.3 * (snow > 0) * red_noise(1100, 0.9, 1) ** 2)
+    )
+    late = snow + (8 - np.abs(np.arange(1100) - 900)).clip(0)
+    assert snow[900] == 0
+    assert corrector.apply(series(h=snow), observations=series(h=late)).h[900] == pytest.approx(8, rel=0.2)
+
+
+def test_a_direction_in_radians_is_refused():
+    angles = series(**{"w [rad]": red_noise(100, 0.5, 0) % (2 * np.pi)})
+    with pytest.raises(dm.InputError, match="degrees"):
+        quickly(angles, angles, errors={"w": "circular"})
+
+
+def test_a_constant_simulation_gets_the_observed_mean():
+    true = 3 + 0.1 * red_noise(200, 0, 0)
+    assert quickly(series(h=0 * true + 2), series(h=true)).apply(
+        series(h=0 * true + 2)
+    ).h.mean() == pytest.approx(3, abs=0.05)
+
+
+def test_each_members_minimum_stays_below_its_maximum():
+    mean, gap = red_noise(400, 0.7, 0), 0.1 * np.abs(red_noise(400, 0, 1))
+    runs = [mean + 0.5 * red_noise(400, 0.5, 2 + k) for k in range(4)]
+    run = pd.concat(series(tmin=each - gap, tmax=each + gap).assign(member=k) for k, each in enumerate(runs))
+    found = quickly(run, series(tmin=mean - np.abs(red_noise(400, 0, 8)), tmax=mean + gap)).apply(run)
+    assert (found.tmin <= found.tmax).all()

@@ -1,6 +1,8 @@
 """Files of every release open, and give the output that they gave then."""
 
+import importlib
 import json
+import pkgutil
 import shutil
 import zipfile
 from pathlib import Path
@@ -45,7 +47,8 @@ def test_a_flow_map_gives_the_same(name, tmp_path):
 
 def test_tags_and_their_fields_are_those_of_the_format():
     """Renaming a stored field changes the format. That takes a new version and a migration, not an edit here."""
-    for name in ("auto", "flow-pod"):
-        dm.load(FOLDER / f"{name}.dyn")
+    for module in pkgutil.walk_packages(dm.__path__, "dynamend."):
+        if "@storable" in Path(module.module_finder.find_spec(module.name).origin).read_text():
+            importlib.import_module(module.name)
     found = {tag: schema.stored_fields(record) for tag, record in schema.RECORDS.items()}
     assert found == json.loads((HERE / "format-2.json").read_text())

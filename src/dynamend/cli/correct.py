@@ -173,6 +173,8 @@ def corrector_in(model: Path) -> Any:
 
 
 def kinds_of(words: list[str] | None) -> dict[str, str]:
+    if wrong := [word for word in words or () if "=" not in word]:
+        raise InputError(f"--error {wrong[0]}: write it as NAME=KIND, such as flow=factor.")
     return {name: kind for name, _, kind in (word.rpartition("=") for word in words or ())}
 
 

@@ -17,7 +17,7 @@ from dynamend.correction.features.inputs import Frames, Inputs
 from dynamend.correction.features.local import Rows
 from dynamend.correction.jackknife import Jackknife
 from dynamend.correction.spatial.kernel_space import KernelSpace, Places
-from dynamend.correction.spatial.proximity import Proximity
+from dynamend.correction.spatial.proximity import CARRY, Proximity
 from dynamend.correction.training import ErrorModel
 from dynamend.correction.variance import Situation, VarianceModel, restlessness
 from dynamend.predictive.distribution import Distribution, Estimate
@@ -31,7 +31,7 @@ class Blend:
     `observed` are the places that had readings. The first of them are fixed, and each of those has its own
     `station_weights` (station, model) and the mean error, `offsets`, that the second blend leaves there. The fitted
     run began at `origin`. Once a run departs from its `signature`, the `fallback` corrects it. `faults` are the
-    readings that screening left out.
+    readings that screening left out. A variable with dry values has `log_gains`, which restore each station's total.
     """
 
     inputs: Inputs
@@ -40,12 +40,13 @@ class Blend:
     weights: Floats
     station_weights: Floats
     observed: Places
-    carry: float
     offsets: Floats
     analysis: Analysis | None
     variance: VarianceModel
     distribution: Distribution
     origin: float
+    carry: float = CARRY
+    log_gains: Floats | None = None
     jackknife: Jackknife | None = None
     forecast: ResidualForecast | None = None
     signature: RunSignature | None = None
@@ -89,7 +90,7 @@ class Predictor:
         self.taper = Proximity.of(blend.observed, places, blend.carry).taper
         self.wall_taper = blend.space.wall_taper(blend.observed, places)
         self.fallback = blend.fallback and Predictor(blend.fallback, places)
-        self.remoteness = self.offset = np.zeros(len(places))
+        self.remoteness = self.offset = self.log_gain = np.zeros(len(places))
         self.level, self.weights = (
             np.ones(len(places)),
             np.broadcast_to(blend.weights[:, 1], (len(places), len(blend.models))),
@@ -99,6 +100,8 @@ class Predictor:
             own = np.where(close.weight.any(axis=1)[:, None], close.mean(blend.station_weights), self.weights)
             self.weights = self.weights + close.nearness[:, None] * (own - self.weights)
             self.level, self.remoteness = np.exp(close.mean(blend.variance.levels)), close.remoteness
+            if blend.log_gains is not None:
+                self.log_gain = close.nearness * close.mean(blend.log_gains)
             self.offset = np.where(same >= 0, blend.offsets[same], 0)
 
     def series(self, frames: Frames) -> Series:
@@ -171,7 +174,10 @@ class Predictor:
         variance, usual = blend.variance(situation)
         location = blend.inputs.transform(simulated) + change
         variance[np.isnan(location)] = np.nan
-        return blend.distribution(simulated, location, np.sqrt(variance), usual)
+        gain = (
+            None if blend.log_gains is None else np.exp(rows.of_places(self.log_gain) * (1 - situation.known))
+        )
+        return blend.distribution(simulated, location, np.sqrt(variance), usual, gain)
 
     def _background(self, rows: Rows, shared: Floats) -> Floats | None:
         analysis = self.blend.analysis

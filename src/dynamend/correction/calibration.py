@@ -17,7 +17,7 @@ from dynamend.correction.training import Training
 from dynamend.effort import by_effort
 from dynamend.predictive.distribution import Distribution
 from dynamend.validation.splits import FOLDS
-from dynamend.validation.stacking import significance
+from dynamend.validation.stacking import log_gains, significance
 
 _ANALYSIS_TIMES = (400, 1500, 1500)  # by effort
 _NEAR_EXACT = 0.05
@@ -62,9 +62,9 @@ def calibrate(training: Training, choice: Choice, keeps_zeros: bool) -> Blend:
     calibrated = calibrated.with_analysis(training, *kriged) if kriged else calibrated
     loose = np.unique(training.every.place[~training.every.sensors.fixed])
     used, leader = weights.any(axis=1), np.r_[weights[:, 0], 0].argmax()
-    near_exact = (
-        np.mean(left**2) < _NEAR_EXACT * calibrated.variance.raw
-    )  # else noise drowns what it would add
+    # Otherwise noise drowns what a jackknife would add.
+    near_exact = np.mean(left**2) < _NEAR_EXACT * calibrated.variance.raw
+    distribution = _distribution(training, calibrated, keeps_zeros, smear=bool(used.any()))
     return Blend(
         inputs=training.inputs,
         space=training.space,
@@ -72,11 +72,11 @@ def calibrate(training: Training, choice: Choice, keeps_zeros: bool) -> Blend:
         weights=weights[used],
         station_weights=np.outer(choice.weights.shares[stations], weights[used, 0]),
         observed=training.places.take(np.r_[stations, loose[:: 1 + len(loose) // _LOOSE_PLACES]]),
-        carry=_carry(sample.error[unseen], left[unseen]),
         offsets=offsets[stations],
         analysis=analysis,
         variance=calibrated.variance,
-        distribution=_distribution(training, calibrated, keeps_zeros, smear=bool(used.any())),
+        distribution=distribution,
+        log_gains=_gains(training, calibrated, distribution),
         origin=float(training.frames.times[0]),
         jackknife=fit_jackknife(training, tried[leader].fitted.folds, weights[leader, 0])
         if used.any() and near_exact
@@ -96,10 +96,14 @@ def _distribution(training: Training, calibrated: Calibrated, keeps_zeros: bool,
     return distribution.calibrated(sample.observed, sample.simulated + sample.error - left, scale, weight)
 
 
-def _carry(error: Floats, left: Floats) -> float:
-    """A correction that explains nearly all the error at unseen places may be carried further from the sensors."""
-    explained = max(float(1 - (left @ left) / (error @ error)), 0.0) if error.any() else 0.5
-    return float(0.8 + 1.4 * explained**3)
+def _gains(training: Training, calibrated: Calibrated, distribution: Distribution) -> Floats | None:
+    """One rule for dry values serves stations of any wetness, so each needs a factor that restores its total."""
+    if not (distribution.dry_below and np.isinf(distribution.transform.high) and training.seen.any()):
+        return None
+    rows, left, scale = (each[: training.seen.sum()] for each in calibrated.held_out)
+    sample, stretch = training.sample.take(rows), training.clusters(unseen=False)[rows]
+    mean = distribution.mean(sample.simulated + sample.error - left, scale)
+    return log_gains(sample.observed, mean, sample.place, stretch, len(training.places))[training.stations]
 
 
 def _readings(training: Training, rows: Bools, values: Floats) -> Readings:

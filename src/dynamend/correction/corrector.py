@@ -19,11 +19,11 @@ from dynamend.correction.application import Correction
 from dynamend.correction.band import BandModel
 from dynamend.correction.compatibility import Expected, require_uncorrected, with_options
 from dynamend.correction.daily.state import State, carried
-from dynamend.correction.daily.updating import Intake, updated
-from dynamend.correction.ensembles import at_members, dressed
+from dynamend.correction.ensembles import at_members, dressed, in_order, of_members
 from dynamend.correction.estimates import Estimates
 from dynamend.correction.evidence import Evidence, described
 from dynamend.correction.parts import Part, at_points, parts_of, require_no_smoothing
+from dynamend.correction.updating import Intake, updated
 from dynamend.errors import InputError
 from dynamend.evaluation.leads import LeadScores
 from dynamend.io import output, problem
@@ -48,6 +48,7 @@ class Corrector:
 
     A forecast archive has `bands` of leads, which begin at the first of `banding` and are as wide as the second.
     A band that was not fitted borrows the nearest. The `fingerprint` names the fit, and outlasts updates.
+    A climate ensemble is corrected `by_member`, since each has a distribution and a change signal of its own.
     """
 
     bands: list[BandModel]
@@ -58,6 +59,7 @@ class Corrector:
     dressings: dict[str, Dressing] = field(default_factory=dict)
     banding: tuple[float, float] | None = None
     lead_scores: dict[str, list[Any]] = field(default_factory=dict)
+    by_member: bool = False
     state: State | None = field(default=None, metadata=UNSTORED)
     issued: Callable[[Floats], Floats] | None = field(default=None, metadata=UNSTORED)
 
@@ -107,6 +109,20 @@ class Corrector:
         reading = with_options(reading, self.options)
         simulation, names = opened(simulation, reading), list(self.corrections)
         points = None if at is None else problem.open_points(at, reading)
+        if (members := simulation.members) and self.by_member:
+            given: dict[str, Any] = {
+                "forcing": forcing,
+                "observations": observations,
+                "smooth": smooth,
+                "reading": reading,
+            }
+            results = [
+                replace(self, state=self.state and self.state.of_member(number)).apply(
+                    member, at=points, **given
+                )
+                for number, member in enumerate(members.each())
+            ]
+            return members.joined(results, names) if points is None else of_members(members, results, names)
         found = self.estimates(
             simulation, forcing=forcing, observations=observations, smooth=smooth, reading=reading
         )
@@ -114,6 +130,7 @@ class Corrector:
             table = at_points(points, self.banding, found, reading)
             if simulation.members:
                 table = at_members(simulation, self.banding, points, table, self._dress(), reading)
+                return in_order(table, self.bands[0].limits.ordered)
             return table
         if self.banding and simulation.archive:
             results = [output.corrected_like(part.simulation, each.blocks(), reading) for part, each in found]
@@ -124,7 +141,7 @@ class Corrector:
             mean = output.corrected_like(simulation.mean, found[0][1].blocks(), reading)
         if not simulation.members:
             return mean
-        result = simulation.members.corrected(mean, self._dress())
+        result = in_order(simulation.members.corrected(mean, self._dress()), self.bands[0].limits.ordered)
         return result if isinstance(result, pd.DataFrame) or output.is_chunked(result) else result.compute()
 
     @one_blas_thread
@@ -140,14 +157,15 @@ class Corrector:
         """As `apply`, but into a file, without holding a gridded result in memory."""
         reading = with_options(reading, self.options)
         simulation = opened(simulation, reading)
+        table, together = (
+            isinstance(simulation.data, pd.DataFrame),
+            self.by_member or self.bands[0].limits.ordered,
+        )
+        # Members that cannot be dressed as they are written are computed whole, unless they are Dask arrays.
+        whole = CLIENT.get() or self.banding or (simulation.members and (table or together))
         if at is None and CLIENT.get():
             simulation = Opened(output.chunked(simulation.data, path), reading)
-        if (
-            at is not None
-            or CLIENT.get()
-            or self.banding
-            or (isinstance(simulation.data, pd.DataFrame) and simulation.members)
-        ):
+        if at is not None or whole:
             return save_data(self.apply(simulation, at=at, reading=reading, **options), path, reading)
         blocks = self.estimates(simulation, reading=reading, **options)[0][1].blocks()
         if not simulation.members:
@@ -263,6 +281,8 @@ class Corrector:
 
     def _parts(self, simulation: Opened, observations: Input | None, reading: Reading) -> list[Part]:
         require_uncorrected(simulation.data, self.corrections)
+        if self.by_member and simulation.members:
+            simulation = Opened(simulation.members.member(0), reading)
         parts = parts_of(
             simulation, None if observations is None else opened(observations, reading), self.banding
         )

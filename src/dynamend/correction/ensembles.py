@@ -1,12 +1,14 @@
 """Correcting an ensemble: its mean as any simulation, and then its members around that."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field
+from dynamend.core.intervals import SUFFIXES
 from dynamend.core.matching import sample
 from dynamend.core.observations import Points
 from dynamend.correction.band import BandModel
@@ -14,9 +16,9 @@ from dynamend.correction.parts import Banding, parts_of, points_by_part
 from dynamend.errors import InputError
 from dynamend.io import problem
 from dynamend.io.layouts import Opened
-from dynamend.io.members import ENDS, Dress, member_name
-from dynamend.io.names import label_of, listed, station_text
-from dynamend.io.reading import Reading
+from dynamend.io.members import ENDS, Dress, Members, member_name
+from dynamend.io.names import find, label_of, listed, station_text
+from dynamend.io.reading import Data, Reading
 from dynamend.predictive.dressing import Dressing
 from dynamend.progress import log
 
@@ -59,6 +61,38 @@ def dressed(
     return np.where(inside, found.clip(*bounds), found)
 
 
+def in_order(result: Any, ordered: Sequence[tuple[str, str]]) -> Data:
+    """Members are dressed one variable at a time, which may put a minimum above its maximum."""
+    for low, high in ([find(name, list(result.keys())) for name in pair] for pair in ordered):
+        below, above = result[low].copy(), result[high].copy()
+        result[low], result[high] = below.where(~(below > above), above), above.where(~(below > above), below)
+    return result
+
+
+def member_numbers(members: Members, table: pd.DataFrame) -> Ints | None:
+    """The member that each row of a table of points names."""
+    if (column := member_name(table.columns)) is None:
+        log.warning("The points have no %s column, so they get the corrected ensemble mean.", members.axis)
+        return None
+    labels = pd.Index([station_text(label) for label in members.labels.tolist()])
+    number = labels.get_indexer(pd.Index([station_text(label) for label in table[column].tolist()]))
+    if (number < 0).any():
+        raise InputError(
+            f"{label_of(table, 'the points')}: the simulation has no member {table[column].iloc[number.argmin()]}. "
+            f"Use one of: {listed(labels)}."
+        )
+    return number
+
+
+def of_members(members: Members, tables: Sequence[Any], names: Sequence[str]) -> pd.DataFrame:
+    """From each member's table at the same points: the member that a row names, or else their mean."""
+    table, number = tables[0].copy(), member_numbers(members, tables[0])
+    for heading in (name + end for name in names for end in SUFFIXES):
+        values = np.array([each[heading] for each in tables])
+        table[heading] = values.mean(axis=0) if number is None else values[number, np.arange(len(table))]
+    return table
+
+
 def at_members(
     simulation: Opened,
     banding: Banding,
@@ -70,22 +104,14 @@ def at_members(
     """The `table` of the corrected mean at the points, in which each row gets the member that it names."""
     members = simulation.members
     assert members
-    if (column := member_name(table.columns)) is None:
-        log.warning("The points have no %s column, so they get the corrected ensemble mean.", members.axis)
+    if (number := member_numbers(members, table)) is None:
         return table
-    labels = pd.Index([station_text(label) for label in members.labels.tolist()])
-    number = labels.get_indexer(pd.Index([station_text(label) for label in table[column].tolist()]))
-    if (number < 0).any():
-        raise InputError(
-            f"{label_of(table, 'the points')}: the simulation has no member {table[column].iloc[number.argmin()]}. "
-            f"Use one of: {listed(labels)}."
-        )
     fields, parts = (
         _member_fields(simulation, banding, list(dress), reading),
         parts_of(simulation, None, banding),
     )
     for name, around_mean in dress.items():
-        raw = np.full((len(table), len(labels)), np.nan)
+        raw = np.full((len(table), len(members.labels)), np.nan)
         for part, rows, own in points_by_part(points, banding, parts):
             each = fields[parts[part].number]
             raw[rows] = _sampled(each, name, problem.to_points(own, each[0][name], reading))

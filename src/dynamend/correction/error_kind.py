@@ -11,9 +11,12 @@ from dynamend.core.frames import at_frames, sample_frames
 from dynamend.core.matching import Matches
 from dynamend.core.transforms import Transform
 from dynamend.errors import InputError
+from dynamend.io.calendars import DAY
 from dynamend.io.units import standard_spelling
 
-_SHARE_NAME = r"humid|cover|cloud|fraction|concentration|(^|[\W_])(rh\w*|hurs?|clt|[thml]cc|siconc|aice|ice|r2)($|[\W_])"
+_SHARE_NAME = (
+    r"humid|cover|fraction|ice.?conc|^(ice|clouds?)$|(^|[\W_])(rh\w*|hurs?|clt|[thml]cc|siconc|aice)($|[\W_])"
+)
 _ZEROS = 0.05
 
 
@@ -24,6 +27,8 @@ def inferred_bounds(field: Field, matches: Matches, stated: tuple[float, float])
     share, which units or a name must suggest unless readings pile up there.
     """
     if field.circular:
+        if standard_spelling(field.units or "") in ("rad", "radian", "radians"):
+            raise InputError(f"{field.name}: a direction must be in degrees, not radians. Convert it.")
         return Transform("circular")
     observed, simulated = (
         matches.observed,
@@ -39,7 +44,9 @@ def inferred_bounds(field: Field, matches: Matches, stated: tuple[float, float])
     if min(least, lowest) >= -0.02 * spread and units not in ("degC", "degF"):
         if has_zeros(observed) or (observed.mean() < 3 * spread and np.median(observed) < observed.mean()):
             low = 0.0
-        hinted = units == "percent" or re.search(_SHARE_NAME, field.name, re.IGNORECASE)
+        hinted = units == "percent" or (
+            units in ("", "1") and re.search(_SHARE_NAME, field.name, re.IGNORECASE)
+        )
         for top in (1.0, 100.0):
             if top / 2 < most <= top and highest <= 1.1 * top and (hinted or np.mean(observed == top) > 0.01):
                 low, high, slack = 0.0, top, 0.1 * top
@@ -54,10 +61,13 @@ def has_zeros(observed: Floats) -> bool:
     return bool(np.mean(observed == 0) >= _ZEROS)
 
 
-def keeps_zeros(matches: Matches) -> bool:
-    """Whether next to nothing is ever observed where the simulation is zero, as with sunshine at night."""
+def keeps_zeros(field: Field, matches: Matches) -> bool:
+    """Whether the simulation is zero for part of most days, and next to nothing is observed then, as with sunshine."""
     zero, sizes = matches.simulated == 0, np.abs(matches.observed)
-    return bool(zero.mean() >= _ZEROS and sizes[zero].mean() < 0.005 * sizes.mean())
+    if not field.calendar or zero.mean() < _ZEROS or sizes[zero].mean() >= 0.005 * sizes.mean():
+        return False
+    day = matches.points.times // DAY
+    return bool(np.isin(day[zero], day[~zero]).mean() > 0.5)
 
 
 def candidate_transforms(name: str, bounds: Transform, matches: Matches, kind: str | None) -> list[Transform]:
@@ -67,6 +77,8 @@ def candidate_transforms(name: str, bounds: Transform, matches: Matches, kind: s
     if kind == "bounded" and not np.isfinite([bounds.low, bounds.high]).all():
         raise InputError(f"--error {name}=bounded: needs both bounds. Give them, as in --bounds {name}=0,1.")
     if kind in ("factor", "root"):
+        if bounds.high <= 0:
+            raise InputError(f"--error {name}={kind}: needs positive values, which its --bounds rule out.")
         if np.quantile(np.r_[matches.observed, matches.simulated], 0.01) < -0.02 * matches.observed.std():
             raise InputError(f"--error {name}={kind}: {name} takes negative values. Use additive.")
         bounds = replace(bounds, low=max(bounds.low, 0))

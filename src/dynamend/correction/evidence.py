@@ -82,7 +82,10 @@ def described(name: str, evidence: Evidence, bounds: tuple[float, float], with_t
     for test in evidence.tests if with_tests else ():
         scores, by_station = test.scores, ""
         if "station_ratio" in scores:
-            by_station = f"; stations keep {scores['station_ratio']:.0%} of their raw RMSE, the worst {scores['worst_station_ratio']:.0%}"
+            by_station = (
+                f"; stations keep {scores['station_ratio']:.0%} of their raw RMSE, "
+                f"the worst {scores['worst_station_ratio']:.0%}"
+            )
         lines.append(
             f"  {test.test}{', with same-time observations' * test.analysis}: {label} {scores[measure]:.3g} "
             f"(raw {scores['raw_' + measure]:.3g}){by_station}; 90% interval covers {scores['coverage']:.0%}"

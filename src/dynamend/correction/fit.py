@@ -150,6 +150,17 @@ class Fit:
             if self.banding:
                 log.info("Band of leads %d of %d", len(bands) + 1, len(chosen))
             bands.append(fitters.pop(0).fit())
+        free = any(evidence.free_running for evidence in bands[0].evidence.values())
+        if free and (members := self.simulation.members) and not self.banding:
+            log.info("The members run free, so each will be corrected by itself. Fitting on the first")
+            first = Fit(
+                members.member(0),
+                self.observations,
+                options=self.options,
+                reading=self.reading,
+                **self._given,
+            )
+            return replace(first.run(bounds, conserve, until), by_member=True)
         directions = [name for name, then in bands[0].expected.items() if then.circular]
         return Corrector(
             bands,

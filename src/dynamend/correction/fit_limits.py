@@ -95,7 +95,7 @@ def _table(given: Observations) -> pd.DataFrame:
     )
     return pd.DataFrame(
         {"time": points.times, "place": place.to_numpy()[points.place], "value": given.values[:100_000]}
-    )
+    ).dropna()
 
 
 def _share_a_grid(fields: Sequence[Field]) -> bool:

@@ -89,9 +89,8 @@ def fit_quantile_mapping(
     bias = (true - usual) * (not scaled)
     goal = quantiles(observed - centre - where.of(bias)) + bias[..., None]
     model = replace(model, simulated=quantiles(model.anomalies(simulated, where, level)), observed=goal)
-    for _ in range(
-        _ROUNDS
-    ):  # the windows' means bring a spread of their own, which the tables must leave room for
+    # The windows' means bring a spread of their own, which the tables must leave room for.
+    for _ in range(_ROUNDS):
         values = corrected(model)
         got = quantiles(values - centre - where.of(bias)) + bias[..., None]
         if scaled:

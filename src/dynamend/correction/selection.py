@@ -19,9 +19,7 @@ _UNCORRELATED = 0.15
 _UNPREDICTABLE = 0.3
 _LARGE = 5_000_000  # values
 _CLEAR_LEAD = 0.95
-_HOPELESS = (
-    6.0  # times the best RMSE: if a cheap local learner is that far behind, no costly one will catch up
-)
+_HOPELESS = 6.0  # times the best RMSE: a costly local learner will not make up so much
 _NEAR = 1.1
 _FAR_AHEAD = 10.0
 

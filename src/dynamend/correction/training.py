@@ -19,7 +19,7 @@ from dynamend.numerics.memory import Memory
 from dynamend.numerics.ridge import Penalties, Sums, tune
 from dynamend.validation.splits import Folds, Sensors
 
-_SAMPLE_ROWS = (15_000, 60_000, 180_000)  # by effort
+_SAMPLE_ROWS, _MOST_ROWS = (15_000, 60_000, 60_000), 180_000  # by effort
 _ROWS_FOR_A_SCALE = 20
 _BLOCK_MOMENTS = 10
 _ALIKE = 0.4  # in the logarithm of a variance
@@ -246,7 +246,7 @@ def gather_training(
 
 def _sample(errors: Errors, rows: int, rng: np.random.Generator) -> tuple[Ints, Bools]:
     """All sensors during ten short stretches of time, and as many rows again at random."""
-    size = int(np.clip(40 * errors.sensors.sensor.max(), rows, _SAMPLE_ROWS[-1]))
+    size = int(np.clip(40 * errors.sensors.sensor.max(), rows, _MOST_ROWS))
     if len(errors) <= size:
         return np.arange(len(errors)), np.ones(len(errors), bool)
     share, moments = size / len(errors) / 2, np.unique(errors.sensors.moment)

@@ -80,7 +80,7 @@ class VariableFitter:
         sound = matches.take(self.sound)
         bounds = error_kind.inferred_bounds(self.field, sound, limits.bounds.get(name, UNBOUNDED))
         self.transforms = error_kind.candidate_transforms(name, bounds, sound, options.errors.get(name))
-        self.keeps_zeros = bounds.low == 0 and error_kind.keeps_zeros(sound)
+        self.keeps_zeros = bounds.low == 0 and error_kind.keeps_zeros(self.field, sound)
         if options.method == "quantile" and (self.field.circular or not self.split.sensors.fixed.any()):
             raise self._unsuited()
 

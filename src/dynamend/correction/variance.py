@@ -57,7 +57,7 @@ class Situation:
 
 @storable("variance model")
 class VarianceModel:
-    """At a station the variance is exp(`weights` · (1, features) + its `levels`), and `remote` times more a spacing away.
+    """The variance: exp(`weights` · (1, features) + `levels`) at a station, and `remote` times more a spacing away.
 
     After the fitted record the standard deviation grows, to `drift` times at `drift_lead`. `kriged` scales what
     kriging claims to leave. What held-out errors cannot show is added: a `floor`, the `raw` variance where the

@@ -16,7 +16,7 @@ _CLEAR_HARM = -2.5  # Student's t
 
 @dataclass(frozen=True)
 class Tried:
-    """A learner's fit, and its estimates of the error: each fold's (fold, row), the final one, and the `held_out` one."""
+    """A learner's fit, and its estimates of the error: each fold's (fold, row), the `final` and the `held_out`."""
 
     fitted: Fitted
     folds: Floats

@@ -1,6 +1,6 @@
 """An ensemble along a dimension. Its mean and its corrected members are computed as they are read."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ import xarray as xr
 
 from dynamend.arrays import Floats
 from dynamend.core.frames import spans
+from dynamend.core.intervals import SUFFIXES
 from dynamend.io import missing
 from dynamend.io.coordinates import time_name
 from dynamend.io.lazy import lazy_variable
@@ -55,6 +56,14 @@ class GriddedMembers(Members):
                 whole[name] = self._computed(whole[name], name, members, beside)
                 whole[name].attrs = beside[0].attrs
         return mean.assign(whole).set_coords([name for name in self._own if name in self.data.coords])
+
+    def joined(self, results: Sequence[Any], names: Sequence[str]) -> Data:
+        whole = {name: self.data.variables[name] for name in self._own}
+        for name in filter(None, (find(word, self._own) for word in names)):
+            for key in (name + end for end in SUFFIXES):
+                stacked = xr.Variable.concat([each.variables[key] for each in results], self.axis)
+                whole[key] = stacked.transpose(*self.data[name].dims)
+        return results[0].assign(whole).set_coords([name for name in self._own if name in self.data.coords])
 
     def _computed(
         self, like: xr.Variable, name: str, function: Callable[..., Floats], beside: list[xr.Variable]

@@ -1,7 +1,7 @@
 """Ensembles: a dimension or a column that tells members apart."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,10 @@ class Members(ABC):
     @abstractmethod
     def corrected(self, mean: Any, dress: Mapping[str, Dress]) -> Data:
         """The ensemble with the members of each variable in `dress` set around the corrected `mean`."""
+
+    @abstractmethod
+    def joined(self, results: Sequence[Any], names: Sequence[str]) -> Data:
+        """The ensemble from each member's result, in which the variables with those `names` are corrected."""
 
     def each(self) -> list[Data]:
         return [self.member(number) for number in range(len(self.labels))]
@@ -125,4 +129,11 @@ class _TableMembers(Members):
             for heading in (std, lower, upper):
                 result[heading] = mean[heading].to_numpy()[self.group]
         result.attrs = mean.attrs
+        return result
+
+    def joined(self, results: Sequence[Any], names: Sequence[str]) -> Data:
+        result = self.table.copy()
+        for heading in (find(name + end, results[0].columns) for name in names for end in SUFFIXES):
+            result[heading] = np.array([each[heading] for each in results])[self.number, self.group]
+        result.attrs = results[0].attrs
         return result

@@ -59,7 +59,9 @@ def _accumulate(rows: Floats, kept: Floats, state: Floats) -> None:
     length = isqrt(len(rows)) if rows[0].size < _NARROW else 0
     whole = length * (len(rows) // length) if length > 3 else 0
     if whole:
-        stretches, shares = (each[:whole].reshape(-1, length, *each.shape[1:]) for each in (rows, kept))
+        stretches, shares = (
+            each[:whole].reshape(whole // length, length, *each.shape[1:]) for each in (rows, kept)
+        )
         for step in range(1, length):
             stretches[:, step] += shares[:, step] * stretches[:, step - 1]
         for stretch, share in zip(stretches, shares.cumprod(axis=1), strict=True):

@@ -40,7 +40,12 @@ class Distribution:
     keeps_zeros: bool = False
 
     def __call__(
-        self, simulated: Floats, location: Floats, scale: Floats, usual_variance: Floats
+        self,
+        simulated: Floats,
+        location: Floats,
+        scale: Floats,
+        usual_variance: Floats,
+        gain: Floats | None = None,
     ) -> Estimate:
         """`usual_variance` is without the part that only says how little is known, which moves no mean."""
         transform = self.transform
@@ -49,7 +54,8 @@ class Distribution:
         elif transform.kind == "factor":
             scale = np.minimum(scale, _WIDEST_FACTOR)
         centre = transform.held(location, simulated) if transform.linear else location
-        value = transform.held(self.mean(location, np.sqrt(usual_variance)), simulated)
+        mean = self.mean(location, np.sqrt(usual_variance))
+        value = transform.held(mean if gain is None else gain * mean, simulated)
         lower, upper = (
             transform.held(transform.inverse(centre + end * scale), simulated) for end in self.interval
         )

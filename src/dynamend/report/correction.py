@@ -164,7 +164,8 @@ def _left_out(page: Page, evidence: Evidence, calendar: str | None) -> None:
     if outliers := len(points := evidence.outliers):
         listed = f" The first {MAX_TABLE_ROWS} follow." if outliers > MAX_TABLE_ROWS else ""
         page.text(
-            f"{outliers:,} of the matched ones are supported by nothing else. They are left out of the fit, but not of the scores.{listed}"
+            f"{outliers:,} of the matched ones are supported by nothing else. "
+            f"They are left out of the fit, but not of the scores.{listed}"
         )
         rows = np.argsort(points.times, kind="stable")[:MAX_TABLE_ROWS]
         page.table(

@@ -24,10 +24,6 @@ def blend(
     """
     misses = whiten(np.c_[estimates, np.zeros(len(truth))] - truth[:, None])
     grams = np.array([misses[cluster == c].T @ misses[cluster == c] for c in np.unique(cluster)])
-    # No one cluster, such as a station beyond all the others, may decide alone.
-    own = np.einsum("cii->ci", grams)
-    sizes = own[:, np.median(own, axis=0).argmin()] + 1e-300
-    grams *= np.minimum(1, 3 * np.quantile(sizes, 0.7) / sizes)[:, None, None]
     draws = rng.multinomial(len(grams), np.full(len(grams), 1 / len(grams)), _RESAMPLES)
     kept = np.ones(misses.shape[1], bool)
     weights = np.zeros(len(kept))
@@ -70,6 +66,29 @@ def harmless_shares(truth: Floats, estimate: Floats, place: Ints, cluster: Ints,
     slope = cross.sum(axis=1) / total
     error = np.sqrt(((cross - slope[:, None] * squares) ** 2).sum(axis=1)) / total
     return np.where((squares > 0).sum(axis=1) > 2, (slope + error).clip(0, 1), 1)
+
+
+def log_gains(truth: Floats, estimate: Floats, place: Ints, cluster: Ints, count: int) -> Floats:
+    """For each of `count` places, log(Σ truth / Σ estimate), shrunk by τ² / (τ² + its variance over clusters).
+
+    τ² is the variance of the true logarithms, by the method of moments.
+    """
+    clusters = cluster.max() + 1
+    true, found = (
+        np.bincount(place * clusters + cluster, values, count * clusters).reshape(count, clusters)
+        for values in (truth, estimate)
+    )
+    known, logs = (true.sum(axis=1) > 0) & ((found > 0).sum(axis=1) > 2), np.zeros(count)
+    if known.any():
+        true, found = true[known], found[known]
+        shares = [each / each.sum(axis=1, keepdims=True) for each in (true, found)]
+        ratio, noise = (
+            np.log(true.sum(axis=1) / found.sum(axis=1)),
+            ((shares[0] - shares[1]) ** 2).sum(axis=1),
+        )
+        prior = max(float(np.mean(ratio**2 - noise)), 0.0)
+        logs[known] = ratio * prior / (prior + noise + 1e-300)
+    return logs
 
 
 def _simplex(gram: Floats) -> Floats:

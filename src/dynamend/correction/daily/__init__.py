@@ -1,1 +1,1 @@
-"""Running every day: state between calls, updates, forecast archives and backtests."""
+"""What is carried from day to day: the state between calls, and the statistics that updates add to."""

@@ -49,12 +49,13 @@ class Checkpoint:
         }
 
     def agrees(self, fields: Mapping[str, Field]) -> bool:
-        """Whether the fields have the stored values, at the times that they share."""
+        """Whether the fields have most of the stored values, as a file that was mended or completed has."""
         for name, (times, values) in self.frames.items():
             _, stored, own = np.intersect1d(times, np.asarray(fields[name].times), return_indices=True)
             if len(own):
                 new = fields[name].read(own[0], own[-1] + 1)[own - own[0]]
-                if not np.allclose(new, values[stored], rtol=1e-6, atol=0, equal_nan=True):
+                telling = np.abs(new) + np.abs(values[stored]) > 0
+                if 2 * np.isclose(new, values[stored], rtol=1e-6, atol=0)[telling].sum() < telling.sum():
                     return False
         return True
 

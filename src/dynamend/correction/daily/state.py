@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import field
+from dataclasses import field, replace
 from os import PathLike
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from dynamend.io.names import label_of
 from dynamend.io.reading import Data
 from dynamend.progress import log
 from dynamend.store import archive
-from dynamend.store.schema import storable
+from dynamend.store.schema import UNSTORED, storable
 
 _RUN_ATTRIBUTES = ("source_id", "experiment_id", "variant_label", "scenario")
 
@@ -30,6 +30,12 @@ class State:
     fingerprint: str
     tracks: dict[str, Track]
     run: dict[str, str] = field(default_factory=dict)
+
+    member: str = field(default="", metadata=UNSTORED)
+
+    def of_member(self, number: int) -> State:
+        """A view with tracks of its own, in the same file."""
+        return replace(self, member=f"member {number}")
 
     def claim(self, data: Data) -> None:
         """Refuse a file that says it is of another run. A scenario may follow its historical run."""
@@ -45,7 +51,7 @@ class State:
         self, key: str, applications: Mapping[str, Application], seen: Seen, quiet: bool
     ) -> dict[str, Application]:
         """The applications, carrying on from the track named `key`, which moves on."""
-        lead, track = next(iter(applications.values())), self.tracks.get(key)
+        lead, track = next(iter(applications.values())), self.tracks.get(self.member + key)
         if track and lead.times[0] == track.start and not track.checkpoints[-1].agrees(lead.fields):
             raise InputError(
                 f"{lead.name}: this file starts at {time_text(track.start, lead.field.calendar)}, as the state's last "
@@ -56,7 +62,7 @@ class State:
             log.warning("This file is older than the last one, so the state stays as it is.")
         elif not quiet:
             _note_gap(carrying[lead.name].field, lead.field)
-        self.tracks[key] = moved
+        self.tracks[self.member + key] = moved
         return carrying
 
 

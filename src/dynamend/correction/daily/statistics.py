@@ -56,7 +56,7 @@ class SufficientStatistics:
     def told(
         self, times: Floats, station: Ints, near: Floats, residuals: Floats, gate: float, warm: Bools
     ) -> tuple[SufficientStatistics, list[Shift], Bools]:
-        """`station` is -1 elsewhere. Also returns the shifts, and which rows were beyond the `gate` and ignored.
+        """`station` is -1 elsewhere. Also returns the shifts, and the lone rows beyond the `gate`, which are ignored.
 
         Only rows that are `warm`, with a past behind them, can show a shift.
         """
@@ -80,6 +80,9 @@ class SufficientStatistics:
             totals[shift.station] *= (shift.readings - (own & after).sum()) / totals[shift.station, 0]
             left[shift.station] = 0
         sound = np.abs(residuals) <= gate
+        # What two sensors saw at once did happen.
+        side = np.unique(np.c_[times, residuals > 0][~sound], axis=0, return_inverse=True)[1]
+        sound[~sound] = np.bincount(side)[side] > 1
         table = np.c_[np.ones(len(near)), near - self.centre, residuals]
         sums, white = _summed(table[fixed & sound], station[fixed & sound], len(left)), table[sound]
         white = _whitened(white, times[sound], self.shared)

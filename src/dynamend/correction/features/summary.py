@@ -148,7 +148,7 @@ def _summed(field: Field, start: int, chosen: Bools, follows: bool) -> _Sums:
     frames = frames if known.all() else np.where(known, frames, np.nan)
     squares = np.diff(frames[:, :: 1 + frames.shape[1] // 2000], axis=0) ** 2
     block, known = frames[follows:], known[follows:]
-    changes = np.r_[np.nansum(squares), np.isfinite(squares).sum()]
+    changes = np.array([np.nansum(squares), np.isfinite(squares).sum()], float)
     ends: tuple[Floats, Floats] = np.fmin.reduce(block), np.fmax.reduce(block)
     return _Sums(known.sum(axis=0), block.sum(axis=0, where=known), *ends, changes, block[chosen])
 

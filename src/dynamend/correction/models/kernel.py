@@ -53,7 +53,7 @@ def fit_kernel_regression(training: Training) -> Fitted:
     features, bumps, whiteners = [training.rows.near], [], []
     for number, (columns, count) in enumerate(zip(choices, _LANDMARKS, strict=True)):
         if len(columns) or not number:
-            count = int(count * by_effort(training.effort, 0.5, 1, 2.5))
+            count = int(count * by_effort(training.effort, 0.5, 1, 1))
             bumps.append(_bumps(table, columns.astype(int), count, 1.0 if number == 0 else 0.5, rng))
             values, vectors = np.linalg.eigh(
                 bumps[-1].kernel.between(*[bumps[-1].landmarks.astype(float)] * 2)

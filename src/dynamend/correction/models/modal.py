@@ -24,7 +24,7 @@ from dynamend.numerics.threads import in_threads
 from dynamend.store.schema import storable
 from dynamend.validation.splits import EACH_FIT, FOLDS
 
-_TUNING_RECORDS = (2, 8, 24)  # by effort
+_TUNING_RECORDS = (2, 8, 8)  # by effort
 _TUNING_OUTPUTS = 12
 # O1, K1, N2, M2, MS4 and M4; the day's own harmonics are always there.
 _TIDE_HOURS = np.array([25.819342, 23.934470, 12.658348, 12.420601, 6.103339, 6.210301])
@@ -120,12 +120,12 @@ def fit_modal(training: Training) -> Fitted:
         ]
         trial = _try(training, tuning, trial.terms, trial)
     trial = _with_richer_terms(training, tuning, trial)
-    members, terms = _fit_stations(training, records, trial, drifting), trial.terms
+    models, terms = _fit_stations(training, records, trial, drifting), trial.terms
     note = f"{len(training.inputs.driver_modes)} modes with memory" + ", and their products" * (
         terms.feedback is not None
     )
     note += f"; periods found in the error: {len(terms.periods)}" * bool(len(terms.periods))
-    return Fitted(members[-1], [*members[:-1]], note)
+    return Fitted(models[-1], [*models[:-1]], note)
 
 
 def _records(training: Training) -> list[_Record]:
@@ -252,7 +252,7 @@ def _feedback(training: Training, trial: _Trial) -> Floats:
 def _fit_stations(
     training: Training, records: list[_Record], trial: _Trial, drifting: bool
 ) -> list[ModalModel]:
-    """A member for each fold, then the one from all rows."""
+    """A model for each fold, then the one from all rows."""
     rotation = _live_directions(training, trial)
     series = trial.series @ rotation
     penalties = [rotation.T * trial.penalties.for_fold(k)[:, None] @ rotation for k in EACH_FIT]

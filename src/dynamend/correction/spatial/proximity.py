@@ -9,6 +9,7 @@ from dynamend.arrays import Floats, Ints
 from dynamend.core.interpolation import same_place
 from dynamend.correction.spatial.kernel_space import Places
 
+CARRY = 1.5
 _LEAST_REACH = 0.3  # of the usual distance between two observed places
 _NEIGHBOURS = 4
 
@@ -28,7 +29,7 @@ class Proximity:
     weight: Floats
 
     @classmethod
-    def of(cls, known: Places, places: Places, carry: float = 1.5) -> Proximity:
+    def of(cls, known: Places, places: Places, carry: float = CARRY) -> Proximity:
         same = same_place(known.sites, places.sites)
         if not known.spatial:
             apart = (same < 0).astype(float)

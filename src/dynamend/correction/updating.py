@@ -23,6 +23,8 @@ from dynamend.errors import InputError
 from dynamend.io.calendars import time_text
 from dynamend.progress import log
 
+_WILD = 10  # times a station's standard deviation of the error, or its largest amount
+
 
 @dataclass(frozen=True)
 class Shifted:
@@ -101,8 +103,13 @@ def _into_mapping(
             name, matches, matches.observed - matches.simulated, float(np.mean(model.std**2))
         )
         corrected = Estimates({name: application}).at({name: matches.points}, {name: matches.simulated})[name]
-        model = with_readings(model, station, matches.points.times, matches.observed, corrected)
-    return model, Intake(len(station), 0, [])
+        reach = _WILD * (model.observed.max(axis=(1, 2)) if model.scaled else model.std)
+        sound = np.abs(matches.observed - corrected) <= reach[station]
+        observed = np.where(sound, matches.observed, corrected)
+        return with_readings(model, station, matches.points.times, observed, corrected), Intake(
+            int(sound.sum()), int((~sound).sum()), []
+        )
+    return model, Intake(0, 0, [])
 
 
 def _into_statistics(
