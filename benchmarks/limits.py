@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 import dynamend as dm
+from dynamend.correction.limits import Limits
 from dynamend.systems import odes
 
 
@@ -14,7 +15,8 @@ def cavity(method):
     case = dm.generate("cavity", frames=400)
     given = {"forcing": case.forcing}
     fitted = dm.fit_corrector(case.simulation, case.observations, method=method, conserve="u,v", **given)
-    for label, corrector in (("free", replace(fitted, limits=None)), ("conserved", fitted)):
+    free = replace(fitted, bands=[replace(fitted.bands[0], limits=Limits())])
+    for label, corrector in (("free", free), ("conserved", fitted)):
         flow = corrector.apply(case.simulation, **given)[["u", "v"]]
         divergence = (flow.u.differentiate("x") + flow.v.differentiate("y"))[:, 1:-1, 1:-1]
         local, future = (rms((flow - part).to_dataarray()) for part in (case.local, case.future))

@@ -134,12 +134,10 @@ def test_yesterdays_observation_in_a_forecast_table_tells_the_last_error():
 
 
 def test_intervals_from_one_day_of_readings_hold_in_the_week_after():
-    held, widths = [], []
+    held = []
     for seed in range(12):
         run = pd.DataFrame({"time": np.arange(192.0), "h": red_noise(192, 0.9, seed)})
         true = 1.2 * run.h + 0.2 * red_noise(1192, 0.95, 50 + seed)[1000:]
         found = dm.fit_corrector(run, run.assign(h=true)[:24], effort="quick").apply(run)
         held.append(covered(found[24:], true[24:]))
-        widths.append((found.h_upper - found.h_lower)[24:].median())
-    assert np.mean(held) > 0.8
-    assert np.median(widths) < 3 * 3.29 * 0.2  # three times what knowing the noise would give
+    assert 0.8 < np.mean(held) < 0.98
