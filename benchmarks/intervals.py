@@ -1,4 +1,4 @@
-"""How often the 90% interval holds, over seeded random problems: python benchmarks/coverage.py [COUNT] [EFFORT]."""
+"""How often the 90% interval holds, over seeded random problems: python benchmarks/intervals.py [COUNT] [EFFORT]."""
 
 import logging
 import sys
