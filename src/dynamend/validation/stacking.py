@@ -24,6 +24,10 @@ def blend(
     """
     misses = whiten(np.c_[estimates, np.zeros(len(truth))] - truth[:, None])
     grams = np.array([misses[cluster == c].T @ misses[cluster == c] for c in np.unique(cluster)])
+    # No one cluster, such as a station beyond all the others, may decide alone.
+    own = np.einsum("cii->ci", grams)
+    sizes = own[:, np.median(own, axis=0).argmin()] + 1e-300
+    grams *= np.minimum(1, 3 * np.quantile(sizes, 0.7) / sizes)[:, None, None]
     draws = rng.multinomial(len(grams), np.full(len(grams), 1 / len(grams)), _RESAMPLES)
     kept = np.ones(misses.shape[1], bool)
     weights = np.zeros(len(kept))
