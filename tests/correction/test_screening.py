@@ -81,3 +81,9 @@ def test_observed_floods_come_out_at_their_size():
     )
     top = np.argsort(observed)[-10:]
     assert rmse(found.h[top] / observed[top], 1) < 0.15
+
+
+def test_a_spike_in_the_last_reading_is_found():
+    run = np.sin(np.arange(300) / 9)
+    seen = run + 0.02 * red_noise(300, 0.5, 0) + 9 * (np.arange(300) == 299)
+    assert np.flatnonzero(unsupported(np.arange(300.0), np.zeros(300, int), seen, run)).tolist() == [299]

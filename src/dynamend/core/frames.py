@@ -45,10 +45,8 @@ def bracket(frames: Floats, times: Floats, step: float | None = None) -> tuple[I
         before[rows] = frame = (np.searchsorted(frames, times[rows] + slack, side="right") - 1).clip(0)
         elapsed = times[rows] - frames[frame]
         inside = (elapsed > slack) & bridged[frame]
-        share[rows], covered[rows] = (
-            np.where(inside, elapsed / intervals[frame], 0),
-            inside | (np.abs(elapsed) <= slack),
-        )
+        share[rows] = np.where(inside, elapsed / intervals[frame], 0)
+        covered[rows] = inside | (np.abs(elapsed) <= slack)
     return before, share, covered
 
 

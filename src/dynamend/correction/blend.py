@@ -91,10 +91,8 @@ class Predictor:
         self.wall_taper = blend.space.wall_taper(blend.observed, places)
         self.fallback = blend.fallback and Predictor(blend.fallback, places)
         self.remoteness = self.offset = self.log_gain = np.zeros(len(places))
-        self.level, self.weights = (
-            np.ones(len(places)),
-            np.broadcast_to(blend.weights[:, 1], (len(places), len(blend.models))),
-        )
+        self.level = np.ones(len(places))
+        self.weights = np.broadcast_to(blend.weights[:, 1], (len(places), len(blend.models)))
         if len(stations := blend.stations):
             close, same = Proximity.of(stations, places), same_place(stations.sites, places.sites)
             own = np.where(close.weight.any(axis=1)[:, None], close.mean(blend.station_weights), self.weights)

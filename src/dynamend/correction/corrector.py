@@ -157,10 +157,8 @@ class Corrector:
         """As `apply`, but into a file, without holding a gridded result in memory."""
         reading = with_options(reading, self.options)
         simulation = opened(simulation, reading)
-        table, together = (
-            isinstance(simulation.data, pd.DataFrame),
-            self.by_member or self.bands[0].limits.ordered,
-        )
+        table = isinstance(simulation.data, pd.DataFrame)
+        together = self.by_member or self.bands[0].limits.ordered
         # Members that cannot be dressed as they are written are computed whole, unless they are Dask arrays.
         whole = CLIENT.get() or self.banding or (simulation.members and (table or together))
         if at is None and CLIENT.get():

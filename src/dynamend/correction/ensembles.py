@@ -106,10 +106,8 @@ def at_members(
     assert members
     if (number := member_numbers(members, table)) is None:
         return table
-    fields, parts = (
-        _member_fields(simulation, banding, list(dress), reading),
-        parts_of(simulation, None, banding),
-    )
+    fields = _member_fields(simulation, banding, list(dress), reading)
+    parts = parts_of(simulation, None, banding)
     for name, around_mean in dress.items():
         raw = np.full((len(table), len(members.labels)), np.nan)
         for part, rows, own in points_by_part(points, banding, parts):

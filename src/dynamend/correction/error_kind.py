@@ -30,16 +30,12 @@ def inferred_bounds(field: Field, matches: Matches, stated: tuple[float, float])
         if standard_spelling(field.units or "") in ("rad", "radian", "radians"):
             raise InputError(f"{field.name}: a direction must be in degrees, not radians. Convert it.")
         return Transform("circular")
-    observed, simulated = (
-        matches.observed,
-        np.r_[matches.simulated, at_frames(field, sample_frames(field)).ravel()],
-    )
+    observed = matches.observed
+    simulated = np.r_[matches.simulated, at_frames(field, sample_frames(field)).ravel()]
     spread, units = float(observed.std()), standard_spelling(field.units or "")
-    (least, most), lowest, highest = (
-        np.quantile(observed, [0.003, 0.997]),
-        np.nanmin(simulated),
-        np.nanmax(simulated),
-    )
+    (least, most) = np.quantile(observed, [0.003, 0.997])
+    lowest = np.nanmin(simulated)
+    highest = np.nanmax(simulated)
     low, high, slack = -np.inf, np.inf, 0.05 * spread
     if min(least, lowest) >= -0.02 * spread and units not in ("degC", "degF"):
         if has_zeros(observed) or (observed.mean() < 3 * spread and np.median(observed) < observed.mean()):

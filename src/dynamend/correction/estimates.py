@@ -46,10 +46,8 @@ class Estimates:
         found: dict[str, dict[str, Any]] = {}
         for names in self.limits.groups(self.applications):
             lead = self.applications[names[0]]
-            make, shape = (
-                partial(self._site_pipeline, names),
-                (len(names), len(SUFFIXES), len(lead.field.sites)),
-            )
+            make = partial(self._site_pipeline, names)
+            shape = (len(names), len(SUFFIXES), len(lead.field.sites))
             arrays = in_chunks(make, partial(self._stacked, names), lead.first, len(lead.times), shape)
             found |= {name: self._named(name, self._present(name, arrays[k])) for k, name in enumerate(names)}
         return {name: found[name] for name in self.applications}

@@ -40,10 +40,8 @@ class RunSignature:
             if len(own):
                 x, y = past[:, :, own].transpose(0, 2, 1).reshape(-1, _LAGS), now[:, own].ravel()
                 found = np.linalg.solve(x.T @ x + len(x) * (_SAME / 30) ** 2 * np.eye(_LAGS), x.T @ y)
-                weights[:, own], tolerance[own] = (
-                    found[:, None],
-                    _SAME + _EVENT * np.abs(x @ found - y).max(),
-                )
+                weights[:, own] = found[:, None]
+                tolerance[own] = _SAME + _EVENT * np.abs(x @ found - y).max()
         return cls(times, drivers, lags, weights, tolerance, _SAME)
 
     def departed(self, inputs: Inputs, frames: Frames) -> Bools:

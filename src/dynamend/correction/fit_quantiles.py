@@ -43,10 +43,8 @@ def fit_quantile_mapping(
     if scaled:  # where the run is all but dry, a change is carried over more as a difference than as a ratio
         overall = true.mean(axis=1, keepdims=True) / (usual.mean(axis=1, keepdims=True) + 1e-300)
         slope = np.minimum(true / (usual + 1e-300), _MOST_FACTOR * overall)
-    size, readings = (
-        np.sqrt(2 * points.places.embedded.var(axis=0).sum()),
-        np.bincount(points.place).astype(float),
-    )
+    size = np.sqrt(2 * points.places.embedded.var(axis=0).sum())
+    readings = np.bincount(points.place).astype(float)
     model = QuantileMapping(
         variable=field.name,
         seasons=seasons,
@@ -114,10 +112,8 @@ def with_readings(
     """Each station's mean follows its new readings. The shape of its distribution stays."""
     count, taken = len(model.readings), model.taken.copy()
     np.maximum.at(taken, station, times)
-    readings, total = (
-        model.readings + np.bincount(station, minlength=count),
-        model.total + np.bincount(station, observed, count),
-    )
+    readings = model.readings + np.bincount(station, minlength=count)
+    total = model.total + np.bincount(station, observed, count)
     left = np.bincount(station, observed - corrected, count)[:, None]
     model = replace(model, readings=readings, total=total, taken=taken)
     if not model.scaled:

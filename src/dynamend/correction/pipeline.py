@@ -68,10 +68,8 @@ class Pipeline:
         """Each block from frame `first` to `last`, with the states after it."""
         states = states or tuple(stage.start for stage in (*self.readers, *self.stages))
         count = len(self.readers)
-        read, later = (
-            self._read(states[:count], first, self.target.end if last is None else last, asking),
-            states[count:],
-        )
+        read = self._read(states[:count], first, self.target.end if last is None else last, asking)
+        later = states[count:]
         current, ready = next(read, None), list[tuple[States, Block]]()
         while current:
             with meanwhile(partial(_through, self.stages, later), [current[1]]) as results:

@@ -112,10 +112,8 @@ class QuantileMapping:
         anomalies, tables = self.anomalies(values, where, level)[..., None], self.simulated.shape[1]
         simulated, observed = (each.reshape(-1, each.shape[-1]) for each in (self.simulated, self.observed))
         row, width = where.station * tables + where.table[..., None], 2 * np.ptp(simulated) or 1.0
-        edge, knots = (
-            anomalies.clip(simulated[row, 0], simulated[row, -1]),
-            simulated + width * np.arange(len(simulated))[:, None],
-        )
+        edge = anomalies.clip(simulated[row, 0], simulated[row, -1])
+        knots = simulated + width * np.arange(len(simulated))[:, None]
         found = np.interp(edge + width * row, knots.ravel(), observed.ravel()) + anomalies - edge
         found = (where.weight * found).sum(axis=-1)
         return found * (found > 2 * self.jitter) if self.scaled else values + found - anomalies[..., 0]

@@ -69,6 +69,7 @@ def _recedes(error: Floats, spikes: Bools) -> Bools:
     rise, first, second = (padded[:, k : k + error.shape[1]] - padded[:, :-3] for k in (1, 2, 3))
     first, second, least = first * np.sign(rise), second * np.sign(rise), _STEPS * _usual_step(error)
     holds = (first > np.maximum(_ECHO * np.abs(rise), least)) & ~np.roll(spikes, 1, axis=1)
+    holds[:, -1] = False  # nothing follows the last
     falls = holds & (first < np.abs(rise)) & (second < first) & (second > np.maximum(_ECHO * first, least))
     return (holds & ~np.roll(spikes, -1, axis=1)) | falls | np.roll(falls, 1, axis=1)
 

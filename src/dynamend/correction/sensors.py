@@ -146,10 +146,10 @@ def _gaps(observed: Places, places: Places, weights: Floats) -> Doubt:
 def _parts(model: Blend) -> Iterator[tuple[Kernel, float, Places]]:
     """Each thing that the corrector kriges: its kernel, its variance and the places where it is known."""
     shares = model.weights.max(axis=1, initial=0) ** 2
-    for member, share in zip(model.models, shares, strict=True):
-        if isinstance(spread := getattr(member, "coefficients", None), StationCoefficients):
+    for each, share in zip(model.models, shares, strict=True):
+        if isinstance(spread := getattr(each, "coefficients", None), StationCoefficients):
             bias, responses = np.hsplit(spread.values, [1])
-            bias = bias * (member.terms.bias_scale if isinstance(member, ModalModel) else 1)
+            bias = bias * (each.terms.bias_scale if isinstance(each, ModalModel) else 1)
             for kernel, values in zip(spread.kernels, (bias, responses), strict=False):
                 yield kernel, share * float((values**2).sum(axis=1).mean()), spread.stations
     if analysis := model.analysis:

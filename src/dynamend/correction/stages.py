@@ -52,11 +52,9 @@ class ReadFeatures:
         local: bool = False,
         everywhere: bool = False,
     ) -> None:
-        self.name, self.inputs, self.fields = (
-            blend.inputs.variable,
-            blend.inputs,
-            blend.inputs.prepared(fields),
-        )
+        self.name = blend.inputs.variable
+        self.inputs = blend.inputs
+        self.fields = blend.inputs.prepared(fields)
         self.local = LocalFeatures(
             blend.inputs, places, local or blend.reads("near"), blend.reads("wide"), everywhere
         )

@@ -62,10 +62,8 @@ def _losses(selection: ModelSelection) -> Floats | None:
         squares = training.place_means(values**2, rows)[sample.place]
         return np.sqrt(np.where(squares > 0, squares, np.mean(values[rows] ** 2)) + 1e-300)[rows]
 
-    scale, spread = (
-        own_scale(left),
-        own_scale(sample.observed - training.place_means(sample.observed, rows)[sample.place]),
-    )
+    scale = own_scale(left)
+    spread = own_scale(sample.observed - training.place_means(sample.observed, rows)[sample.place])
     weight = 1 / (spread + 0.1 * spread.mean())
     observed, location = sample.observed[rows], (sample.simulated + sample.error - left)[rows]
     quantiles = location[:, None] + scale[:, None] * np.quantile(left[rows] / scale, _LEVELS)

@@ -235,9 +235,7 @@ def _reason(candidates: list[Candidate]) -> str:
         parts = [f"{w:.0%} {c.method}" for c, w in zip(candidates[1:], weights[1:], strict=True) if w > 0]
         return " + ".join(parts) or "no correction, since none clearly beat the raw simulation"
 
-    at, between = (
-        blend([c.weight_at_stations for c in candidates]),
-        blend([c.weight_between for c in candidates]),
-    )
+    at = blend([c.weight_at_stations for c in candidates])
+    between = blend([c.weight_between for c in candidates])
     chosen = f"{at}." if at == between else f"at the stations, {at}; between them, {between}."
     return f"Chosen on held-out times and sensors: {chosen}"

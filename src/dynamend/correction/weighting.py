@@ -66,8 +66,12 @@ def blend_weights(training: Training, tried: list[Tried]) -> Weights:
 
 
 def _stacked(training: Training, estimates: Floats, rows: Bools, unseen: bool) -> Floats:
-    """On a short record, the blend must beat the first and simplest learner by a standard error."""
-    root, cluster = np.sqrt(training.weights[rows]), training.clusters(unseen)[rows]
+    """On a short record, the blend must beat the first and simplest learner by a standard error.
+
+    Withheld stations count alike: a quiet one would veto a fine interpolation, for errors that it takes from others.
+    """
+    root = np.ones(rows.sum()) if unseen else np.sqrt(training.weights[rows])
+    cluster = training.clusters(unseen)[rows]
     error, estimates = root * training.sample.error[rows], root[:, None] * estimates[rows]
     misses = estimates - error[:, None]
     best = misses[:, [(misses**2).sum(axis=0).argmin()]]

@@ -96,10 +96,8 @@ class Shot[S: Observed]:
 
         def at(point: Floats) -> Shot[S]:
             if last.get("point") is not point:
-                stepper, starts = (
-                    self.stepper.with_parameters(point[:count]),
-                    point[count:].reshape(self.starts.shape),
-                )
+                stepper = self.stepper.with_parameters(point[:count])
+                starts = point[count:].reshape(self.starts.shape)
                 last.update(point=point, shot=replace(self, stepper=stepper, starts=starts))
             return last["shot"]
 

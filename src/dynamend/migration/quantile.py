@@ -28,10 +28,8 @@ class RunningTrend:
         """(3, time, site): the value, and the origin and unit in which it is mapped."""
         target, free = inputs.target, np.asarray(frames.unheld)
         phases, spans = inputs.phases(frames.times), self.span * np.array([1.0, 2.0])
-        left, waves = (
-            free - phases @ self.seasonal,
-            np.c_[np.ones(len(free)), np.sqrt(2) * phases[:, :_TREND_WAVES]],
-        )
+        left = free - phases @ self.seasonal
+        waves = np.c_[np.ones(len(free)), np.sqrt(2) * phases[:, :_TREND_WAVES]]
         series = np.c_[(waves[:, :, None] * left[:, None]).reshape(len(free), -1), waves[:, 0]]
         past = frames.memory.smooth("trend", frames.times, series, spans, target.persistence)
         # Two running means lag by their spans, so this combination does not lag at all.

@@ -197,10 +197,8 @@ class _Likelihood:
 
     def __call__(self, logs: Floats, smoothness: float) -> tuple[float, Floats]:
         (nugget, common), mirrors = np.exp(logs[:2]), np.tanh(logs[3 + self.groups :])
-        scales, factors = (
-            np.exp(2 * (logs[2] + logs[3 : 3 + self.groups])),
-            np.where(self.flipped, mirrors, 1),
-        )
+        scales = np.exp(2 * (logs[2] + logs[3 : 3 + self.groups]))
+        factors = np.where(self.flipped, mirrors, 1)
         weights = factors.prod(axis=1)
         by_mirror = [
             self.flipped[:, m] * np.delete(factors, m, axis=1).prod(axis=1) * (1 - mirrors[m] ** 2)

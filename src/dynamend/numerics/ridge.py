@@ -25,10 +25,8 @@ class Sums:
     @classmethod
     def of(cls, x: Floats, y: Floats, fold: Ints, count: int) -> Sums:
         """`fold` runs from 0 to `count` - 1, and is -1 for rows that always train."""
-        gram, cross = (
-            np.zeros((count + 1, x.shape[1], x.shape[1])),
-            np.zeros((count + 1, x.shape[1], y.shape[1])),
-        )
+        gram = np.zeros((count + 1, x.shape[1], x.shape[1]))
+        cross = np.zeros((count + 1, x.shape[1], y.shape[1]))
         squares = np.zeros(count + 1)
         for k in np.unique(fold):
             rows = np.flatnonzero(fold == k)

@@ -83,10 +83,8 @@ class Distribution:
         dry = self.transform.low == 0 and zeros >= _ZERO_SHARE
 
         def with_zeros(fitted: Distribution) -> Distribution:
-            mean, dry_scale = (
-                fitted.mean(location, scale).clip(0),
-                float(np.quantile(scale, zeros / 2)) + 1e-300,
-            )
+            mean = fitted.mean(location, scale).clip(0)
+            dry_scale = float(np.quantile(scale, zeros / 2)) + 1e-300
             doubt = np.minimum(scale / dry_scale, 1)
             dry_below = float(np.quantile(mean / (doubt + 1e-300), zeros))
             wet = mean > dry_below * doubt

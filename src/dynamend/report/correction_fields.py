@@ -81,10 +81,8 @@ def _maps(page: Page, subject: Subject, nearest: Ints) -> None:
             maps.draw_map(panel, sites, values, colours).set_title(title)
         _dots(axes[0, 2], sites, columns["raw"], places, observed, colours).set_title("observed")
         maps.colour_bar(axes[0], colours, subject.label)
-        changes, sizes = (
-            maps.scale(change, missed, kind="differences"),
-            maps.scale(columns["std"], kind="sizes"),
-        )
+        changes = maps.scale(change, missed, kind="differences")
+        sizes = maps.scale(columns["std"], kind="sizes")
         maps.draw_map(axes[1, 0], sites, columns["std"], sizes).set_title("standard deviation of the error")
         if sites.shape:
             maps.mark_places(axes[1, 0], places, sites)

@@ -56,10 +56,8 @@ def _overview(page: Page, subject: Subject, test: TestRows, fixed: bool) -> None
     else:
         rows = plots.some_rows(len(test.observed), _MOST_DOTS)
         sizes = {key: error[rows] for key, error in errors.items()}
-        places, colours = (
-            places.take(test.points.place[rows]),
-            maps.scale(*sizes.values(), kind="differences"),
-        )
+        places = places.take(test.points.place[rows])
+        colours = maps.scale(*sizes.values(), kind="differences")
         label = plots.with_units("estimate − observed", units)
     area = maps.plan(subject.run.field.sites, subject.places)
     wet = np.isfinite(subject.run.field.read(0, 1)[0])[area[0]]

@@ -17,7 +17,7 @@ def blend(
     whiten: Callable[[Floats], Floats],
     rng: np.random.Generator,
 ) -> Floats:
-    """Non-negative weights, summing to 1 at most, for held-out (row, member) `estimates`.
+    """Non-negative weights, summing to 1 at most, for held-out (row, learner) `estimates`.
 
     Rows of one `cluster` are not independent, and `whiten` plays down noise that rows share. Weights are
     averaged over resampled clusters, since those that fit one sample best are too sure of themselves.
@@ -86,10 +86,8 @@ def log_gains(truth: Floats, estimate: Floats, place: Ints, cluster: Ints, count
     if known.any():
         true, found = true[known], found[known]
         shares = [each / each.sum(axis=1, keepdims=True) for each in (true, found)]
-        ratio, noise = (
-            np.log(true.sum(axis=1) / found.sum(axis=1)),
-            ((shares[0] - shares[1]) ** 2).sum(axis=1),
-        )
+        ratio = np.log(true.sum(axis=1) / found.sum(axis=1))
+        noise = ((shares[0] - shares[1]) ** 2).sum(axis=1)
         prior = max(float(np.mean(ratio**2 - noise)), 0.0)
         logs[known] = ratio * prior / (prior + noise + 1e-300)
     return logs

@@ -127,10 +127,8 @@ def _fit_persistence(inputs: Inputs, readings: Readings, limit: float) -> tuple[
     _, octave, counts = np.unique(
         np.round(1.5 * np.log2(lag / shortest)), return_inverse=True, return_counts=True
     )
-    lag, correlation = (
-        np.bincount(octave, lag) / counts,
-        np.bincount(octave, products) / (np.bincount(octave, squares) + 1e-300),
-    )
+    lag = np.bincount(octave, lag) / counts
+    correlation = np.bincount(octave, products) / (np.bincount(octave, squares) + 1e-300)
     weight = np.sqrt(counts / counts.max() / (1 + lag / shortest) ** 0.5)
     choices = np.geomspace(shortest, max(length / 10, shortest), 14)
     fits = []

@@ -82,18 +82,14 @@ class KalmanFilter:
         return progress.time, progress.state, progress.backgrounds
 
     def _update(self, progress: Progress) -> None:
-        time, update = (
-            self.due[progress.updates],
-            range(len(self.readings.times))[:: self.sign][progress.updates],
-        )
+        time = self.due[progress.updates]
+        update = range(len(self.readings.times))[:: self.sign][progress.updates]
         progress.state = state = progress.state * np.exp((progress.time - time) * self.rates)
         progress.updates, progress.time = progress.updates + 1, time
         anchors, values = self.readings.at(update)
         gaps = self.prior - (state[0] + state[1] + state[2])
-        innovation, unknown = (
-            values[:, :_RESIDUALS] + gaps[:_RESIDUALS].T.take(anchors, axis=0),
-            gaps[_RESIDUALS:],
-        )
+        innovation = values[:, :_RESIDUALS] + gaps[:_RESIDUALS].T.take(anchors, axis=0)
+        unknown = gaps[_RESIDUALS:]
         if progress.backgrounds.size:
             innovation = np.c_[innovation, values[:, _RESIDUALS:], np.ones(len(values))]
         if np.abs(innovation[:, 0]).max() > self.analysis.gate:

@@ -52,10 +52,8 @@ def fit_residual_forecast(
     table = _table(analysis, tick, station, residuals, (tick.max() + 1 + _LEADS, station.max() + 1))
     rows = np.random.default_rng(0).permutation(np.lexsort((station, tick)))[:_ROWS]
     tick, station = tick[rows], station[rows]
-    terms, half = (
-        _terms(forecast, _series(analysis, forecast, table), tick, station),
-        tick * 8 // len(table) % 2,
-    )
+    terms = _terms(forecast, _series(analysis, forecast, table), tick, station)
+    half = tick * 8 // len(table) % 2
     weights = np.array(
         [_regression(terms, table[tick + lead, station], half) for lead in range(1, _LEADS + 1)]
     )

@@ -46,12 +46,10 @@ class ChangeDetector:
     def of(cls, times: Floats, station: Ints, residuals: Floats, stations: int) -> ChangeDetector:
         """From held-out residuals. A limit is five deviations, and half as much again as anything they showed."""
         times, station, found = _contrasts(times, station, residuals)
-        moments, contrasts, station, stations = (
-            np.unique(times),
-            pd.Series(found),
-            station % (stations + 1),
-            stations + 1,
-        )
+        moments = np.unique(times)
+        contrasts = pd.Series(found)
+        station = station % (stations + 1)
+        stations = stations + 1
         spans = _WINDOW_STEPS * usual_step(moments)
         spans = spans[usual_step(moments) * len(moments) >= _FEWEST_WINDOWS * spans]
         limits = np.full((stations, len(spans)), np.inf)

@@ -129,10 +129,8 @@ def advance(
 ) -> tuple[Track, dict[str, Application]]:
     """The track after these frames, or as it was if they are older; and the applications, carrying on from it."""
     lead = next(iter(applications.values()))
-    start, end = (
-        min(a.times[0] for a in applications.values()),
-        max(a.times[-1] for a in applications.values()),
-    )
+    start = min(a.times[0] for a in applications.values())
+    end = max(a.times[-1] for a in applications.values())
     track = track or Track(start, [Checkpoint()])
     if not (usable := [each for each in track.checkpoints if each.cut <= start]):
         first, earliest = (time_text(time, lead.field.calendar) for time in (start, track.checkpoints[0].cut))

@@ -112,9 +112,9 @@ def fit_dynamics(training: Training) -> Fitted | None:
     # An oscillation that the readings barely resolve could be any of its aliases on the frames between them.
     if table.step > 1.01 * training.inputs.step and (each[-1][:, 1] > np.pi / 2).any():
         each = [rates[rates[:, 1] <= np.pi / 2] for rates in each]
-    members = _members(training, table, each, trains)
+    models = _models(training, table, each, trains)
     note = f"the observed field's own decays and oscillations: {len(each[-1])}"
-    return Fitted(members[-1], [*members[:-1]], note)
+    return Fitted(models[-1], [*models[:-1]], note)
 
 
 def _table(training: Training) -> _Table | None:
@@ -134,11 +134,9 @@ def _table(training: Training) -> _Table | None:
         return None
     row = np.round((every.times[fixed] - times[0]) / step).astype(int)
     column, error = np.searchsorted(stations, every.place[fixed]), every.error[fixed]
-    observed, block, group = (
-        np.full((rows, len(stations)), np.nan),
-        np.full(rows, -1),
-        np.full(len(stations), -1),
-    )
+    observed = np.full((rows, len(stations)), np.nan)
+    block = np.full(rows, -1)
+    group = np.full(len(stations), -1)
     observed[row, column] = every.simulated[fixed] + error
     block[row], group[column] = folds.block[fixed], folds.group[fixed]
     variance = np.var(error - (np.bincount(column, error) / np.bincount(column))[column])
@@ -185,10 +183,10 @@ def _best_forecast(table: _Table, stations: slice, filled: Floats) -> tuple[Floa
     return misses(best, table.observed[:, stations]), *best
 
 
-def _members(
+def _models(
     training: Training, table: _Table, each: list[Floats], trains: list[Bools]
 ) -> list[DynamicsModel]:
-    """A member for each fold, then the one from all rows."""
+    """A model for each fold, then the one from all rows."""
     places, inputs = training.places.take(training.stations), training.inputs
     centres, coefficients = [], []
     for rates, rows in zip(each, trains, strict=True):

@@ -163,10 +163,8 @@ def _merged(training: Training, each: list[Ints]) -> tuple[list[_Record], list[I
     ]
     if sum(near) < FEWEST_SERIES:
         return [], each
-    errors, heads = (
-        np.full((len(times), int(sum(near))), np.nan),
-        np.array([rows[0] for rows in compress(each, near)]),
-    )
+    errors = np.full((len(times), int(sum(near))), np.nan)
+    heads = np.array([rows[0] for rows in compress(each, near)])
     for column, (rows, own) in enumerate(compress(zip(each, slots, strict=True), near)):
         errors[own, column] = every.error[rows]
     record = _Record(every.place[heads], times, completed(errors), folds.block[first], folds.group[heads])
@@ -260,10 +258,8 @@ def _fit_stations(
     group = np.zeros(len(training.stations), int)
 
     def fit(record: _Record) -> None:
-        design, stations = (
-            record.design(training, series),
-            np.searchsorted(training.stations, record.stations),
-        )
+        design = record.design(training, series)
+        stations = np.searchsorted(training.stations, record.stations)
         sums, group[stations] = record.sums(design), record.group
         if drifting:
             sums = record.whitened(training, record.errors - design @ sums.solve(penalties[-1])).sums(design)

@@ -98,10 +98,8 @@ class _Trainer:
         rng = np.random.default_rng([self.seed, stream])
         layers = jax.tree.map(np.float32, initial_layers([_INPUTS, *_HIDDEN, 1], rng, last_scale=0.1))
         batches, rates = shuffled_batches(rows, _BATCH, self.steps, rng), cosine_rates(8e-3, self.steps)
-        scale, targets = (
-            np.float32(np.std(error[rows] * np.sqrt(self.weights[rows])) or 1),
-            np.zeros(len(self.table), np.float32),
-        )
+        scale = np.float32(np.std(error[rows] * np.sqrt(self.weights[rows])) or 1)
+        targets = np.zeros(len(self.table), np.float32)
         mean = error[rows].mean()
         targets[: len(error)] = (error - mean) / scale
         table, state = (self.table, targets, self.weights), None

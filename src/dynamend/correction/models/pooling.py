@@ -120,15 +120,15 @@ def with_stations(
     margin = 0.25 * (high - low)
     seen = training.rows.near[:, : labels.count(["static"])]
     statics = np.array([seen.min(axis=0), seen.max(axis=0)]) + np.outer([-0.25, 0.25], np.ptp(seen, axis=0))
-    members = [
+    pooled = [
         kind(model, columns, spread, low - margin, high + margin, statics)
         for model, spread in zip(models, spreads, strict=True)
     ]
     estimates = [
-        member.with_own(each, member.patterns(training.inputs, training.places)[1], training.rows)
-        for member, each in zip(members, shared, strict=True)
+        model.with_own(each, model.patterns(training.inputs, training.places)[1], training.rows)
+        for model, each in zip(pooled, shared, strict=True)
     ]
-    return Fitted(members[-1], [*members[:-1]], note, np.array(estimates))
+    return Fitted(pooled[-1], [*pooled[:-1]], note, np.array(estimates))
 
 
 def _station_terms(

@@ -56,10 +56,8 @@ class Fit:
 def refined(fit: Fit, length: int, iterations: int) -> Fit:
     """Improve the weights and the start of each segment of `length` rows."""
     record, starts = fit.record, _safe_starts(fit, length)
-    shooting, start = (
-        _Shooting(fit, starts),
-        np.concatenate([fit.dynamics.weights, fit.states[starts].ravel()]),
-    )
+    shooting = _Shooting(fit, starts)
+    start = np.concatenate([fit.dynamics.weights, fit.states[starts].ravel()])
     damping = float(np.clip(0.1 * np.mean(fit.errors**2), 1e-9, 1e-2))
     with np.errstate(all="ignore"):
         point, _ = levenberg_marquardt(shooting.cost, shooting.linearise, start, iterations, damping, 5e-4)
@@ -78,10 +76,8 @@ def refined(fit: Fit, length: int, iterations: int) -> Fit:
 
 def amplification(fit: Fit, length: int) -> float:
     """How much a small error in a segment's start has typically grown by the segment's end."""
-    starts, nudge = (
-        every(fit.record, length),
-        1e-7 * np.random.default_rng(0).normal(size=fit.states.shape[1]),
-    )
+    starts = every(fit.record, length)
+    nudge = 1e-7 * np.random.default_rng(0).normal(size=fit.states.shape[1])
     gaps = _path(fit, starts, nudge).states - _path(fit, starts).states
     return float(np.median(_segment_peaks(gaps, starts)) / np.abs(nudge).max())
 
