@@ -111,13 +111,17 @@ class Application:
         return None if bad.all() else whole.take(~bad) if bad.any() else whole
 
     def compared(self, points: Points, errors: Floats, local: bool = False) -> Floats:
-        """(point, column): see `Compare`."""
+        """(point, column): see `Compare`. Plain residuals may be many millions, and are kept in single precision."""
         target, found = AtPoints.of(self.field, points, {}), None
         features = self._features(target, local)
         for _, block in Pipeline(target, self.width, [features], [Compare(features, errors, local)]).run():
             if block.asked:
                 columns = block.columns[self.name]
-                found = np.empty((len(points), len(columns))) if found is None else found
+                found = (
+                    np.empty((len(points), len(columns)), float if local else np.float32)
+                    if found is None
+                    else found
+                )
                 found[block.request.wanted] = columns.T
         assert found is not None
         return found

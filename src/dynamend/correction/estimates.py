@@ -1,9 +1,9 @@
 """The estimates for one run: by blocks of frames, as Dask arrays, or at points."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import tee
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ class Estimates:
         """For each variable, (start, stop, columns as (time, site)) at the run's own frames and sites."""
         found = {}
         for names in self.limits.groups(self.applications):
-            for name, blocks in zip(names, tee(self._on_sites(names), len(names)), strict=True):
+            for name, blocks in zip(names, _shared(self._on_sites(names), len(names)), strict=True):
                 found[name] = self._own_part(name, blocks)
         return {name: found[name] for name in self.applications}
 
@@ -157,3 +157,20 @@ class Estimates:
     @staticmethod
     def _named(name: str, columns: Any) -> dict[str, Any]:
         return {name + suffix: columns[k] for k, suffix in enumerate(SUFFIXES)}
+
+
+def _shared(blocks: Iterator[Block], count: int) -> list[Iterator[Block]]:
+    """As `itertools.tee`, which would keep some fifty blocks alive after their use."""
+    queues = [deque[Block]() for _ in range(count)]
+
+    def pulled() -> bool:
+        if (block := next(blocks, None)) is not None:
+            for queue in queues:
+                queue.append(block)
+        return block is not None
+
+    def own(queue: deque[Block]) -> Iterator[Block]:
+        while queue or pulled():
+            yield queue.popleft()
+
+    return [own(queue) for queue in queues]

@@ -145,6 +145,7 @@ class Fit:
             _BandFitter(_up_to(self.case(p), until), p.number, self._options(p), bounds, conserve)
             for p in chosen
         ]
+        self._cases.clear()  # millions of readings must not outlive the fit
         bands: list[BandModel] = []
         while fitters:
             if self.banding:
