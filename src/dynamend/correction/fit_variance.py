@@ -110,7 +110,7 @@ def _drifting(training: Training, variance: VarianceModel, rows: Ints, excess: F
     """
     block, times = training.folds.block[rows], training.sample.times[rows]
     logs = [np.log(np.quantile(excess[block == k], LEVEL) + 1e-9) for k in range(FOLDS) if (block == k).any()]
-    drift = small_sample_factor(4 + training.blocks / 4)
+    drift = small_sample_factor(3.5 + training.blocks / 2)
     if len(logs) == FOLDS and logs[-1] > max(np.mean(logs[:-1]), 0):
         drift *= np.exp(
             logs[-1] * max(1 - np.var(logs[:-1], ddof=1) / (logs[-1] - np.mean(logs[:-1])) ** 2, 0)
