@@ -117,6 +117,9 @@ class VariableFitter:
             log.info("%s: fitting for other runs", self.name)
             others = [c for c in tried.candidates if c.method == "raw" or not LEARNERS[c.method].one_run]
             fallback = self._blend(training, selection.select(contenders(others), automatic=False))
+            assert fallback.analysis
+            # Readings are filtered once, for the main blend, so they hold no background of this one.
+            fallback = replace(fallback, analysis=replace(fallback.analysis, contrasts=None))
             signature = RunSignature.of(training.inputs, training.frames)
             blend = replace(
                 blend, signature=signature, fallback=with_cold_start(fallback, training, self.fields)
