@@ -21,7 +21,7 @@ _WAVE_NUMBERS = 150
 _QUIET = 0.02  # of the largest amplitude, under which a wave's direction does not matter
 _CHUNK = 128
 
-Amplitudes = NDArray[np.complex128]
+type Amplitudes = NDArray[np.complex128]
 
 
 @storable("travelling waves")

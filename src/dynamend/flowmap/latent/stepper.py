@@ -32,11 +32,11 @@ class StateSpaceStepper(Stepper):
     history_rows: ClassVar[int] = 200
 
     @property
-    def noise(self) -> Floats:  # type: ignore[override]
+    def noise(self) -> Floats:
         return np.sqrt(self.misfit.mean(axis=0)) * self.scaling.output_spread
 
     @property
-    def wobble(self) -> Floats:  # type: ignore[override]
+    def wobble(self) -> Floats:
         return np.sqrt(self.drift).ravel()
 
     @property
