@@ -87,9 +87,9 @@ class _Record:
         long = Whitening.of(short(residuals), training.chunks(self.times, frames=480), most=0.7)
         return replace(self, whitenings=(short, long))
 
-    def compressed(self, training: Training) -> _Record:
-        """For tuning: on each station's own scale, and of many stations a few combinations, which tell the same."""
-        errors = self.errors * np.sqrt(training.place_weights[self.stations])
+    def compressed(self, weights: Floats) -> _Record:
+        """For tuning: by each place's `weights`, and of many stations a few combinations, which tell the same."""
+        errors = self.errors * np.sqrt(weights[self.stations])
         if len(self.stations) <= _TUNING_OUTPUTS:
             return replace(self, errors=errors)
         errors = errors[:, :: 1 + len(self.stations) // 500]
@@ -112,13 +112,16 @@ def fit_modal(training: Training) -> Fitted:
     records = _records(training)
     by_size = sorted(records, key=lambda record: -record.errors.size)
     stride = 1 + (len(records) - 1) // by_effort(training.effort, *_TUNING_RECORDS)
-    tuning = [record.compressed(training) for record in by_size[::stride]]
+    tuning = [record.compressed(training.place_weights) for record in by_size[::stride]]
     trial = _try(training, tuning, ModalTerms(_spans(training.inputs, long=False), np.empty(0)), None)
     if drifting := _share_left(tuning, trial) > _NOISELESS:
         tuning = [
             record.whitened(training, left) for record, left in zip(tuning, trial.residuals, strict=True)
         ]
         trial = _try(training, tuning, trial.terms, trial)
+    else:  # weights are for noise, and without it the strongest signals tell the most
+        tuning = [record.compressed(np.ones(len(training.places))) for record in by_size[::stride]]
+        trial = _try(training, tuning, trial.terms, None)
     trial = _with_richer_terms(training, tuning, trial)
     models, terms = _fit_stations(training, records, trial, drifting), trial.terms
     note = f"{len(training.inputs.driver_modes)} modes with memory" + ", and their products" * (
