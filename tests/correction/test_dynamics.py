@@ -7,6 +7,7 @@ import xarray as xr
 import dynamend as dm
 from dynamend.core import frames
 from dynamend.correction.screening import unsupported
+from dynamend.correction.spatial.waves import fit_waves
 from dynamend.numerics.exponentials import Pencil, exponentials, least_squares
 from dynamend.numerics.gaps import completed
 
@@ -98,3 +99,16 @@ def test_other_sensors_show_up_spikes_that_a_fast_record_hides():
     times, sensor = np.indices(values.shape).reshape(2, -1)
     found = unsupported(times, sensor, values.ravel(), np.zeros(values.size))
     np.testing.assert_array_equal(found, wild.ravel())
+
+
+def test_a_short_mirrored_wave_is_spread_between_stations():
+    points = np.mgrid[:30, :16].reshape(2, -1).T + 0.5
+    across = points[:, 1] - 8
+    wave = np.exp(2.2j * points[:, 0]) * np.sin(1.3 * across) * np.exp(-(across**2) / 30)
+    values = np.c_[np.ones(len(wave)), wave.real, wave.imag]
+    rng = np.random.default_rng(0)
+    known = rng.random(len(points)) < 0.6
+    walls, left_out = [(0, 0, 30), (1, 0, 16)], rng.random(known.sum()) < 0.2
+    waves = fit_waves(points[known], values[known], np.array([[0, 0.5]]), 0.01, walls, left_out)
+    assert [(axis, signs[1]) for axis, _, signs in waves.mirrors] == [(1, -1)]
+    assert np.std(waves.at(points[~known]) - values[~known]) < 0.1 * wave.real.std()

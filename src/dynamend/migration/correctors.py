@@ -32,9 +32,9 @@ from dynamend.correction.models.pooling import PooledModel
 from dynamend.correction.paper import PaperCorrection
 from dynamend.correction.spatial.coefficients import StationCoefficients
 from dynamend.correction.spatial.kernel_space import KernelSpace, Places
+from dynamend.correction.spatial.waves import Waves, WavesBetween
 from dynamend.correction.variance import VarianceModel
 from dynamend.migration.quantile import RunningTrend, RunningTrendQuantiles
-from dynamend.migration.waves import Waves, WavesBetween
 from dynamend.predictive.distribution import Distribution
 
 

@@ -16,6 +16,7 @@ from dynamend.correction.features.inputs import Frames, Inputs
 from dynamend.correction.features.local import Rows
 from dynamend.correction.spatial.coefficients import Spatial, fit_coefficients
 from dynamend.correction.spatial.kernel_space import Places
+from dynamend.correction.spatial.waves import WavesBetween, fit_waves
 from dynamend.correction.training import Fitted, Training
 from dynamend.numerics.exponentials import Pencil, exponentials, least_squares
 from dynamend.numerics.gaps import bridged, completed
@@ -35,6 +36,8 @@ _NEAR_RIVALS = 4.0  # their squares come from interpolating, which is easier
 _LIKE_THE_SIMULATION = 0.25  # of the variance among stations, left when its mean is taken away
 _REFILLS = 5
 _FREE_ROW = 0.8  # the leverage above which a fit can do as it likes in a row
+_FEWEST_FOR_WAVES = 50
+_CLEARLY = 0.8  # of kriging's squared error at stations left out, which waves must beat
 _HEADROOM = 2.0  # observed ranges by which an estimate may leave that range
 
 
@@ -200,7 +203,27 @@ def _models(
         values[:, 0] -= kept * usual
     upper = triangle(terms - centres[-1]) / np.sqrt(len(terms))
     unseen = [table.group == k for k in EACH_FIT]
-    spread = fit_coefficients(training.space, places, coefficients, unseen, upper.T @ upper)
+    kriged = fit_coefficients(training.space, places, coefficients, unseen, upper.T @ upper)
+    spread: list[Spatial] = [*kriged]
+    positions, walls, resolution = places.sites.positions, training.space.walls, 2 * np.pi / len(terms)
+    oscillates = (each[-1][:, 1] > resolution).any()
+    if oscillates and len(places) >= _FEWEST_FOR_WAVES and 0 < len(walls) == len(places.sites.axes):
+        out, values = unseen[0] | unseen[1], coefficients[-1]
+        waves = fit_waves(positions, values, each[-1], resolution, walls, out)
+        known, asked = np.flatnonzero(~out), places.take(np.flatnonzero(out))
+        plain = replace(kriged[-1], stations=places.take(known), values=kriged[-1].values[known])
+        both = [
+            plain.at(asked),
+            replace(waves, positions=positions[known], values=values[known]).at(positions[out]),
+        ]
+        before, after = (((np.array(both) - values[out]) @ upper.T) ** 2).sum(axis=(1, 2))
+        if after < _CLEARLY * before:
+            spread = [
+                WavesBetween(
+                    own, replace(waves, positions=positions[~gone], values=fitted[~gone], rates=rates)
+                )
+                for own, gone, fitted, rates in zip(kriged, unseen, coefficients, each, strict=True)
+            ]
     limits = _limits(table, inputs)
     return [
         DynamicsModel(table.start, table.step, rates, centre, own, kept, limits)

@@ -1,12 +1,14 @@
-"""Format 1 could spread a `dynamics` model's oscillations between stations as travelling waves, with mirror images."""
+"""Oscillations spread between stations as travelling waves, whose wave numbers are learned locally."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Bools, Floats
 from dynamend.core.interpolation import same_place
 from dynamend.correction.spatial.coefficients import StationCoefficients
 from dynamend.correction.spatial.kernel_space import Places
@@ -20,6 +22,8 @@ _NEIGHBOURS = 20
 _WAVE_NUMBERS = 150
 _QUIET = 0.02  # of the largest amplitude, under which a wave's direction does not matter
 _CHUNK = 128
+_STRONGEST = 200
+_ALIKE = 0.7  # a mirror image is tried if it differs by less than this share
 
 type Amplitudes = NDArray[np.complex128]
 
@@ -92,6 +96,40 @@ def _weights(offsets: Floats, waves: Amplitudes, quiet: float) -> Amplitudes:
         odds = (misfits.min(axis=-1, keepdims=True) / misfits) ** _NEIGHBOURS
         weights[some[own], :, wave] *= (odds * turns[own]).sum(axis=-1) / odds.sum(axis=-1)
     return weights
+
+
+def fit_waves(
+    positions: Floats,
+    values: Floats,
+    rates: Floats,
+    resolution: float,
+    walls: Sequence[tuple[int, float, float]],
+    left_out: Bools,
+) -> Waves:
+    """With the mirrors that help at the `left_out` stations. Angles within `resolution` count as one."""
+    spacing = float(KDTree(positions).query(positions, [2])[0].mean())
+    amplitudes, angles, leaders = _amplitudes(values, rates), np.r_[0, rates[:, 1]], [0]
+    for term in np.argsort(-np.abs(amplitudes).sum(axis=0)):
+        if np.abs(angles[leaders] - angles[term]).min() > resolution:
+            leaders.append(term)
+    waves, leading = Waves(positions, spacing, values, rates, angles[leaders]), amplitudes[:, leaders]
+
+    def misses(trial: Waves) -> float:
+        found = replace(trial, positions=positions[~left_out], values=values[~left_out]).amplitudes_at(
+            positions[left_out]
+        )
+        return float(np.linalg.norm(found[:, leaders] - leading[left_out]))
+
+    usual = leading.mean(axis=0)
+    some = np.argsort(-np.abs(leading - usual).sum(axis=1))[:_STRONGEST]
+    for axis, low, high in walls:
+        middle, own = (low + high) / 2, leading[some]
+        images = waves.amplitudes_at(_mirrored(positions[some], axis, middle))[:, leaders]
+        signs = np.where((own.conj() * images).real.sum(axis=0) < 0, -1.0, 1.0)
+        if np.linalg.norm(own - signs * images) < _ALIKE * np.linalg.norm(own - usual):
+            mirrors = (*waves.mirrors, (axis, middle, signs))
+            waves = min(waves, replace(waves, mirrors=mirrors), key=misses)
+    return waves
 
 
 def _amplitudes(values: Floats, rates: Floats) -> Amplitudes:
