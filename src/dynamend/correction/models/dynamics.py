@@ -214,14 +214,12 @@ def _models(
         plain = replace(kriged[-1], stations=places.take(known), values=kriged[-1].values[known])
         both = [
             plain.at(asked),
-            replace(waves, positions=positions[known], values=values[known]).at(positions[out]),
+            waves.without(out).at(positions[out]),
         ]
         before, after = (((np.array(both) - values[out]) @ upper.T) ** 2).sum(axis=(1, 2))
         if after < _CLEARLY * before:
             spread = [
-                WavesBetween(
-                    own, replace(waves, positions=positions[~gone], values=fitted[~gone], rates=rates)
-                )
+                WavesBetween(own, replace(waves, values=fitted, rates=rates).without(gone))
                 for own, gone, fitted, rates in zip(kriged, unseen, coefficients, each, strict=True)
             ]
     limits = _limits(table, inputs)

@@ -43,6 +43,9 @@ class Waves:
     angles: Floats
     mirrors: tuple[tuple[int, float, Floats], ...] = ()
 
+    def without(self, stations: Bools) -> Waves:
+        return replace(self, positions=self.positions[~stations], values=self.values[~stations])
+
     def at(self, positions: Floats) -> Floats:
         found = self.amplitudes_at(positions)
         return np.c_[found.real, found.imag[:, 1:][:, has_sine(self.rates)]]
@@ -115,9 +118,7 @@ def fit_waves(
     waves, leading = Waves(positions, spacing, values, rates, angles[leaders]), amplitudes[:, leaders]
 
     def misses(trial: Waves) -> float:
-        found = replace(trial, positions=positions[~left_out], values=values[~left_out]).amplitudes_at(
-            positions[left_out]
-        )
+        found = trial.without(left_out).amplitudes_at(positions[left_out])
         return float(np.linalg.norm(found[:, leaders] - leading[left_out]))
 
     usual = leading.mean(axis=0)
