@@ -18,7 +18,7 @@ import dynamend as dm
 from dynamend.baselines import paper, paper_network
 from dynamend.baselines.cubes import cube_sites
 from dynamend.core.matching import match
-from dynamend.io.problem import gather
+from dynamend.io.read.problem import gather
 from dynamend.numerics.adam import adam
 from dynamend.numerics.threads import in_threads
 

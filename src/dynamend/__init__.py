@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from dynamend.flowmap.fitting import fit_flow_map as fit_flow_map
     from dynamend.flowmap.flow_map import FlowMap as FlowMap
     from dynamend.io.cluster import cluster as cluster
-    from dynamend.io.files import open_data as open_data
+    from dynamend.io.read.files import open_data as open_data
     from dynamend.io.reading import Reading as Reading
-    from dynamend.io.saving import save_data as save_data
+    from dynamend.io.write.saving import save_data as save_data
     from dynamend.loading import load as load
     from dynamend.numerics.device import device as device
     from dynamend.workflows.generate import generate as generate
@@ -42,8 +42,8 @@ _HOMES = {
     "propose_sensors": "correction.sensors",
     "score": "evaluation.scoring",
     "Reading": "io.reading",
-    "open_data": "io.files",
-    "save_data": "io.saving",
+    "open_data": "io.read.files",
+    "save_data": "io.write.saving",
     "generate": "workflows.generate",
 }
 __all__ = list(_HOMES)

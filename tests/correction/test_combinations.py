@@ -7,7 +7,7 @@ import xarray as xr
 from planted import measured, red_noise, rmse, stations, weather
 
 import dynamend as dm
-from dynamend.io import layouts
+from dynamend.io.read import layouts
 
 FIELD = weather(168, size=(5, 4))
 SEEN = measured(1.2 * FIELD + 0.3 + 0.2 * weather(168, 3, (5, 4)), stations(7), noise=0.02)

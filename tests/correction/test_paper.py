@@ -8,7 +8,7 @@ from dynamend.baselines import paper, paper_network
 from dynamend.baselines.cubes import cube_sites
 from dynamend.core.matching import match
 from dynamend.core.sites import Sites
-from dynamend.io.problem import gather
+from dynamend.io.read.problem import gather
 
 SMALL = ["dense=16", "lstm=16", "epochs=60"]
 

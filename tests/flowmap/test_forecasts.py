@@ -8,7 +8,7 @@ from flowmap.flow_cases import emptied, noisy, spiral, spirals, table
 import dynamend as dm
 from dynamend.flowmap import rollout
 from dynamend.flowmap.held_out import Windows, split
-from dynamend.io.trajectories import Columns, read_trajectories
+from dynamend.io.read.trajectories import Columns, read_trajectories
 from dynamend.systems.odes import LORENZ
 
 

@@ -9,7 +9,7 @@ from dynamend.cli.main import app
 from dynamend.core.gridded import Layer
 from dynamend.core.sites import Sites
 from dynamend.flowmap.gridded.patches import Patches, detected_rings
-from dynamend.io import gridded_runs
+from dynamend.io.read import gridded_runs
 from dynamend.systems import kuramoto
 
 LAND = np.zeros((6, 8), bool)

@@ -6,8 +6,8 @@ import pytest
 from flowmap.flow_cases import spirals, table
 
 import dynamend as dm
-from dynamend.io.starts import read_start
-from dynamend.io.trajectories import Columns, read_trajectories
+from dynamend.io.read.starts import read_start
+from dynamend.io.read.trajectories import Columns, read_trajectories
 
 
 def log(rows, dt):

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import dynamend as dm
 from dynamend.cli.main import app
-from dynamend.io.trajectories import Columns, read_trajectories
+from dynamend.io.read.trajectories import Columns, read_trajectories
 
 TRUTH = table(spirals(2, rows=8, seed=1))
 

@@ -8,8 +8,8 @@ import scipy.io
 import xarray as xr
 
 from dynamend import InputError, Reading, open_data
-from dynamend.io.description import as_text, describe
-from dynamend.io.problem import gather, gather_fields
+from dynamend.io.read.description import as_text, describe
+from dynamend.io.read.problem import gather, gather_fields
 
 
 @pytest.fixture

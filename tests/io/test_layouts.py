@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 from dynamend import InputError, Reading
-from dynamend.io.problem import gather, gather_fields, to_dates
+from dynamend.io.read.problem import gather, gather_fields, to_dates
 
 
 def assert_is_the_grid(field, values):

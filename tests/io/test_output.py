@@ -4,10 +4,10 @@ import pytest
 import xarray as xr
 
 from dynamend import InputError, Reading, open_data, save_data
-from dynamend.io import gridded_output
-from dynamend.io.output import corrected_like, with_columns, write_corrected
-from dynamend.io.problem import gather_fields
-from dynamend.io.saving import check_outputs
+from dynamend.io.read.problem import gather_fields
+from dynamend.io.write import gridded_output
+from dynamend.io.write.output import corrected_like, with_columns, write_corrected
+from dynamend.io.write.saving import check_outputs
 
 
 @pytest.fixture

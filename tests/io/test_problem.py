@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 
 from dynamend import InputError, Reading
-from dynamend.io.problem import gather, gather_fields, to_observations, to_points
+from dynamend.io.read.problem import gather, gather_fields, to_observations, to_points
 from dynamend.io.units import convert
 
 

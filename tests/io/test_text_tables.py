@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dynamend import InputError, Reading, open_data, save_data
-from dynamend.io.problem import gather_fields
+from dynamend.io.read.problem import gather_fields
 
 CLEAN = """time,station,lon,lat,level
 2020-03-04 00:00,007,12.5,55.25,1234.5

@@ -77,9 +77,9 @@ def correct(
     """Correct a simulation from observations."""
     from dynamend.correction.fit import Fit
     from dynamend.correction.variable_fit import Options
-    from dynamend.io.problem import open_points
-    from dynamend.io.saving import check_outputs, staged
-    from dynamend.io.twins import look_like_one_side
+    from dynamend.io.read.problem import open_points
+    from dynamend.io.read.twins import look_like_one_side
+    from dynamend.io.write.saving import check_outputs, staged
 
     if len(files) > 2:
         raise InputError(f"Got {len(files)} files, but takes a simulation and its observations. {_QUOTE}")
@@ -140,7 +140,7 @@ def apply(
     reading: Reading,
 ) -> None:
     """Correct a simulation with a saved model."""
-    from dynamend.io.saving import check_outputs
+    from dynamend.io.write.saving import check_outputs
 
     if len(files) > 1:
         raise InputError(
@@ -180,13 +180,13 @@ def kinds_of(words: list[str] | None) -> dict[str, str]:
 
 def period_of(text: str) -> float:
     """A number in the simulation's own time, or a span such as 12.42h in seconds."""
-    from dynamend.io.dates import span_of
+    from dynamend.io.interpret.dates import span_of
 
     return abs(span_of(text, "--period"))
 
 
 def _cluster(address: str | None, output: Path, at: str | None) -> AbstractContextManager[None]:
-    from dynamend.io.output import require_zarr
+    from dynamend.io.write.output import require_zarr
 
     if address and at is None:
         require_zarr(output)

@@ -39,7 +39,7 @@ def update(
     reading: Reading,
 ) -> None:
     """Bring a saved model up to date with new observations."""
-    from dynamend.io.saving import check_outputs, staged
+    from dynamend.io.write.saving import check_outputs, staged
 
     check_outputs(None, [output or model], [simulation, observations, *(forcing or ()), *side_files(reading)])
     result = corrector_in(model).update(simulation, observations, forcing=forcing or (), reading=reading)
@@ -73,7 +73,7 @@ def backtest(
     reading: Reading,
 ) -> None:
     """Replay a record forecast by forecast, and score it by lead."""
-    from dynamend.io.saving import check_outputs
+    from dynamend.io.write.saving import check_outputs
 
     check_outputs(None, [report], [simulation, observations, *(forcing or ()), *side_files(reading)])
     with dm.device(device):

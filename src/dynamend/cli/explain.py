@@ -30,7 +30,7 @@ def explain(
     reading: Reading,
 ) -> None:
     """Find short equations for a flow map or a corrected field."""
-    from dynamend.io.functions import read_function
+    from dynamend.io.read.functions import read_function
 
     function = read_function(prior) if prior else None
     found = dm.explain(source, prior=function, variables=var or (), forcing=forcing or (), reading=reading)

@@ -17,7 +17,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write one step of a flow map as ONNX."""
-    from dynamend.io.saving import check_outputs
+    from dynamend.io.write.saving import check_outputs
 
     check_outputs(None, [output], [model])
     gap = dm.export_onnx(dm.load(model), output, batch)

@@ -18,7 +18,7 @@ def info(
     reading: Reading,
 ) -> None:
     """Show how a file is understood, or what a model was fitted on."""
-    from dynamend.io.description import as_text, describe, describe_input
+    from dynamend.io.read.description import as_text, describe, describe_input
     from dynamend.store.archive import is_model
 
     if is_model(file):

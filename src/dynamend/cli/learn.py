@@ -49,9 +49,9 @@ def learn(
     reading: Reading,
 ) -> None:
     """Learn a time-stepper from trajectories."""
-    from dynamend.io.files import paths_of
-    from dynamend.io.functions import function_file, read_function
-    from dynamend.io.saving import check_outputs, staged
+    from dynamend.io.read.files import paths_of
+    from dynamend.io.read.functions import function_file, read_function
+    from dynamend.io.write.saving import check_outputs, staged
 
     check_outputs(None, [output, report], [*files, prior and function_file(prior)])
     data = [dm.open_data(path, reading) for file in files for path in paths_of(file)]
@@ -96,8 +96,8 @@ def forecast(
     reading: Reading,
 ) -> None:
     """Forecast with a learned time-stepper."""
-    from dynamend.io.functions import function_file, read_function
-    from dynamend.io.saving import check_outputs
+    from dynamend.io.read.functions import function_file, read_function
+    from dynamend.io.write.saving import check_outputs
 
     check_outputs(output, inputs=[model, start, prior and function_file(prior)])
     flow = dm.load(model, prior=read_function(prior) if prior else None)

@@ -100,6 +100,6 @@ def bounds_of(word: str) -> tuple[str, tuple[float | None, float | None]]:
 
 def side_files(reading: Reading) -> list[Any]:
     """The inputs that options name."""
-    from dynamend.io.masks import mask_option
+    from dynamend.io.interpret.masks import mask_option
 
     return [reading.stations, mask_option(reading).file]

@@ -31,8 +31,8 @@ def score(
     reading: Reading,
 ) -> None:
     """Score an estimate against the truth."""
-    from dynamend.io.archives import archive_of
-    from dynamend.io.saving import check_outputs
+    from dynamend.io.interpret.archives import archive_of
+    from dynamend.io.write.saving import check_outputs
 
     check_outputs(others=[report], inputs=[estimate, truth, baseline, *side_files(reading)])
     estimated = dm.open_data(estimate, reading)

@@ -26,7 +26,7 @@ def sensors(
     as_json: Json = False,
 ) -> None:
     """Propose where the next sensors would help most."""
-    from dynamend.io.saving import check_outputs
+    from dynamend.io.write.saving import check_outputs
 
     check_outputs(output, inputs=[model])
     table = dm.propose_sensors(dm.load(model), count, variables=var or ())

@@ -21,10 +21,10 @@ from dynamend.correction.variable_fit import Options
 from dynamend.errors import InputError
 from dynamend.evaluation.leads import LeadScores, misses
 from dynamend.io.calendars import DAY, time_text
-from dynamend.io.dates import moment_of, span_of
+from dynamend.io.interpret.dates import moment_of, span_of
 from dynamend.io.names import label_of
-from dynamend.io.pairing import Variables
-from dynamend.io.problem import Sources
+from dynamend.io.read.pairing import Variables
+from dynamend.io.read.problem import Sources
 from dynamend.io.reading import DEFAULT, Reading, Source
 from dynamend.progress import log
 

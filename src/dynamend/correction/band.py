@@ -15,9 +15,9 @@ from dynamend.correction.daily.statistics import SufficientStatistics
 from dynamend.correction.evidence import Evidence
 from dynamend.correction.limits import Limits
 from dynamend.errors import InputError
-from dynamend.io import problem
-from dynamend.io.layouts import Opened
 from dynamend.io.names import label_of, listed
+from dynamend.io.read import problem
+from dynamend.io.read.layouts import Opened
 from dynamend.io.reading import Reading
 from dynamend.store.schema import storable
 

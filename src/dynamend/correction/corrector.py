@@ -26,15 +26,16 @@ from dynamend.correction.parts import Part, at_points, parts_of, require_no_smoo
 from dynamend.correction.updating import Intake, updated
 from dynamend.errors import InputError
 from dynamend.evaluation.leads import LeadScores
-from dynamend.io import output, problem
-from dynamend.io.dates import moment_of
-from dynamend.io.files import open_data
-from dynamend.io.layouts import Input, Opened, opened
-from dynamend.io.members import Dress
+from dynamend.io.interpret.dates import moment_of
+from dynamend.io.interpret.members import Dress
 from dynamend.io.names import listed
-from dynamend.io.problem import Sources
+from dynamend.io.read import problem
+from dynamend.io.read.files import open_data
+from dynamend.io.read.layouts import Input, Opened, opened
+from dynamend.io.read.problem import Sources
 from dynamend.io.reading import DEFAULT, Data, Reading
-from dynamend.io.saving import save_data
+from dynamend.io.write import output
+from dynamend.io.write.saving import save_data
 from dynamend.numerics.threads import one_blas_thread
 from dynamend.predictive.dressing import Dressing
 from dynamend.progress import log

@@ -14,10 +14,10 @@ from dynamend.core.observations import Points
 from dynamend.correction.band import BandModel
 from dynamend.correction.parts import Banding, parts_of, points_by_part
 from dynamend.errors import InputError
-from dynamend.io import problem
-from dynamend.io.layouts import Opened
-from dynamend.io.members import ENDS, Dress, Members, member_name
+from dynamend.io.interpret.members import ENDS, Dress, Members, member_name
 from dynamend.io.names import find, label_of, listed, station_text
+from dynamend.io.read import problem
+from dynamend.io.read.layouts import Opened
 from dynamend.io.reading import Data, Reading
 from dynamend.predictive.dressing import Dressing
 from dynamend.progress import log

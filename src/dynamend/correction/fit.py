@@ -27,13 +27,13 @@ from dynamend.correction.variable_fit import Options, VariableFit, VariableFitte
 from dynamend.effort import check_effort
 from dynamend.errors import InputError
 from dynamend.evaluation.leads import LeadScores, misses
-from dynamend.io import problem
-from dynamend.io.archives import archive_of
 from dynamend.io.calendars import DAY
-from dynamend.io.layouts import Input, Opened, opened
+from dynamend.io.interpret.archives import archive_of
 from dynamend.io.names import require
-from dynamend.io.pairing import Variables
-from dynamend.io.problem import Sources
+from dynamend.io.read import problem
+from dynamend.io.read.layouts import Input, Opened, opened
+from dynamend.io.read.pairing import Variables
+from dynamend.io.read.problem import Sources
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.numerics.threads import one_blas_thread
 from dynamend.progress import log

@@ -9,11 +9,12 @@ import pandas as pd
 from dynamend.arrays import Floats, Ints
 from dynamend.correction.estimates import Estimates
 from dynamend.errors import InputError
-from dynamend.io import output, problem
-from dynamend.io.archives import Band
-from dynamend.io.layouts import Opened
+from dynamend.io.interpret.archives import Band
 from dynamend.io.names import label_of
+from dynamend.io.read import problem
+from dynamend.io.read.layouts import Opened
 from dynamend.io.reading import Reading
+from dynamend.io.write import output
 
 type Banding = tuple[float, float] | None
 

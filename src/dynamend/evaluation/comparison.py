@@ -14,15 +14,15 @@ from dynamend.core.matching import NO_VALUE, sample
 from dynamend.core.observations import Points
 from dynamend.errors import InputError
 from dynamend.io import units
-from dynamend.io.fields import units_of
-from dynamend.io.files import open_data
-from dynamend.io.layouts import layout_of
-from dynamend.io.members import members_of
+from dynamend.io.interpret.members import members_of
+from dynamend.io.interpret.table_layout import TableLayout
 from dynamend.io.names import find, label_of, require
-from dynamend.io.pairing import Variables, asked_pairs
-from dynamend.io.problem import gather, gather_fields
+from dynamend.io.read.fields import units_of
+from dynamend.io.read.files import open_data
+from dynamend.io.read.layouts import layout_of
+from dynamend.io.read.pairing import Variables, asked_pairs
+from dynamend.io.read.problem import gather, gather_fields
 from dynamend.io.reading import Data, Reading, Source
-from dynamend.io.table_layout import TableLayout
 
 NO_ESTIMATE = "have no estimate"
 NO_BASELINE = "have no baseline"

@@ -10,9 +10,9 @@ import pandas as pd
 from dynamend.arrays import Floats
 from dynamend.errors import InputError
 from dynamend.evaluation.comparison import compare
-from dynamend.io.layouts import opened
 from dynamend.io.names import label_of
-from dynamend.io.pairing import Variables
+from dynamend.io.read.layouts import opened
+from dynamend.io.read.pairing import Variables
 from dynamend.io.reading import DEFAULT, Reading, Source
 
 SIDES = ("raw", "persistence", "corrected")

@@ -13,7 +13,7 @@ from dynamend.errors import InputError
 from dynamend.evaluation import metrics, patterns
 from dynamend.evaluation.comparison import Comparison, compare, same_rows
 from dynamend.io.names import require
-from dynamend.io.pairing import Variables
+from dynamend.io.read.pairing import Variables
 from dynamend.io.reading import DEFAULT, Reading, Source
 
 _POINTWISE = (metrics.rmse, metrics.mse, metrics.bias, metrics.mae)

@@ -15,9 +15,9 @@ from dynamend.errors import InputError
 from dynamend.explanation.fields import explain_fields
 from dynamend.explanation.result import Explanation
 from dynamend.io.extras import needed
-from dynamend.io.files import open_data
 from dynamend.io.names import label_of, listed
-from dynamend.io.problem import Sources, gather_fields
+from dynamend.io.read.files import open_data
+from dynamend.io.read.problem import Sources, gather_fields
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.loading import load
 from dynamend.progress import log

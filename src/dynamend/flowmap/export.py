@@ -34,7 +34,7 @@ def export_onnx(flow: FlowMap, path: str | PathLike[str], batch: int = 1) -> flo
     if not 1 <= batch <= _MOST_BATCH:
         raise InputError(f"--batch {batch}: give a number from 1 to {_MOST_BATCH:,}.")
     _, runtime = needed("onnx", path), needed("onnxruntime", path)
-    from dynamend.io.onnx_graph import translated
+    from dynamend.io.write.onnx_graph import translated
 
     def step(hidden: Any, *drive: Any) -> tuple[Any, Any]:
         return flow.stepper.advance(None, hidden, Drive(*drive))

@@ -17,9 +17,9 @@ from dynamend.flowmap.selection import check_options, select
 from dynamend.flowmap.skill import assess
 from dynamend.flowmap.stepper import Stepper
 from dynamend.flowmap.task import Candidate, Settings
-from dynamend.io.gridded_runs import is_gridded, opened, read_gridded
+from dynamend.io.read.gridded_runs import is_gridded, opened, read_gridded
+from dynamend.io.read.trajectories import Columns, read_trajectories
 from dynamend.io.reading import DEFAULT, Reading
-from dynamend.io.trajectories import Columns, read_trajectories
 from dynamend.numerics.threads import meanwhile, on_this_thread, one_blas_thread
 from dynamend.progress import log
 

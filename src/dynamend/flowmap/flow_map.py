@@ -17,9 +17,9 @@ from dynamend.flowmap.screening import reads_time
 from dynamend.flowmap.skill import FlowSkill
 from dynamend.flowmap.stepper import History, Stepper
 from dynamend.io.names import listed
+from dynamend.io.read.starts import read_start
+from dynamend.io.read.trajectories import described
 from dynamend.io.reading import DEFAULT, Reading
-from dynamend.io.starts import read_start
-from dynamend.io.trajectories import described
 from dynamend.store import archive
 from dynamend.store.schema import storable
 

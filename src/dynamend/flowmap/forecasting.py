@@ -19,7 +19,7 @@ from dynamend.flowmap.rollout import Course, rollout
 from dynamend.flowmap.screening import guessed, screened
 from dynamend.flowmap.stepper import History, Leaper, Stepper
 from dynamend.io.names import listed
-from dynamend.io.starts import MOST_STEPS
+from dynamend.io.read.starts import MOST_STEPS
 from dynamend.progress import log
 
 _CAUTIONS_SHOWN = 3

@@ -5,7 +5,7 @@ from scipy.special import ndtri
 
 from dynamend.arrays import Floats
 from dynamend.core.intervals import Z90
-from dynamend.io.members import departures
+from dynamend.io.interpret.members import departures
 from dynamend.store.schema import storable
 
 _FEWEST_ROWS = 30

@@ -14,9 +14,9 @@ from dynamend.correction.compatibility import with_options
 from dynamend.correction.corrector import Corrector
 from dynamend.correction.evidence import Evidence, HeldOut
 from dynamend.io.calendars import time_text
-from dynamend.io.layouts import Input, opened
 from dynamend.io.names import label_of
-from dynamend.io.problem import Sources
+from dynamend.io.read.layouts import Input, opened
+from dynamend.io.read.problem import Sources
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.progress import log
 from dynamend.report import budgets, correction_fields, correction_series, held_out, leads

@@ -8,7 +8,7 @@ import pandas as pd
 
 import dynamend as dm
 from dynamend.evaluation.metrics import rmse
-from dynamend.io.functions import read_function
+from dynamend.io.read.functions import read_function
 from dynamend.report.flow_map import write_report
 from dynamend.store.atomic import atomic
 from dynamend.systems import odes

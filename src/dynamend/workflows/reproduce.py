@@ -15,7 +15,7 @@ from dynamend.baselines.paper import PaperSettings, fit_papers
 from dynamend.core.matching import match
 from dynamend.errors import InputError
 from dynamend.evaluation import metrics, patterns
-from dynamend.io.problem import gather
+from dynamend.io.read.problem import gather
 from dynamend.progress import log
 from dynamend.report import paper_figures
 from dynamend.report.page import writing

@@ -17,8 +17,8 @@ from dynamend.core.transforms import Transform
 from dynamend.correction.checks import period_of
 from dynamend.correction.features.summary import FieldSummary, summarise
 from dynamend.errors import InputError
-from dynamend.io.altitude import in_metres, names_altitude
 from dynamend.io.calendars import DAY
+from dynamend.io.interpret.altitude import in_metres, names_altitude
 from dynamend.numerics.memory import Memory
 from dynamend.store.schema import storable
 

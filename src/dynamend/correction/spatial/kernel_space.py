@@ -10,7 +10,7 @@ from dynamend.core.sites import Sites
 from dynamend.core.stencil import Corners
 from dynamend.core.waterways import detours
 from dynamend.correction.features.inputs import ECHO, Inputs
-from dynamend.io.altitude import names_altitude
+from dynamend.io.interpret.altitude import names_altitude
 from dynamend.numerics.kriging import ALL_AT_ONCE, Kernel, fit_kernels
 from dynamend.store.schema import UNSTORED, storable
 

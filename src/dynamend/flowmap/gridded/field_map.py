@@ -11,9 +11,9 @@ from dynamend.flowmap.ensemble import MEMBERS
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.flow_map import FlowMap
 from dynamend.flowmap.skill import FlowSkill
-from dynamend.io.gridded_runs import described
-from dynamend.io.gridded_starts import read_gridded_start
+from dynamend.io.read.gridded_runs import described
 from dynamend.io.reading import DEFAULT, Reading
+from dynamend.io.write.gridded_starts import read_gridded_start
 from dynamend.store import archive
 from dynamend.store.schema import storable
 

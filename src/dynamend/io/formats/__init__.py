@@ -1,0 +1,1 @@
+"""From bytes to xarray or pandas objects."""

@@ -1,0 +1,1 @@
+"""What the values in an object mean: roles, times, positions and quality."""

@@ -1,0 +1,260 @@
+"""Grids, meshes and station arrays as values at (time, site)."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dynamend.arrays import Floats, Ints
+from dynamend.core.field import Field
+from dynamend.core.frames import spans
+from dynamend.core.observations import Observations, Points
+from dynamend.core.sites import Sites
+from dynamend.errors import InputError
+from dynamend.io import calendars
+from dynamend.io.interpret import missing, positions
+from dynamend.io.interpret.coordinates import Space, fitness, space_of, time_name
+from dynamend.io.interpret.layout import Layout, Measured
+from dynamend.io.interpret.table_layout import TableLayout
+from dynamend.io.names import listed, with_role
+from dynamend.io.reading import Reading
+
+
+class DatasetLayout(Layout):
+    """`wanted` are names known to be variables. `middle` is the longitude that the work is centred on."""
+
+    def __init__(
+        self,
+        data: xr.Dataset,
+        reading: Reading,
+        label: str,
+        wanted: Sequence[str] = (),
+        stations: TableLayout | None = None,
+        middle: float | None = None,
+    ) -> None:
+        if time_name(data, reading, wanted) is None and (
+            dim := with_role("time", map(str, data.dims), reading)
+        ):
+            data = data.assign_coords({dim: np.arange(data.sizes[dim])})  # frames that are only counted
+        self.data, self.reading, self.label = data, reading, label
+        self._wanted, self._stations, self._middle = wanted, stations, middle
+        self._spaces: dict[frozenset[str], Space | None] = {}
+        self.superseded = data.encoding.get("superseded", {})
+        self.stored = data.encoding.get("stored", ())
+        self.time = time_name(data, reading, wanted)
+        self.timed = self.time is not None
+        self.time_dim = str(data[self.time].dims[0]) if self.time and data[self.time].ndim else None
+        numeric = [str(name) for name in data.variables if self._is_variable(str(name))]
+        moving = [name for name in numeric if not self.is_static(name)] or numeric
+        self.variables = [name for name in moving if self._space(name)]
+        grids = [set(self._dims(name)) for name in self.variables]
+        self.roles = {"time": self.time} if self.time else {}
+        for name in reversed(self.variables):
+            self.roles |= self.space(name).roles
+        self.variables += [
+            name
+            for name in numeric
+            if name not in moving
+            and any(set() < set(self._dims(name)) <= grid for grid in grids)
+            and (space := self._space(name))
+            and (space.sites.axes or space.sites.names)
+            and (space.sites.spherical or "lon" not in self.roles)
+        ]
+        self.variables = [name for name in self.variables if name not in self.roles.values()]
+        for name in wanted:
+            if name in numeric:
+                self.space(name)
+
+    def _is_variable(self, name: str) -> bool:
+        variable = self.data.variables[name]
+        if variable.dtype.kind not in "iufb" or name in self.data.dims or name == self.time:
+            return False
+        if name in self._wanted:
+            return name not in self.superseded
+        roles = ("lon", "lat", *(() if self.time_dim in variable.dims else ("x", "y", "station")))
+        placing = any(fitness(self.data, name, role, self.reading) for role in roles)
+        return not (placing or name in self._helpers or "cf_role" in variable.attrs or name.startswith("_"))
+
+    @cached_property
+    def _helpers(self) -> set[str]:
+        """Variables that only describe others."""
+        keys = ("bounds", "grid_mapping", "climatology")
+        described = [{**variable.encoding, **variable.attrs} for variable in self.data.variables.values()]
+        return {str(attrs[key]) for attrs in described for key in keys if key in attrs} | set(self.superseded)
+
+    def _dims(self, name: str) -> list[str]:
+        return [
+            str(dim)
+            for dim, size in self.data.variables[name].sizes.items()
+            if size > 1 and dim != self.time_dim
+        ]
+
+    def _space(self, name: str) -> Space | None:
+        dims = self._dims(name)
+        if (key := frozenset(dims)) not in self._spaces:
+            space = space_of(self.data, name, dims, self.reading, self._wanted, self._middle)
+            self._spaces[key] = space and replace(space, sites=self._located(space.sites))
+        return self._spaces[key]
+
+    def _located(self, sites: Sites) -> Sites:
+        if self._stations and sites.names and not sites.axes:
+            listing = self._stations.points[0].places
+            index = {name: row for row, name in enumerate(listing.names)}
+            where = np.vstack([listing.positions, np.full(len(listing.axes), np.nan)])
+            sites = Sites(
+                listing.axes, where[[index.get(name, -1) for name in sites.names]], names=sites.names
+            )
+        return positions.check_latitudes(sites, self.label)
+
+    def space(self, name: str) -> Space:
+        if (space := self._space(name)) is None:
+            raise InputError(
+                f"{self.label}: {name} has the dimensions {listed(self.data[name].dims)}, and one of them "
+                "is neither time nor space. Name it with --time, --station or --z, or select one entry "
+                "along it."
+            )
+        return space
+
+    def attrs(self, name: str) -> Mapping[Any, Any]:
+        return self.data.variables[name].attrs
+
+    def is_static(self, name: str) -> bool:
+        return not self.timed or (
+            self.time_dim is not None and self.time_dim not in self.data.variables[name].dims
+        )
+
+    @cached_property
+    def clock(self) -> Clock:
+        if self.time is None:
+            return Clock(np.zeros(1), None, np.zeros(1, int), np.zeros(1, int))
+        stamps, calendar = calendars.to_seconds(np.atleast_1d(self.data[self.time].values))
+        known = np.flatnonzero(np.isfinite(stamps))[::-1]  # of a repeated time, the last frame is read
+        times, first, frame = np.unique(stamps[known], return_index=True, return_inverse=True)
+        if not len(times):
+            raise InputError(f"{self.label}: has no times. Check that the run wrote its output.")
+        frames = np.full(len(stamps), -1)
+        frames[known] = frame
+        return Clock(times, calendar, known[first], frames)
+
+    def field(self, name: str, static: bool) -> Field:
+        space, variable = self.space(name), self.data.variables[name]
+        moving = self.time_dim in variable.dims
+        if self.is_static(name) and self.timed:
+            static = True
+        variable = variable.isel({dim: 0 for dim in variable.dims if dim not in (self.time_dim, *space.dims)})
+        sources = self.clock.sources if moving else np.zeros(1, int)
+        read = _Reader(variable, self.time_dim if moving else None, sources, space, self.reading, self.label)
+        if static and len(sources) == 1:
+            return Field(name, space.sites, None, read, units=self.units(name))
+        return Field(name, space.sites, self.clock.times, read, self.clock.calendar, self.units(name))
+
+    def put(self, array: Any, name: str, start: int, stop: int, block: Floats) -> None:
+        """The reverse of reading: frames of a field go into `array`, which is shaped as the variable is."""
+        variable, values = self.data.variables[name], self._shaped(name, block)
+        if self.time_dim not in variable.dims:
+            array[...] = values[0].set_dims(variable.dims).values
+            return
+        frames = self.clock.frames
+        targets = np.flatnonzero((frames >= start) & (frames < stop))
+        for run in np.split(targets, np.flatnonzero(np.diff(targets) > 1) + 1):
+            part = tuple(as_slice(run) if dim == self.time_dim else slice(None) for dim in variable.dims)
+            array[part] = values[as_slice(frames[run] - start)].set_dims(variable.dims).values
+
+    def whole(self, name: str, frames: Any) -> Any:
+        """All frames of a field, which may be a Dask array, shaped as the variable is."""
+        dims, values, order = self.data.variables[name].dims, self._shaped(name, frames), self.clock.frames
+        if self.time_dim not in dims:
+            return values[0].set_dims(dims).data
+        if not np.array_equal(order, np.arange(len(frames))):
+            values = values[order].where(xr.Variable(values.dims[:1], order >= 0))
+        return values.set_dims(dims).data
+
+    def _shaped(self, name: str, block: Any) -> xr.Variable:
+        space, sizes = self.space(name), self.data.variables[name].sizes
+        if space.order is not None:
+            block = block[:, np.argsort(space.order)]
+        return xr.Variable(
+            (self.time_dim or "", *space.dims), block.reshape(len(block), *(sizes[d] for d in space.dims))
+        )
+
+    def measured(self, name: str) -> Measured:
+        field = self.field(name, static=False)
+        if field.times is None:
+            raise InputError(
+                f"{self.label}: {name} does not change in time. Choose another variable with --var."
+            )
+        counts, places, parts = [], [], []
+        for start, stop in spans(len(field.times), len(field.sites)):
+            block = field.read(start, stop)
+            seen = ~np.isnan(block)
+            counts.append(seen.sum(axis=1))
+            places.append(np.nonzero(seen)[1].astype(np.int32))
+            parts.append(block[seen])
+        place, values = np.concatenate(places), np.concatenate(parts)
+        del places, parts
+        missing.refuse_codes(values, self.reading, f"{self.label}: {name}")
+        points = Points(
+            field.times.repeat(np.concatenate(counts)), place, self._with_level(field.sites)
+        ).take(slice(None))
+        return Measured(Observations(points, values, self.window(name, field.times)), field.calendar)
+
+    def _with_level(self, sites: Sites) -> Sites:
+        """A sensor's one depth places it in a simulation that has levels."""
+        for name, z in self.data.variables.items():
+            if "z" not in sites.axes and z.size == 1 and fitness(self.data, name, "z", self.reading):
+                where = np.column_stack([sites.positions, np.full(len(sites), z.values.item())])
+                return Sites((*sites.axes, "z"), where, names=sites.names) if np.isfinite(z.values) else sites
+        return sites
+
+    def window(self, name: str, times: Floats) -> tuple[float, float] | None:
+        usual = super().window(name, times)
+        bounds = usual and {**self.data[self.time].encoding, **self.data[self.time].attrs}.get("bounds")
+        if bounds not in self.data.variables:
+            return usual
+        edges = calendars.to_seconds(self.data[bounds].transpose(self.time_dim, ...).values.ravel())[0]
+        before, after = np.median(edges.reshape(-1, 2)[self.clock.sources] - times[:, None], axis=0)
+        return float(before), float(after)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The distinct `times`; the file's frame for each (`sources`); and each file frame's index into them."""
+
+    times: Floats
+    calendar: str | None
+    sources: Ints
+    frames: Ints
+
+
+def as_slice(indices: Ints) -> slice | Ints:
+    """Files read a slice much faster than a list."""
+    if len(indices) and (np.diff(indices) == 1).all():
+        return slice(int(indices[0]), int(indices[-1]) + 1)
+    return indices
+
+
+@dataclass(frozen=True)
+class _Reader:
+    variable: xr.Variable
+    time_dim: str | None
+    sources: Ints
+    space: Space
+    reading: Reading
+    label: str
+
+    def __call__(self, start: int, stop: int) -> Floats:
+        part = self.variable
+        if self.time_dim:
+            part = part.isel({self.time_dim: as_slice(self.sources[start:stop])})
+        try:
+            values = part.values
+        except (OSError, RuntimeError) as error:
+            raise InputError(f"{self.label}: is damaged ({error}). Copy or write the file again.") from error
+        dims = [dim for dim in (self.time_dim, *self.space.dims) if dim]
+        block = missing.blanked(values.transpose(part.get_axis_num(dims)), self.reading)
+        block = block.reshape(-1, prod(part.sizes[dim] for dim in self.space.dims))
+        return block if self.space.order is None else block.take(self.space.order, axis=1)

@@ -1,0 +1,346 @@
+"""Long and wide tables as values at (time, site)."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dynamend.arrays import Floats, Ints
+from dynamend.core.field import Field
+from dynamend.core.observations import Observations, Points
+from dynamend.core.sites import Sites
+from dynamend.errors import InputError
+from dynamend.io import calendars
+from dynamend.io.formats.headers import are_measurements
+from dynamend.io.interpret import missing, positions
+from dynamend.io.interpret.cells import Cells
+from dynamend.io.interpret.dates import row_times, time_columns
+from dynamend.io.interpret.layout import Layout, Measured
+from dynamend.io.names import (
+    DATE_PARTS,
+    SPELLINGS,
+    listed,
+    plain,
+    split_units,
+    station_text,
+    with_role,
+    without_index,
+)
+from dynamend.io.reading import Reading
+from dynamend.io.units import bracketed_units
+
+MOST_CELLS_PER_ROW = 2000
+_NOT_VARIABLES = {
+    *DATE_PARTS,
+    "date",
+    "datetime",
+    "timestamp",
+    "run",
+    "index",
+    "row",
+    "",
+}
+
+
+class TableLayout(Layout):
+    """`wanted` are names known to be variables; `stations` lists positions; `known` are station names."""
+
+    def __init__(
+        self,
+        table: pd.DataFrame,
+        reading: Reading,
+        label: str,
+        wanted: Sequence[str] = (),
+        stations: TableLayout | None = None,
+        known: Collection[str] = (),
+        calendar: str = "standard",
+    ) -> None:
+        self.label, self.reading, self._stations, self._calendar = label, reading, stations, calendar
+        self._attrs = dict(table.attrs)
+        self.table = without_index(table).rename(columns=str).reset_index(drop=True)
+        self.table.attrs = {}  # pandas copies them with every column
+        if self.table.columns.has_duplicates:
+            twice = self.table.columns[self.table.columns.duplicated()][0]
+            raise InputError(f"{label}: has two columns named {twice!r}. Rename or remove one.")
+        self.headings = self._without_units()
+        wanted = [short for short, full in self.headings.items() if full in wanted] + list(wanted)
+        self._time_columns = time_columns(self.table.drop(columns=list(wanted), errors="ignore"), reading)
+        self.timed = bool(self._time_columns)
+        self.wide_columns = self._station_columns({*known, *(stations.row_names if stations else ())})
+        if self.wide_columns:
+            self._lengthen(wanted[0] if wanted else Path(label).stem)
+        free = [name for name in self.table.columns if name not in (*wanted, *self._time_columns)]
+        self.roles = {
+            role: name for role in ("station", *positions.AXES) if (name := with_role(role, free, reading))
+        }
+        self._settle_station()
+        self._settle_axes()
+        self.variables = [name for name in self.table.columns if self._is_variable(name, wanted)]
+        if stations:
+            self.variables += [name for name in stations.variables if name not in self.table.columns]
+        if self.timed:
+            self.roles["time"] = " + ".join(self._time_columns)
+
+    def _without_units(self) -> dict[str, str]:
+        """Rename "level [m]" to "level" and note its units. Returns the headings by their new names."""
+        found = {name: units for name in self.table.columns if (units := bracketed_units(name))}
+        short = [split_units(name)[0] if name in found else name for name in self.table.columns]
+        headings = {
+            s: name
+            for s, name in zip(short, self.table.columns, strict=True)
+            if s != name and short.count(s) == 1
+        }
+        found |= {new: found[name] for new, name in headings.items()}
+        self._attrs["units"] = found | self._attrs.get("units", {})
+        self.table = self.table.rename(columns={name: new for new, name in headings.items()})
+        return headings
+
+    def _station_columns(self, names: set[str]) -> list[str]:
+        """The stations, if the table has a column for each."""
+        others = [name for name in self.table.columns if name not in self._time_columns]
+        if not self.timed or any(with_role(role, others, self.reading) for role in ("station", "lon", "x")):
+            return []
+        if not names & set(others):
+            return []
+        return [name for name in others if name in names or self._is_variable(name, ())]
+
+    def _lengthen(self, name: str) -> None:
+        wide, self.nameless = self.table, True
+        self.table = pd.concat([wide[self._time_columns]] * len(self.wide_columns), ignore_index=True)
+        self.table["station"] = np.repeat(self.wide_columns, len(wide))
+        self.table[name] = np.concatenate(
+            [numbers(wide[c], self.reading, self.label) for c in self.wide_columns]
+        )
+        units = {self.units(column) for column in self.wide_columns}
+        if len(units) > 1:
+            raise InputError(f"{self.label}: its stations have different units ({listed(units)}). Use one.")
+        self._attrs["units"] = self._attrs["units"] | {name: units.pop()}
+
+    def _settle_station(self) -> None:
+        """A column that numbers the rows, or holds measurements, names no station."""
+        name = self.roles.get("station")
+        if (
+            name is None
+            or not self.timed
+            or (self.reading.station and plain(self.reading.station) == plain(name))
+        ):
+            return
+        column = self.table[name]
+        numbers_rows = plain(name) == "id" and column.is_unique and self._stations is None and len(column) > 5
+        if numbers_rows or are_measurements(list(map(str, column.dropna().head(300)))):
+            del self.roles["station"]
+
+    def _settle_axes(self) -> None:
+        """Keep one pair of horizontal axes, and a vertical one only if it is a position."""
+        roles, reading = self.roles, self.reading
+        chosen = (reading.x or reading.y) and roles.keys() & {"x", "y"} and not reading.lon
+        for role in ("x", "y") if {"lon", "lat"} <= roles.keys() and not chosen else ("lon", "lat"):
+            roles.pop(role, None)
+        self.vertical = roles.get("z")
+        if not self.vertical or (reading.z and plain(reading.z) == plain(self.vertical)):
+            return
+        z = pd.to_numeric(self.table[self.vertical], errors="coerce")
+        place = [self.table[name] for role, name in roles.items() if role != "z"]
+        moment = [self.table[name] for name in self._time_columns] + place
+        tells_rows_apart = z.groupby(moment).nunique().max() > 1 if moment else z.nunique() > 1
+        fixed = plain(self.vertical) != "depth" and "x" in roles and z.groupby(place).nunique().max() == 1
+        if not (tells_rows_apart or (fixed and z.nunique() > 1)):
+            del roles["z"]
+
+    def _is_variable(self, name: str, wanted: Sequence[str]) -> bool:
+        if name in wanted:
+            return True
+        if name in (*self._time_columns, *getattr(self, "roles", {}).values()):
+            return False
+        column = self.table[name]
+        if plain(name) in SPELLINGS["station"]:
+            return are_measurements(list(map(str, column.dropna().head(300))))
+        if plain(name) in _NOT_VARIABLES or re.match(r"Unnamed: \d", name) or column.dtype.kind in "Mmc":
+            return False
+        if column.dtype.kind in "iufb":
+            return True
+        return bool(pd.to_numeric(column.dropna().head(200), errors="coerce").notna().mean() > 0.5)
+
+    def attrs(self, name: str) -> Mapping[Any, Any]:
+        units = self._attrs.get("units", {}).get(name)
+        return self._attrs.get("variables", {}).get(name, {}) | ({"units": units} if units else {})
+
+    def values(self, name: str) -> Floats:
+        if name not in self.table.columns and self._stations:
+            return self._from_stations(self._stations.values(name))
+        return numbers(self.table[name], self.reading, self.label)
+
+    @cached_property
+    def _named_rows(self) -> tuple[Ints, list[str]]:
+        """Each row's index into the sorted station names."""
+        if "station" not in self.roles:
+            return np.zeros(len(self.table), int), [""]
+        codes, distinct = pd.factorize(self.table[self.roles["station"]], use_na_sentinel=False)
+        names, index = np.unique([station_text(name) for name in distinct], return_inverse=True)
+        return index[codes], names.tolist()
+
+    @property
+    def row_names(self) -> list[str]:
+        codes, names = self._named_rows
+        return [names[code] for code in codes]
+
+    def _from_stations(self, values: Floats) -> Floats:
+        assert self._stations
+        index = {name: row for row, name in enumerate(self._stations.row_names)}
+        codes, names = self._named_rows
+        return np.append(values, np.nan)[[index.get(name, -1) for name in names]][codes]
+
+    def coordinates(self, with_vertical: bool = False) -> dict[str, Floats]:
+        """Each row's position. A row that has none takes its station's."""
+        roles = self.roles | ({"z": self.vertical} if with_vertical and self.vertical else {})
+        # A code such as 99 may well be a real position.
+        exact = replace(
+            self.reading,
+            missing=[c for c in self.reading.missing if not re.fullmatch(r"-?\d{1,2}(\.\d*)?", str(c))],
+        )
+        found = {
+            axis: numbers(self.table[roles[axis]], exact, self.label)
+            for axis in positions.AXES
+            if axis in roles
+        }
+        if "station" not in roles:
+            return found
+        codes, names = self._named_rows
+        if self._stations:
+            for axis, values in self._stations.coordinates(with_vertical).items():
+                if axis in found or axis == "z" or not roles.keys() & {"lon", "x", "y"}:
+                    own = found.get(axis, np.nan)
+                    found[axis] = np.where(np.isnan(own), self._from_stations(values), own)
+        for values in found.values():
+            if (lacking := np.isnan(values) & (np.array(names) != "")[codes]).any():
+                spread = pd.Series(values).groupby(codes)
+                fixed = spread.transform("min").where(spread.transform("nunique") == 1).to_numpy()
+                values[lacking] = fixed[lacking]
+        return {axis: found[axis] for axis in positions.AXES if axis in found}
+
+    def _places(self, coordinates: dict[str, Floats], rows: Ints) -> tuple[Ints, Sites]:
+        """The distinct (station, position) pairs among `rows`, sorted so that row order does not matter."""
+        codes, names = self._named_rows
+        place = np.unique(codes[rows], return_inverse=True)[1]
+        for values in coordinates.values():
+            index, distinct = pd.factorize(values[rows], sort=True, use_na_sentinel=False)
+            place = pd.factorize(place * len(distinct) + index, sort=True)[0]
+        first = np.zeros(place.max(initial=-1) + 1, int)
+        first[place] = rows
+        found = np.array([values[first] for values in coordinates.values()]).reshape(
+            len(coordinates), len(first)
+        )
+        named = tuple(names[code] for code in codes[first]) if any(names) else ()
+        sites = Sites(tuple(coordinates), np.ascontiguousarray(found.T), names=named)
+        return place, positions.check_latitudes(sites, self.label)
+
+    @cached_property
+    def _times(self) -> tuple[Floats, str | None]:
+        if not self.timed:
+            return np.zeros(len(self.table)), None
+        calendar = calendars.calendar_named(self._calendar)
+        times = self.table[self._time_columns]
+        times.attrs = {"units": self._attrs["units"]}
+        try:
+            return row_times(times, self._time_columns, self.reading, self.label, calendar)
+        except InputError:
+            if not self.reading.calendar:
+                raise
+        # Points and forcing may have days that only the simulation's calendar has.
+        calendar = calendars.calendar_named(self.reading.calendar)
+        return row_times(times, self._time_columns, self.reading, self.label, calendar)
+
+    @cached_property
+    def points(self) -> tuple[Points, str | None]:
+        times, calendar = self._times
+        place, places = self._places(self.coordinates(with_vertical=True), np.arange(len(times)))
+        return Points(times, place, places), calendar
+
+    def measured(self, name: str) -> Measured:
+        points, calendar = self.points
+        values = self.values(name)
+        missing.refuse_codes(values, self.reading, f"{self.label}: {name}")
+        return Measured(Observations(points, values, self.window(name, points.times)), calendar)
+
+    @cached_property
+    def cells(self) -> Cells:
+        times, calendar = self._times
+        coordinates = self.coordinates()
+        if "lon" in coordinates:
+            coordinates["lon"] = positions.joined(coordinates["lon"])
+        usable = np.isfinite(np.array([times, *coordinates.values()])).all(axis=0)
+        codes, names = self._named_rows
+        if any(names) and not coordinates:
+            usable &= (np.array(names) != "")[codes]
+        if not usable.any():
+            raise InputError(f"{self.label}: no row has both a time and a position. Check those columns.")
+        rows = np.flatnonzero(usable)
+        frames, frame = np.unique(times[rows], return_inverse=True)
+        site, sites = positions.as_grid(*self._places(coordinates, rows))
+        if len(frames) * len(sites) > max(MOST_CELLS_PER_ROW * len(rows), 1e8):
+            raise InputError(
+                f"{self.label}: its {len(rows):,} rows have {len(frames):,} times and {len(sites):,} "
+                "positions, so it is a track, not a simulation on fixed sites. Give the simulation's grid, "
+                "or drop the positions."
+            )
+        return Cells(rows, frame, site, frames, calendar, sites)
+
+    def is_static(self, name: str) -> bool:
+        cells = self.cells
+        if len(cells.times) == 1:
+            return not self.timed
+        values = self.values(name)[cells.rows]
+        return np.array_equal(
+            np.where(np.isnan(values), np.nan, cells.per_site(values)[cells.site]), values, True
+        )
+
+    def field(self, name: str, static: bool) -> Field:
+        cells = self.cells
+        values = self.values(name)[cells.rows]
+        missing.refuse_codes(values, self.reading, f"{self.label}: {name}")
+        self._refuse_conflicts(name, values)
+        if static:
+            frame = cells.per_site(values)[None]
+            return Field(name, cells.sites, None, lambda start, stop: frame.copy(), units=self.units(name))
+        return Field(name, cells.sites, cells.times, cells.reader(values), cells.calendar, self.units(name))
+
+    def _refuse_conflicts(self, name: str, values: Floats) -> None:
+        cells = self.cells
+        known = np.flatnonzero(~np.isnan(values))
+        repeats = (np.diff(cells.frame[known]) == 0) & (np.diff(cells.site[known]) == 0)
+        clashes = np.flatnonzero(repeats & (np.diff(values[known]) != 0))
+        if not len(clashes):
+            return
+        if not self.timed:
+            raise InputError(
+                f"{self.label}: has no time column. Name it with --time; its columns are "
+                f"{listed(self.table)}."
+            )
+        when = calendars.to_dates(cells.times[cells.frame[known[clashes[0]]]], cells.calendar)
+        raise InputError(
+            f"{self.label}: {name} has two values for one place at time {when}. Name the column that tells "
+            "those rows apart with --station, --x, --y or --z, or keep one row for each time and place."
+        )
+
+
+def numbers(column: pd.Series, reading: Reading, label: str) -> Floats:
+    """A column as float64. A cell that is no number is an error, not a silent gap."""
+    if column.dtype.kind not in "iufb":
+        text = column.astype("str").str.strip()
+        text = text.mask(text.isin(["", *map(str, reading.missing)]) | (text.str.lower() == "nan"))
+        bad = text.notna() & pd.to_numeric(text, errors="coerce").isna()
+        if bad.any():
+            cell = text[bad].iloc[0]
+            raise InputError(
+                f"{label}: column {column.name!r} holds {cell!r} (data row {bad.to_numpy().argmax() + 1}), "
+                f"which is not a number. Mend it, or pass --missing={cell!r} if it means missing."
+            )
+        column = text.astype(float)
+    if isinstance(column.dtype, np.dtype):
+        return missing.blanked(column.to_numpy(), reading)
+    return missing.blanked(column.to_numpy(float, na_value=np.nan), reading)

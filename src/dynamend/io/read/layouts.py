@@ -1,0 +1,118 @@
+"""Opening any source as a layout."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import pandas as pd
+
+from dynamend.core.sites import Sites
+from dynamend.errors import InputError
+from dynamend.io.interpret.archives import Archive, Band, archive_of
+from dynamend.io.interpret.layout import Layout
+from dynamend.io.interpret.members import Members, members_of
+from dynamend.io.interpret.positions import middle_longitude
+from dynamend.io.interpret.table_layout import TableLayout
+from dynamend.io.names import label_of, listed
+from dynamend.io.read.files import open_data
+from dynamend.io.reading import Data, Reading, Source
+
+_AVERAGED = ("the simulation", "the observations", "the forcing")
+
+
+class Opened:
+    """A source that is read and interpreted once, however many steps of a verb ask for it.
+
+    If it is to be `averaged`, an ensemble stands for its mean. Points are not: each row asks for its own member.
+    """
+
+    def __init__(self, data: Data, reading: Reading, averaged: bool = True) -> None:
+        self.data, self.reading, self.averaged = data, reading, averaged
+        self.layout: Layout | None = None
+        self._bands: dict[tuple[float, float], list[tuple[Band, Opened]]] = {}
+
+    @cached_property
+    def members(self) -> Members | None:
+        return members_of(self.data, self.reading) if self.averaged else None
+
+    @cached_property
+    def mean(self) -> Opened:
+        """Of an ensemble; any other source is its own."""
+        return Opened(self.members.mean, self.reading) if self.members else self
+
+    @cached_property
+    def archive(self) -> Archive | None:
+        """Also of one forecast alone."""
+        return archive_of(self.mean.data, self.reading, single=True)
+
+    def bands(self, banding: tuple[float, float]) -> list[tuple[Band, Opened]]:
+        assert self.archive
+        if banding not in self._bands:
+            self._bands[banding] = [
+                (b, Opened(b.data, self.reading, self.averaged)) for b in self.archive.bands(*banding)
+            ]
+        return self._bands[banding]
+
+    def beside(self, banding: tuple[float, float], band: Band) -> Opened:
+        """What goes with a band of another archive: all of this, or its band of the same leads."""
+        if not self.archive:
+            return self
+        for own, part in self.bands(banding):
+            if own.number == band.number:
+                return part
+        raise InputError(f"{label_of(self.data)}: lacks some leads of the forecasts. Give the same leads.")
+
+
+type Input = Source | Opened
+
+
+def opened(source: Input, reading: Reading) -> Opened:
+    return source if isinstance(source, Opened) else Opened(open_data(source, reading), reading)
+
+
+def layout_of(
+    source: Input, reading: Reading, role: str, wanted: Sequence[str] = (), beside: Sites | None = None
+) -> Layout:
+    """`role` is what messages call an object. `beside` are the simulation's sites, for the other sources.
+
+    An ensemble is read as its mean.
+    """
+    source = opened(source, reading)
+    label = label_of(source.data, role)
+    source = source.mean if role in _AVERAGED else source
+    if source.layout is None:
+        if role == "the observations" and reading.time_zone:
+            reading = replace(reading, time_zone=reading.time_zone.removeprefix("obs:"))
+        source.layout = _interpreted(source.data, reading, label, wanted, beside)
+    return source.layout
+
+
+def _interpreted(
+    data: Data, reading: Reading, label: str, wanted: Sequence[str], beside: Sites | None
+) -> Layout:
+    stations = stations_of(reading)
+    if not isinstance(data, pd.DataFrame):
+        from dynamend.io.interpret import rows, staggered, ugrid
+        from dynamend.io.interpret.dataset_layout import DatasetLayout
+
+        if not rows.is_list_of_rows(data, reading):
+            middle = middle_longitude(beside) if beside else None
+            data = staggered.with_true_currents(ugrid.with_mesh_positions(data))
+            return DatasetLayout(data, reading, label, wanted, stations, middle)
+        data = rows.to_table(data, reading)
+    if data.empty:
+        raise InputError(f"{label}: has no rows. Check that it is the right file.")
+    calendar = (beside is None and reading.calendar) or "standard"
+    return TableLayout(data, reading, label, wanted, stations, beside.names if beside else (), calendar)
+
+
+def stations_of(reading: Reading) -> TableLayout | None:
+    if reading.stations is None:
+        return None
+    data = open_data(reading.stations, reading)
+    label = label_of(data, "the stations")
+    table = data if isinstance(data, pd.DataFrame) else data.to_dataframe().reset_index()
+    layout = TableLayout(table, reading, label)
+    if "station" not in layout.roles:
+        raise InputError(f"{label}: has no station column. Give --station one of: {listed(table.columns)}.")
+    return layout

@@ -1,0 +1,223 @@
+"""Gathering a simulation, observations and forcing into one problem."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from dynamend.core.case import Case
+from dynamend.core.field import Field
+from dynamend.core.frames import usual_step
+from dynamend.core.observations import Observations, Points
+from dynamend.errors import InputError
+from dynamend.io import calendars, units
+from dynamend.io.calendars import to_dates as to_dates
+from dynamend.io.interpret import positions
+from dynamend.io.interpret.altitude import altitude_of
+from dynamend.io.interpret.dates import span_of
+from dynamend.io.interpret.layout import Layout
+from dynamend.io.interpret.table_layout import TableLayout
+from dynamend.io.names import find, listed
+from dynamend.io.read import checks
+from dynamend.io.read.fields import Fields, Forcing, units_of
+from dynamend.io.read.layouts import Input, Opened, layout_of, opened
+from dynamend.io.read.pairing import Variables, asked_pairs, pair_up, resolved
+from dynamend.io.reading import DEFAULT, Reading
+from dynamend.progress import log
+
+type Sources = Input | Sequence[Input] | None
+
+
+def gather(
+    simulation: Input,
+    observations: Input | None = None,
+    *,
+    forcing: Sources = (),
+    variables: Variables = None,
+    predictors: Sequence[str] | None = None,
+    reading: Reading = DEFAULT,
+) -> Case:
+    """`variables` holds "SIM" or "SIM=OBS", or maps one to the other. The corrected fields come first."""
+    asked = asked_pairs(variables)
+    predictors = [predictors] if isinstance(predictors, str) else predictors
+    one_file = observations is None
+    wanted = [*asked, *(name for name in asked.values() if name and one_file)]
+    own = Fields(layout_of(simulation, reading, "the simulation", wanted), simulation=True)
+    if not own.names:
+        raise InputError(f"{own.layout.label}: has no numeric variable to correct. Name one with --var.")
+    seen = own.layout
+    if observations is not None:
+        beside = own.field(resolved(next(iter(asked)), own) if asked else own.names[0]).sites
+        seen = layout_of(
+            observations, reading, "the observations", [o or s for s, o in asked.items()], beside
+        )
+    pairs = pair_up(own, seen, asked)
+    fields = {name: own.field(name, static=False) for name in pairs}
+    for name, field in fields.items():
+        checks.require_values(field, own.layout.label, name)
+        if find(pairs[name], reading.directions):
+            fields[name] = replace(field, circular=True)
+    outside = Forcing(as_list(forcing), next(iter(fields.values())), own.names, reading)
+    checks.check_options(reading, [own.layout, seen, *outside.layouts])
+    for other in (seen, *outside.layouts):
+        checks.check_axis_units(own.layout, other, dated=next(iter(fields.values())).calendar is not None)
+    offered = [name for name in own.names if name not in pairs and not (one_file and name in pairs.values())]
+    if predictors is None:
+        predictors = outside.names if one_file else [*offered, *outside.names]
+    for name in _predictors(predictors, [*offered, *outside.names], pairs, own.layout):
+        fields[name] = outside.field(name) if name in outside.names else own.field(name)
+    measured = {name: _observations(seen, pairs[name], fields[name]) for name in pairs}
+    for name, found in measured.items():
+        if np.isnan(found.values).all():
+            raise InputError(
+                f"{seen.label}: {pairs[name]} has no values. Choose another variable with --var."
+            )
+    unconfirmed = [n for n in pairs if not (fields[n].units and _observed_units(seen, pairs[n], fields[n]))]
+    checks.mention_assumptions(own, seen, fields, measured)
+    return Case(fields, measured, frozenset(unconfirmed), pairs)
+
+
+def gather_fields(
+    simulation: Input,
+    *,
+    forcing: Sources = (),
+    names: Sequence[str] | None = None,
+    static: Collection[str] | None = None,
+    reading: Reading = DEFAULT,
+) -> dict[str, Field]:
+    """Those of `names` that exist, or all fields. List the corrected variables first.
+
+    `static` says which of a table's columns hold for all times. Without it, those that never change do.
+    """
+    own = Fields(layout_of(simulation, reading, "the simulation", names or ()), simulation=True)
+    if not own.names:
+        return {}
+
+    def picked(home: Fields | Forcing) -> dict[str, Field]:
+        free = [name for name in home.names if name not in (names or ())]
+        keys = {name: name if name in home.names else find(name, free) for name in names or home.names}
+        return {
+            name: replace(home.field(key, None if static is None else name in static), name=name)
+            for name, key in keys.items()
+            if key
+        }
+
+    fields = picked(own)
+    main = next(iter(fields.values())) if fields else own.field(own.names[0])
+    outside = picked(Forcing(as_list(forcing), main, own.names, reading))
+    return fields | {name: field for name, field in outside.items() if name not in own.names}
+
+
+def to_observations(
+    source: Input, pairs: Mapping[str, str], fields: Mapping[str, Field], reading: Reading = DEFAULT
+) -> dict[str, Observations]:
+    """The observations of those of `pairs` that `source` has; it is an error if it has none."""
+    layout = layout_of(
+        source, reading, "the observations", list(pairs.values()), fields[next(iter(pairs))].sites
+    )
+    found = {name: find(other, layout.variables) for name, other in pairs.items()}
+    if not any(found.values()):
+        raise InputError(
+            f"{layout.label}: has no {listed(pairs.values())}, which the model was fitted on. It has "
+            f"{listed(layout.variables)}: rename the right one."
+        )
+    return {name: _observations(layout, other, fields[name]) for name, other in found.items() if other}
+
+
+def open_points(source: Input, reading: Reading = DEFAULT) -> Opened:
+    """A --at file, as a table."""
+    source = opened(source, reading)
+    if isinstance(source.data, pd.DataFrame):
+        return Opened(source.data, reading, averaged=False) if source.averaged else source
+    from dynamend.io.interpret import rows
+
+    return Opened(rows.to_table(source.data, reading), reading, averaged=False)
+
+
+def to_points(table: Input, field: Field, reading: Reading = DEFAULT) -> Points:
+    """One point for each row, in the same order."""
+    layout = layout_of(
+        open_points(table, reading), reading, "the points", [field.name], replace(field.sites, names=())
+    )
+    assert isinstance(layout, TableLayout)
+    if layout.nameless:
+        raise InputError(
+            f"{layout.label}: has a column for each station. Give --at one row for each time and place."
+        )
+    return _beside(field, *layout.points, layout)
+
+
+def all_opened(sources: Sources, reading: Reading) -> list[Opened]:
+    return [opened(source, reading) for source in as_list(sources)]
+
+
+def as_list(sources: Sources) -> list[Input]:
+    if sources is None:
+        return []
+    return list(sources) if isinstance(sources, list | tuple) else [sources]
+
+
+def _beside(field: Field, points: Points, calendar: str | None, layout: Layout) -> Points:
+    assert field.times is not None
+    if not layout.timed and len(field.times) > 1:
+        raise InputError(f"{layout.label}: has no times. Name their column or variable with --time.")
+    if layout.timed:
+        times = calendars.on_calendar(points.times, calendar, field.calendar, layout.label)
+    else:
+        times = np.full(len(points), field.times[0])
+    places = replace(points.places, altitude=altitude_of(layout, points, field.name))
+    return Points(
+        times, points.place, positions.on_axes_of(field.sites, places, layout.reading, layout.label)
+    )
+
+
+def _observations(layout: Layout, name: str, field: Field) -> Observations:
+    found, calendar = layout.measured(name)
+    points = _beside(field, found.points, calendar, layout)
+    window = _window(layout.reading.mean_over) or found.window
+    assert field.times is not None
+    step = usual_step(field.times)
+    if window and (len(field.times) < 2 or window[1] - window[0] < 1.5 * step):
+        window = None  # the simulation does not resolve it
+    values, own_units = found.values, _observed_units(layout, name, field)
+    if own_units and field.units:
+        times = np.unique(points.times[np.isfinite(points.times)])
+        steps = (usual_step(times), step) if calendar and min(len(times), len(field.times)) > 1 else None
+        values = units.convert(values, own_units, field.units, f"{layout.label}: {name}", steps)
+    return Observations(points, values, window)
+
+
+def _observed_units(layout: Layout, name: str, field: Field) -> str | None:
+    """--units may call the observations by the simulation's name, unless that would just echo its units."""
+    by_other_name = units_of(layout, name, "obs", [field.name])
+    sided = find(field.name, [key[4:] for key in layout.reading.units if key.startswith("obs:")])
+    echoed = by_other_name == field.units and not (sided or layout.nameless)
+    return units_of(layout, name, "obs") if echoed else by_other_name
+
+
+def _window(span: str | None) -> tuple[float, float] | None:
+    if span is None:
+        return None
+    length = span_of(span, "--mean-over")
+    return min(length, 0.0), max(length, 0.0)
+
+
+def _predictors(
+    asked: Sequence[str], offered: list[str], pairs: Mapping[str, str], layout: Layout
+) -> list[str]:
+    chosen = []
+    for name in asked:
+        if found := find(name, offered):
+            chosen.append(found)
+        elif find(name, [*pairs, *layout.roles.values()]):
+            log.info("%s is used anyway, so it need not be a predictor.", name)
+        elif find(name, pairs.values()) and find(name, layout.variables):
+            raise InputError(
+                f"{layout.label}: {name} holds the observations, so it cannot be a predictor. Drop it."
+            )
+        else:
+            raise InputError(
+                f"{layout.label}: has no variable {name!r}. Give --predictor one of: {listed(offered)}."
+            )
+    return chosen

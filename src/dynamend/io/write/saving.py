@@ -1,0 +1,146 @@
+"""Writing data, and checking beforehand that it can be written."""
+
+import errno
+import glob
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dynamend.errors import InputError
+from dynamend.io.extras import needed
+from dynamend.io.names import without_index
+from dynamend.io.reading import DEFAULT, Data, Reading
+from dynamend.store.atomic import atomic
+
+GRIDDED = (".nc", ".nc4", ".zarr")
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+_LIBRARIES = {".zarr": "zarr", ".parquet": "pyarrow", ".xlsx": "openpyxl"}
+_FORMATS = (*GRIDDED, *_SEPARATORS, ".parquet", ".xlsx")
+_SHEET_ROWS = 1_048_575
+# What a spreadsheet would run as a formula. A signed number is not one.
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*([eE][+-]?\d+)?$)")
+
+
+def check_outputs(data: Any = None, others: Iterable[Any] = (), inputs: Iterable[Any] = ()) -> None:
+    """Refuse, before any work, outputs that cannot be written or that would replace an input or each other.
+
+    `data` is the output whose extension picks a format. Entries that are not paths are skipped.
+    """
+    if data is not None:
+        format_of(data)
+    outputs = [Path(path) for path in (data, *others) if path is not None]
+    named = [os.path.expanduser(source) for source in inputs if isinstance(source, str | os.PathLike)]  # noqa: PTH111
+    sources = [Path(path) for source in named for path in (source, *glob.glob(source, recursive=True))]  # noqa: PTH207
+    for number, path in enumerate(outputs):
+        if any(_overlap(path, source) for source in sources if source.exists()):
+            raise InputError(
+                f"{path}: is also an input, and inputs are never overwritten. Choose another name."
+            )
+        if path.resolve() in (other.resolve() for other in outputs[:number]):
+            raise InputError(f"{path}: is named for two outputs. Choose another name for one.")
+        if path.is_dir() and not (path.suffix == ".zarr" and is_zarr(path)):
+            raise InputError(f"{path}: is a folder. Name a file.")
+        if not path.parent.is_dir():
+            raise InputError(
+                f"{path}: the folder {path.parent} does not exist. Create it, or choose another."
+            )
+        if not os.access(path.parent, os.W_OK | os.X_OK):
+            raise InputError(f"{path}: cannot write in {path.parent}. Choose another folder.")
+
+
+def is_zarr(folder: Path) -> bool:
+    return (folder / "zarr.json").exists() or (folder / ".zgroup").exists()
+
+
+def _overlap(output: Path, source: Path) -> bool:
+    if not output.exists():
+        return False
+    return output.samefile(source) or output.resolve() in source.resolve().parents
+
+
+def format_of(path: str | os.PathLike[str]) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix not in _FORMATS:
+        raise InputError(f"{path}: its extension names no format to write. Use one of {', '.join(_FORMATS)}.")
+    if suffix in _LIBRARIES:
+        needed(_LIBRARIES[suffix], path)
+    return suffix
+
+
+@contextmanager
+def staged(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Like `atomic`, but also for a Zarr folder, and a full disk is the user's to fix."""
+    final = Path(path)
+    try:
+        with (_atomic_folder if final.suffix.lower() == ".zarr" else atomic)(final) as scratch:
+            yield scratch
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise InputError(
+            f"{final.name}: cannot be written ({error.strerror}). Make room on the disk."
+        ) from error
+
+
+@contextmanager
+def _atomic_folder(final: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix=".dynamend-", dir=final.parent) as name:
+        folder = Path(name)
+        yield folder / final.name
+        if final.exists():
+            final.rename(folder / "earlier")
+        (folder / final.name).rename(final)
+
+
+def save_data(data: Data, path: str | os.PathLike[str], reading: Reading = DEFAULT) -> None:
+    """Write atomically, in the format that the extension names."""
+    suffix = format_of(path)
+    if suffix in GRIDDED:
+        from dynamend.io.interpret import rows
+        from dynamend.io.write import gridded_output
+
+        gridded_output.write(rows.to_dataset(data, reading) if isinstance(data, pd.DataFrame) else data, path)
+        return
+    table = without_index(data if isinstance(data, pd.DataFrame) else data.to_dataframe())
+    with staged(path) as scratch:
+        if suffix in _SEPARATORS:
+            _as_plain_text(table).to_csv(scratch, sep=_SEPARATORS[suffix], index=False)
+        elif suffix == ".parquet":
+            table = table.copy(deep=False)
+            table.attrs = {"units": table.attrs["units"]} if "units" in table.attrs else {}
+            table.to_parquet(scratch, index=False)
+        else:
+            _write_workbook(table, scratch, path)
+
+
+def _as_plain_text(table: pd.DataFrame) -> pd.DataFrame:
+    """An apostrophe keeps a spreadsheet from running a name as a formula. The reader takes it off again."""
+
+    def guarded(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+    table = table.rename(columns=guarded)
+    for name in table.columns[[dtype.kind == "O" for dtype in table.dtypes]]:
+        if any(guarded(cell) is not cell for cell in table[name].unique()):
+            table[name] = table[name].map(guarded)
+    return table
+
+
+def _write_workbook(table: pd.DataFrame, scratch: Path, path: object) -> None:
+    if len(table) > _SHEET_ROWS:
+        raise InputError(
+            f"{path}: a sheet holds {_SHEET_ROWS:,} rows, not {len(table):,}. Write .csv or .parquet."
+        )
+    zoned = table.select_dtypes("datetimetz").columns
+    with pd.ExcelWriter(scratch, engine="openpyxl") as workbook:
+        table.astype(dict.fromkeys(zoned, "str")).to_excel(workbook, index=False)
+        for row in workbook.sheets["Sheet1"].iter_rows():
+            for cell in row:
+                if cell.data_type in "fe":
+                    cell.data_type = "s"
