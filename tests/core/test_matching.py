@@ -8,6 +8,7 @@ from dynamend.core.field import Field
 from dynamend.core.interpolation import interpolation
 from dynamend.core.observations import Observations, Points
 from dynamend.core.sites import Sites
+from dynamend.core.spans import Spans
 from dynamend.core.wrapping import with_detected_periods
 
 
@@ -87,10 +88,11 @@ def test_matching_counts_what_it_drops_and_why():
     }
 
 
-def test_a_mean_meets_the_mean_of_its_window():
+def test_a_mean_meets_the_mean_of_its_span():
     sites, hours = grid(("x",), [0, 1]), np.arange(72.0)
     simulation = field(sites, hours, np.c_[hours, hours] ** 2)
-    found = matching.match(simulation, Observations(points(sites, [24], [[0]]), np.ones(1), window=(0, 24)))
+    day = Spans("mean", np.zeros(1), np.full(1, 24.0))
+    found = matching.match(simulation, Observations(points(sites, [24], [[0]]), np.ones(1), day))
     assert found.simulated == pytest.approx([np.mean(hours[24:48] ** 2)])
 
 

@@ -238,7 +238,7 @@ def test_a_workbook_with_a_title_and_several_sheets(grid, gauges, tmp_path):
 
 @pytest.mark.parametrize("suffix", ["nc", "parquet", "xlsx", "mat", "npz", "pvd"])
 def test_a_file_that_is_not_what_it_says_is_explained(suffix, written):
-    with pytest.raises(InputError, match=f"run.{suffix}: is damaged"):
+    with pytest.raises(InputError, match=f"run.{suffix}: reading it as"):
         open_data(written("time,u\n0,1\n" * 20, f"run.{suffix}"))
 
 

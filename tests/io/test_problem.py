@@ -1,11 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
 
 from dynamend import InputError, Reading
+from dynamend.io.interpret.units import relation
 from dynamend.io.read.problem import gather, gather_fields, to_observations, to_points
-from dynamend.io.units import convert
 
 
 def rows_of(observations):
@@ -116,7 +115,8 @@ def test_a_missing_forcing_variable_is_not_replaced_by_its_namesake_in_another_c
     ],
 )
 def test_units_convert(units, target, value):
-    assert convert(np.array([2.0]), units, target, "", (86400, 3600)) == pytest.approx([value], rel=1e-12)
+    scale, power = relation(units, target, "", "", timed=True)
+    assert scale(2.0) * {-1: 1 / 86400, 0: 1, 1: 3600}[power] == pytest.approx(value, rel=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -137,23 +137,10 @@ def test_an_option_declares_units_where_a_side_has_none(own, units, first, uncon
     assert problem.units_unconfirmed == unconfirmed
 
 
-def test_plain_times_in_other_units_are_refused():
+def test_plain_times_in_other_units_are_converted():
     simulation = pd.DataFrame({"time [s]": [0, 60, 120], "u": [1.0, 2, 3]})
-    assert gather(simulation, simulation.rename(columns={"time [s]": "t (seconds)"})).pairs == {"u": "u"}
-    with pytest.raises(InputError, match="time is in min, but the simulation's is in s"):
-        gather(simulation, simulation.rename(columns={"time [s]": "time [min]"}))
-
-
-def test_daily_means_are_known_from_an_option_an_attribute_or_bounds(grid, gauges):
-    def window(seen, **options):
-        return gather(grid, seen, reading=Reading(**options)).observations["level"].window
-
-    days = grid.isel(time=[0, 4])
-    means = days.assign(level=days.level.assign_attrs(cell_methods="time: mean"))
-    bounded = means.assign(ends=means.time + xr.DataArray(pd.to_timedelta([-1, 0], "D").values, dims="two"))
-    bounded.time.attrs["bounds"] = "ends"
-    assert (window(days), window(means), window(bounded)) == (None, (0, 86400), (-86400, 0))
-    assert (window(gauges, mean_over="1D"), window(gauges, mean_over="1h")) == ((0, 86400), None)
+    seen = pd.DataFrame({"t (min)": [0.5, 2], "u": [1.0, 2]})
+    assert gather(simulation, seen).observations["u"].points.times.tolist() == [30, 120]
 
 
 def test_directions_are_circular(grid):

@@ -81,7 +81,7 @@ def test_a_compressed_table_is_read(written):
         (HEAD, "no rows"),
         (CLEAN.replace("2020-03-04", "03/04/2020").replace("2020-03-14", "03/05/2020"), "--day-first"),
         (CLEAN.replace("1234.5", "-9999"), "--missing=-9999"),
-        (CLEAN.replace("0.125", "<0.2"), "'<0.2' .data row 3."),
+        (CLEAN.replace("0.125", "~0.2"), "'~0.2' .data row 3."),
         (EUROPEAN.replace("0,125", "lost"), "'lost'"),
         (CLEAN.replace("03-14", "02-30"), "--calendar"),
         (CLEAN + "2020-03-15 00:00,007,12.5,55.25,1,5\n", "more cells"),

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import dynamend as dm
-from dynamend.cli.options import Device, Effort, Json, Seed, bounds_of, side_files, with_reading
+from dynamend.cli.options import Device, Effort, Json, Seed, bounds_of, with_reading
 from dynamend.cli.printing import show
 from dynamend.errors import InputError
 from dynamend.io.reading import Reading
@@ -79,11 +79,11 @@ def correct(
     from dynamend.correction.variable_fit import Options
     from dynamend.io.read.problem import open_points
     from dynamend.io.read.twins import look_like_one_side
-    from dynamend.io.write.saving import check_outputs, staged
+    from dynamend.io.write.saving import check_outputs, side_files, staged
 
     if len(files) > 2:
         raise InputError(f"Got {len(files)} files, but takes a simulation and its observations. {_QUOTE}")
-    check_outputs(output, [save, report], [*files, *(forcing or ()), at, *side_files(reading)])
+    check_outputs(output, [report], [*files, *(forcing or ()), at, *side_files(reading)], model=save)
     options = Options(
         method,
         effort,
@@ -140,7 +140,7 @@ def apply(
     reading: Reading,
 ) -> None:
     """Correct a simulation with a saved model."""
-    from dynamend.io.write.saving import check_outputs
+    from dynamend.io.write.saving import check_outputs, side_files
 
     if len(files) > 1:
         raise InputError(
@@ -180,7 +180,7 @@ def kinds_of(words: list[str] | None) -> dict[str, str]:
 
 def period_of(text: str) -> float:
     """A number in the simulation's own time, or a span such as 12.42h in seconds."""
-    from dynamend.io.interpret.dates import span_of
+    from dynamend.io.interpret.timing import span_of
 
     return abs(span_of(text, "--period"))
 

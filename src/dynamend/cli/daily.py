@@ -18,7 +18,7 @@ from dynamend.cli.correct import (
     kinds_of,
     period_of,
 )
-from dynamend.cli.options import Device, Effort, Json, Seed, side_files, with_reading
+from dynamend.cli.options import Device, Effort, Json, Seed, with_reading
 from dynamend.cli.printing import show
 from dynamend.io.reading import Reading
 
@@ -39,9 +39,11 @@ def update(
     reading: Reading,
 ) -> None:
     """Bring a saved model up to date with new observations."""
-    from dynamend.io.write.saving import check_outputs, staged
+    from dynamend.io.write.saving import check_outputs, side_files, staged
 
-    check_outputs(None, [output or model], [simulation, observations, *(forcing or ()), *side_files(reading)])
+    check_outputs(
+        inputs=[simulation, observations, *(forcing or ()), *side_files(reading)], model=output or model
+    )
     result = corrector_in(model).update(simulation, observations, forcing=forcing or (), reading=reading)
     with staged(output or model) as scratch:
         result.corrector.save(scratch)
@@ -73,7 +75,7 @@ def backtest(
     reading: Reading,
 ) -> None:
     """Replay a record forecast by forecast, and score it by lead."""
-    from dynamend.io.write.saving import check_outputs
+    from dynamend.io.write.saving import check_outputs, side_files
 
     check_outputs(None, [report], [simulation, observations, *(forcing or ()), *side_files(reading)])
     with dm.device(device):

@@ -53,7 +53,7 @@ def learn(
     from dynamend.io.read.functions import function_file, read_function
     from dynamend.io.write.saving import check_outputs, staged
 
-    check_outputs(None, [output, report], [*files, prior and function_file(prior)])
+    check_outputs(None, [report], [*files, prior and function_file(prior)], model=output)
     data = [dm.open_data(path, reading) for file in files for path in paths_of(file)]
     with dm.device(device):
         flow = dm.fit_flow_map(

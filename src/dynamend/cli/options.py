@@ -50,10 +50,36 @@ _READING = {
         "--mean-over", "SPAN", "Observations are means from their time (1D) or up to it (-1h)."
     ),
     "level": Annotated[float | None, Option(metavar="Z", help="The depth or height of rows that give none.")],
-    "directions": _texts("--direction", "NAME", "A variable that is a direction in degrees."),
+    "directions": _texts("--direction", "NAME", "A variable that is a compass direction."),
+    "statistics": _texts(
+        "--statistic",
+        "NAME=KIND[,SPAN]",
+        "Its values are a point, mean, sum, maximum, minimum or accumulated.",
+    ),
+    "keep": _texts(
+        "--keep", "COLUMN=A,B", "Use only values whose flag or other column is one of these, or 'all'."
+    ),
+    "separator": _text("--separator", "MARK", "What splits a text table's cells, such as ';', tab or space."),
+    "decimal": _text(
+        "--decimal", "MARK", "A text table's decimal mark; the other one then groups thousands."
+    ),
+    "header_row": Annotated[
+        int | None, Option(min=1, metavar="N", help="The line that names a table's columns.")
+    ],
     "sheet": _text("--sheet", "NAME", "The sheet of a workbook."),
 }
-TABLE_OPTIONS = ("time", "missing", "day_first", "time_zone", "sheet")
+TABLE_OPTIONS = (
+    "time",
+    "missing",
+    "day_first",
+    "time_zone",
+    "sheet",
+    "units",
+    "keep",
+    "separator",
+    "decimal",
+    "header_row",
+)
 
 
 def with_reading(*chosen: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -66,7 +92,14 @@ def with_reading(*chosen: str) -> Callable[[Callable[..., None]], Callable[..., 
             given: dict[str, Any] = {
                 name: value for name in names if (value := arguments.pop(name)) is not None
             }
-            given["units"] = _pairs(given.get("units", []))
+            given["units"] = _pairs(given.get("units", []), "--units", "NAME=UNIT, such as level=cm")
+            given["statistics"] = _pairs(
+                given.get("statistics", []), "--statistic", "NAME=KIND, such as rain=sum"
+            )
+            kept = _pairs(given.get("keep", []), "--keep", "COLUMN=VALUES, such as qc=1,2")
+            given["keep"] = {
+                name: [code.strip() for code in codes.split(",")] for name, codes in kept.items()
+            }
             verb(**arguments, reading=Reading(**given))
 
         own = [p for p in inspect.signature(verb).parameters.values() if p.name != "reading"]
@@ -81,10 +114,10 @@ def with_reading(*chosen: str) -> Callable[[Callable[..., None]], Callable[..., 
     return decorate
 
 
-def _pairs(words: list[str]) -> dict[str, str]:
+def _pairs(words: list[str], option: str, form: str) -> dict[str, str]:
     for word in words:
         if not all(word.partition("=")):
-            raise InputError(f"--units {word}: write it as NAME=UNIT, such as level=cm.")
+            raise InputError(f"{option} {word}: write it as {form}.")
     return dict(word.split("=", 1) for word in words)
 
 
@@ -96,10 +129,3 @@ def bounds_of(word: str) -> tuple[str, tuple[float | None, float | None]]:
         if name:
             return name, (low, high)
     raise InputError(f"--bounds {word}: write it as NAME=LOW,HIGH, such as ice=0,1 or depth=0,")
-
-
-def side_files(reading: Reading) -> list[Any]:
-    """The inputs that options name."""
-    from dynamend.io.interpret.masks import mask_option
-
-    return [reading.stations, mask_option(reading).file]

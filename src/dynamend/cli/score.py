@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import dynamend as dm
-from dynamend.cli.options import Json, side_files, with_reading
+from dynamend.cli.options import Json, with_reading
 from dynamend.cli.printing import show
 from dynamend.io.reading import Reading
 
@@ -32,7 +32,7 @@ def score(
 ) -> None:
     """Score an estimate against the truth."""
     from dynamend.io.interpret.archives import archive_of
-    from dynamend.io.write.saving import check_outputs
+    from dynamend.io.write.saving import check_outputs, side_files
 
     check_outputs(others=[report], inputs=[estimate, truth, baseline, *side_files(reading)])
     estimated = dm.open_data(estimate, reading)

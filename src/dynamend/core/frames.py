@@ -90,7 +90,7 @@ def on_times(field: Field, times: Floats) -> Field:
             values[part - start] = between(field.read(first, last + 1), frame[part] - first, share[part])
         return values
 
-    return replace(field, times=times, read=read)
+    return replace(field, times=times, read=read, spans=None)
 
 
 def components(field: Field) -> list[Field]:

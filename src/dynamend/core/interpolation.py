@@ -54,7 +54,7 @@ def interpolation(sites: Sites, places: Sites, clamp: bool = False) -> Interpola
     weights: Floats = np.zeros((0, 1))
     if placed.any():
         positions = places.positions[placed][:, [places.axes.index(axis) for axis in sites.axes]]
-        corners, weights = (_multilinear if sites.lines else _simplices)(sites, positions, clamp)
+        corners, weights = _weights(sites, positions, clamp)
     all_corners = np.zeros((len(places), corners.shape[1]), int)
     all_weights = np.zeros(all_corners.shape)
     all_corners[placed], all_weights[placed] = corners, weights
@@ -96,6 +96,32 @@ def _from_corners(corners: Ints, weights: Floats, count: int) -> Interpolation:
     place, corner = np.nonzero(weights)
     entries = (weights[place, corner], (place, corners[place, corner]))
     return Interpolation(sparse.csr_array(entries, shape=(len(corners), count)))
+
+
+def _weights(sites: Sites, positions: Floats, clamp: bool) -> tuple[Ints, Floats]:
+    if sites.lines:
+        return _multilinear(sites, positions, clamp)
+    return _layered(sites, positions, clamp) if sites.columns else _simplices(sites, positions, clamp)
+
+
+def _layered(sites: Sites, positions: Floats, clamp: bool) -> tuple[Ints, Floats]:
+    """Across the columns, and then within each. One that does not reach the level gives its weight to the others."""
+    assert sites.columns
+    plan, levels = sites.columns
+    column, across = _weights(plan, positions[:, :-1], clamp)
+    stacked = levels[column]  # (place, column, level)
+    heights, z = np.where(stacked >= 0, sites.positions[stacked, -1], np.inf), positions[:, -1, None]
+    top = (stacked >= 0).sum(axis=-1) - 1
+    low = ((heights <= z[..., None]).sum(axis=-1) - 1).clip(0, (top - 1).clip(0))
+    ends = np.stack([low, np.minimum(low + 1, top)], axis=-1)
+    below, above = np.moveaxis(np.take_along_axis(heights, ends, axis=-1), -1, 0)
+    share = (z - below) / np.where(above > below, above - below, np.inf)
+    # An end layer may be thicker than its neighbour, so the column reaches a whole spacing past its centre.
+    across = across * (clamp | ((share > -1) & (share < 2)))
+    across /= np.maximum(across.sum(axis=1, keepdims=True), 1e-300)
+    share = np.where(np.abs(share - share.round()) < 100 * _SLACK, share.round(), share).clip(0, 1)
+    weights = across[..., None] * np.stack([1 - share, share], axis=-1)
+    return np.take_along_axis(stacked, ends, axis=-1).reshape(len(z), -1), weights.reshape(len(z), -1)
 
 
 def _multilinear(sites: Sites, positions: Floats, clamp: bool) -> tuple[Ints, Floats]:

@@ -6,10 +6,12 @@ import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.field import Field
-from dynamend.core.frames import between, bracket, components, rows_by_block, usual_step
+from dynamend.core.frames import BLOCK_VALUES, between, bracket, components, rows_by_block
 from dynamend.core.interpolation import Interpolation, interpolation
 from dynamend.core.observations import Observations, Points
 from dynamend.core.passes import each_block
+from dynamend.core.periods import Periods
+from dynamend.core.spans import Spans, summarised
 
 NO_VALUE = "have no value"
 NO_TIME = "have no time in the simulation's calendar"
@@ -27,26 +29,34 @@ class Matches:
     observed: Floats
     simulated: Floats
     dropped: dict[str, int]
+    spans: Spans | None = None
 
-    def take(self, rows: Ints | Bools) -> Matches:
-        return Matches(self.points.take(rows), self.observed[rows], self.simulated[rows], self.dropped)
+    @property
+    def observations(self) -> Observations:
+        return Observations(self.points, self.observed, self.spans)
+
+    def take(self, rows: Ints | Bools | slice, all_places: bool = False) -> Matches:
+        """With only the places that those rows use, unless `all_places` are to keep their numbers."""
+        own = self.points
+        points = Points(own.times[rows], own.place[rows], own.places) if all_places else own.take(rows)
+        spans = self.spans and self.spans.take(rows)
+        return Matches(points, self.observed[rows], self.simulated[rows], self.dropped, spans)
 
 
 def match(field: Field, observations: Observations) -> Matches:
-    """Observations that are means over a window meet the simulation's mean over it, dated at its middle."""
+    """An observation with a span meets the same statistic of the frames inside it."""
     assert field.times is not None
-    points, shifts = observations.points, np.zeros(1)
-    if observations.window:
-        shifts = np.arange(*observations.window, usual_step(field.times))
-        points = replace(points, times=points.times + shifts.mean())
-        shifts -= shifts.mean()
+    points, spans = observations.points, observations.spans
     operator = interpolation(field.sites, points.places)
-    simulated = sample(field, points, operator, shifts)
+    if spans:
+        simulated, covered = sample_over(field, points, spans, operator)
+    else:
+        simulated, covered = sample(field, points, operator), bracket(field.times, points.times)[2]
     faults = {
         NO_VALUE: ~np.isfinite(observations.values),
         NO_TIME: np.isnan(points.times),
         OUTSIDE_SPACE: ~operator.inside[points.place],
-        OUTSIDE_TIME: np.any([~bracket(field.times, points.times + shift)[2] for shift in shifts], axis=0),
+        OUTSIDE_TIME: ~covered,
         ON_LAND: ~np.isfinite(simulated),
     }
     kept, dropped = np.ones(len(points), bool), {}
@@ -54,27 +64,32 @@ def match(field: Field, observations: Observations) -> Matches:
         if count := int((kept & faulty).sum()):
             dropped[reason] = count
         kept &= ~faulty
-    if not dropped and np.bincount(points.place, minlength=len(points.places)).all():
-        return Matches(points, observations.values, simulated, dropped)
-    return Matches(points.take(kept), observations.values[kept], simulated[kept], dropped)
+    matches = Matches(points, observations.values, simulated, dropped, spans)
+    whole = not dropped and np.bincount(points.place, minlength=len(points.places)).all()
+    return matches if whole else matches.take(kept)
 
 
-def sample(
-    field: Field, points: Points, operator: Interpolation | None = None, shifts: Floats | None = None
-) -> Floats:
-    """The field at each point, linear in space and time; NaN where it has no value there.
+def sample_over(field: Field, points: Points, spans: Spans, operator: Interpolation) -> tuple[Floats, Bools]:
+    """The statistic of the frames inside each span, and whether they fill it. Totals are given per frame."""
+    periods, order = Periods.of(field, points, spans), np.argsort(points.times, kind="stable")
+    values, covered = np.full(len(points), np.nan), np.zeros(len(points), bool)
+    frames = np.nansum(spans.length) / np.median(periods.length)
+    for rows in np.array_split(order, min(int(frames // BLOCK_VALUES) + 1, max(len(order), 1))):
+        some = Points(points.times[rows], points.place[rows], points.places)
+        row, inside, weight = periods.shares(some, spans.take(rows))
+        filled, group = np.unique(row, return_inverse=True)
+        found = sample(field, inside, operator)
+        values[rows[filled]] = summarised(found, group, weight, spans.statistic, field.circular)
+        covered[rows[filled]] = True
+    return values, covered
 
-    With `shifts`, the mean of the values at the points' times plus each of them.
-    """
+
+def sample(field: Field, points: Points, operator: Interpolation | None = None) -> Floats:
+    """The field at each point, linear in space and time; NaN where it has no value there."""
     operator = operator or interpolation(field.sites, points.places)
     if field.circular:
-        sine, cosine = (sample(part, points, operator, shifts) for part in components(field))
+        sine, cosine = (sample(part, points, operator) for part in components(field))
         return np.degrees(np.arctan2(sine, cosine)) % 360
-    if shifts is not None and len(shifts) > 1:
-        many = Points(
-            (points.times + shifts[:, None]).ravel(), np.tile(points.place, len(shifts)), points.places
-        )
-        return sample(field, many, operator).reshape(len(shifts), -1).mean(axis=0)
     if field.times is None:
         return operator(field.read(0, 1))[0, points.place]
     before, share, covered = bracket(field.times, points.times)

@@ -4,6 +4,7 @@ import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.sites import Sites
+from dynamend.core.spans import Spans
 from dynamend.store.schema import storable
 
 
@@ -33,12 +34,21 @@ class Points:
 class Observations:
     """One variable's values at `points`, in the simulation's units. An empty cell of a table is NaN.
 
-    With a `window`, a value at time t is a mean from t + window[0] to t + window[1].
+    Values without `spans` belong to their instant, or to the simulation's frame of that time.
     """
 
     points: Points
     values: Floats
-    window: tuple[float, float] | None = None
+    spans: Spans | None = None
+
+    @property
+    def opening(self) -> Floats:
+        return self.points.times + self.spans.before if self.spans else self.points.times
+
+    @property
+    def closing(self) -> Floats:
+        """When each value is known."""
+        return self.points.times + self.spans.after if self.spans else self.points.times
 
     def take(self, rows: Ints | Bools | slice) -> Observations:
-        return Observations(self.points.take(rows), self.values[rows], self.window)
+        return Observations(self.points.take(rows), self.values[rows], self.spans and self.spans.take(rows))

@@ -68,6 +68,7 @@ class Schema:
     `jitter` steps. An angle has a period (others have 0) and, if the record wraps it, the value at which its
     range begins (others have NaN). `bounds` is (2, state), infinite where there is none. `constants`
     are the inputs that never change within a run. `epoch` is in seconds since 1970, if times were dates.
+    `units` has those of the columns that state any.
     """
 
     states: tuple[str, ...]
@@ -82,6 +83,8 @@ class Schema:
     epoch: float | None = None
     time_name: str | None = None
     run_name: str | None = None
+    units: dict[str, str] | None = None
+    time_units: str | None = None
 
     @classmethod
     def plain(cls, states: Iterable[str], inputs: Iterable[str], dt: float) -> Schema:

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dynamend.arrays import Floats, Ints
+from dynamend.core.disaggregation import disaggregated
 from dynamend.core.field import Field
 from dynamend.core.interpolation import located
 from dynamend.core.matching import match
 from dynamend.core.observations import Observations, Points
+from dynamend.core.spans import summarised
 from dynamend.correction.assimilation.analysis import Readings
 from dynamend.correction.assimilation.increments import Increments
 from dynamend.correction.assimilation.residual_forecast import ResidualForecaster
@@ -98,16 +100,23 @@ class Application:
         blend = self.correction
         if not (isinstance(blend, Blend) and blend.analysis and len(given.values)):
             return None
-        if not len(points := (matches := match(self.field, given)).points):
+        if not len((matches := match(self.field, given)).points):
             return None
-        errors = blend.inputs.transform.difference(matches.observed, matches.simulated)
-        require_usual_errors(self.name, matches, errors, blend.variance.raw)
-        left, places = self.compared(points, errors), located(points.places, blend.inputs.target.sites)
-        points = replace(points, places=places)
+        spread = disaggregated(self.field, matches)
+        frames, places = spread.frames, located(matches.points.places, blend.inputs.target.sites)
+        errors = blend.inputs.transform.difference(frames.observed, frames.simulated)
+        require_usual_errors(self.name, frames, errors, blend.variance.raw)
+        left = each = self.compared(frames.points, errors)
+        if matches.spans:
+            left = np.column_stack([summarised(c, spread.row, spread.weight, "mean") for c in each.T]).astype(
+                each.dtype
+            )
+        points = replace(matches.points, places=places)
         bad = known_faults(points, matches.observed, np.abs(left[:, 0]) > blend.analysis.gate, blend.faults)
-        if given.window and not self.smooth:  # a mean is known only when its window closes
-            points = replace(points, times=points.times + (given.window[1] - given.window[0]) / 2)
-        whole = Residuals(points, left)
+        if matches.spans and self.smooth:
+            whole, bad = Residuals(replace(frames.points, places=places), each), bad[spread.row]
+        else:  # a reading is known only when its span closes
+            whole = Residuals(replace(points, times=matches.observations.closing), left)
         return None if bad.all() else whole.take(~bad) if bad.any() else whole
 
     def compared(self, points: Points, errors: Floats, local: bool = False) -> Floats:

@@ -11,6 +11,7 @@ from dynamend.arrays import Floats, Ints
 from dynamend.core.case import Case
 from dynamend.core.frames import usual_step
 from dynamend.core.matching import Matches, match, sample
+from dynamend.core.periods import DAY
 from dynamend.core.transforms import wrapped
 from dynamend.correction.application import Application
 from dynamend.correction.band import BandModel
@@ -20,8 +21,9 @@ from dynamend.correction.fit import Fit
 from dynamend.correction.variable_fit import Options
 from dynamend.errors import InputError
 from dynamend.evaluation.leads import LeadScores, misses
-from dynamend.io.calendars import DAY, time_text
-from dynamend.io.interpret.dates import moment_of, span_of
+from dynamend.io.calendars import time_text
+from dynamend.io.interpret.dates import moment_of
+from dynamend.io.interpret.timing import span_of
 from dynamend.io.names import label_of
 from dynamend.io.read.pairing import Variables
 from dynamend.io.read.problem import Sources
@@ -109,17 +111,15 @@ def _replays(model: BandModel, case: Case, start: float) -> Iterator[_Replay]:
         application = replace(
             application, observations=None, earlier=application.residuals(given)
         )  # once for all leads
-        delay = (given.window[1] - given.window[0]) / 2 if given.window else 0
-        yield _Replay(application, match(application.field, given), delay, start)
+        yield _Replay(application, match(application.field, given), start)
 
 
 @dataclass(frozen=True)
 class _Replay:
-    """One variable from the time `start` on. A reading is known a `delay` after its time."""
+    """One variable from the time `start` on."""
 
     application: Application
     matches: Matches
-    delay: float
     start: float
 
     @property
@@ -149,7 +149,7 @@ class _Replay:
         found = Estimates({name: replace(self.application, issued=issued)}).at(
             {name: asked.points}, {name: instant}
         )
-        corrected = found[name] + raw - instant  # for observations that are means over a window
+        corrected = found[name] + raw - instant  # for observations with a span
         columns = {
             "raw": raw,
             "persistence": raw + self._last_errors(rows, issues[rows]),
@@ -165,7 +165,9 @@ class _Replay:
     def _last_errors(self, rows: Ints, issues: Floats) -> Floats:
         """The simulation's last error known at each row's own place, or none."""
         points, errors = self.matches.points, self.matches.observed - self.matches.simulated
-        known = pd.DataFrame({"time": points.times + self.delay, "place": points.place, "error": errors})
+        known = pd.DataFrame(
+            {"time": self.matches.observations.closing, "place": points.place, "error": errors}
+        )
         asked = pd.DataFrame({"time": issues + 1e-4 * self.step, "place": points.place[rows]}).sort_values(
             "time"
         )

@@ -36,14 +36,14 @@ def require_enough(field: Field, observations: Observations, matches: Matches) -
     )
 
 
-def require_same_units(name: str, matches: Matches) -> None:
-    """For a variable whose units one side did not declare."""
+def require_same_units(name: str, matches: Matches, stated: bool = False) -> None:
+    """Units that both files have `stated` are doubted only on stronger evidence."""
     observed, simulated = matches.observed, matches.simulated
-    hint = _other_temperature(observed, simulated) or _other_factor(observed, simulated)
-    if hint:
+    if hint := _other_temperature(observed, simulated) or _other_factor(observed, simulated, stated):
         raise InputError(
             f"{name}: the observations (mean {observed.mean():.4g}, spread {observed.std():.3g}) and the simulation "
-            f"(mean {simulated.mean():.4g}, spread {simulated.std():.3g}) look like different units: {hint}. Declare "
+            f"(mean {simulated.mean():.4g}, spread {simulated.std():.3g}) look like different units"
+            f"{', even after the conversion that the files ask for' * stated}: {hint}. Declare "
             f"both with --units obs:{name}=UNIT --units sim:{name}=UNIT, even if they are the same."
         )
 
@@ -65,7 +65,7 @@ def _other_temperature(observed: Floats, simulated: Floats) -> str | None:
     return None
 
 
-def _other_factor(observed: Floats, simulated: Floats) -> str | None:
+def _other_factor(observed: Floats, simulated: Floats, stated: bool) -> str | None:
     if not (observed.std() > 0 and simulated.std() > 0):
         return None
     spreads = np.log10(observed.std() / simulated.std())
@@ -73,8 +73,14 @@ def _other_factor(observed: Floats, simulated: Floats) -> str | None:
     # A simulation may be far too weak by its own fault, but then hardly keeps in step or has the right shape.
     in_step = np.corrcoef(observed, simulated)[0, 1] > 0.6
     same_shape = min(side.mean() / side.std() for side in (observed, simulated)) > 0.2
-    tenfold = abs(abs(sizes) - 1) < 0.15 and in_step
-    if abs(spreads - sizes) < 0.7 and (tenfold or (abs(sizes) > 1.7 and (in_step or same_shape))):
+    tenfold = abs(abs(sizes) - 1) < 0.15 and in_step and not stated
+    # Showers keep neither step nor shape, but many of them give a total.
+    showers = (
+        min(observed.min(), simulated.min()) >= 0
+        and min(np.sum(side > 0) for side in (observed, simulated)) > 30
+    )
+    dry = showers and np.mean(observed == 0) > 0.3 and abs(sizes) > (1.25 if stated else 0.9)
+    if abs(spreads - sizes) < 0.7 and (tenfold or dry or (abs(sizes) > 1.7 and (in_step or same_shape))):
         return f"one is about {10 ** abs(sizes):.3g} times the other"
     return None
 

@@ -15,9 +15,10 @@ from dynamend.core.interpolation import match_names
 from dynamend.core.intervals import SUFFIXES
 from dynamend.core.sites import Sites
 from dynamend.errors import InputError
-from dynamend.io.names import label_of, listed, split_units
+from dynamend.io.interpret.placing import with_axis_units
+from dynamend.io.interpret.units import scale_between
+from dynamend.io.names import label_of, listed, respelled, split_units
 from dynamend.io.reading import Data, Reading
-from dynamend.io.units import convert
 from dynamend.progress import log
 from dynamend.store.schema import storable
 
@@ -32,20 +33,33 @@ class Expected:
     step: float | None
     circular: bool
     usual: tuple[float, float] | None = None
+    axis_units: dict[str, str] | None = None
+    assumed_units: str | None = None
 
     @classmethod
     def of(cls, field: Field, corrected: bool) -> Expected:
         step = None if field.times is None else usual_step(field.times) * (len(field.times) > 1)
         values = np.ma.masked_invalid(at_frames(field, sample_frames(field)) if corrected else [])
         usual = (float(values.mean()), float(values.std()) or 1.0) if values.count() else None
-        return cls(field.sites, field.units, field.calendar, step, field.circular, usual)
+        return cls(
+            field.sites,
+            field.units,
+            field.calendar,
+            step,
+            field.circular,
+            usual,
+            dict(field.system.units),
+            field.assumed_units,
+        )
 
 
-def lasting_options(reading: Reading, directions: list[str]) -> dict[str, Any]:
+def lasting_options(reading: Reading, directions: list[str], statistics: Mapping[str, str]) -> dict[str, Any]:
     """The options that say what the data mean, not how one file is laid out. A model keeps them for `apply`."""
     options = {name: getattr(reading, name) for name in ("mean_over", "level", "time_zone")}
     options["units"] = {name: units for name, units in reading.units.items() if not name.startswith("sim:")}
     options["directions"] = directions
+    options["statistics"] = {**statistics, **reading.statistics}
+    options["keep"] = {name: list(map(str, codes)) for name, codes in reading.keep.items()}
     options["mask"] = (
         str(reading.mask) if isinstance(reading.mask, str | PathLike) else reading.mask is not None or None
     )
@@ -63,7 +77,16 @@ def with_options(reading: Reading, options: Mapping[str, Any]) -> Reading:
         if name.removeprefix("obs:") not in reading.units
     }
     directions = [*dict.fromkeys([*reading.directions, *options.get("directions", ())])]
-    return replace(reading, **unset, units=units | dict(reading.units), directions=directions)
+    named = {name.rpartition(":")[2] for name in reading.statistics if ":" not in name}
+    statistics = {k: v for k, v in options.get("statistics", {}).items() if k.rpartition(":")[2] not in named}
+    return replace(
+        reading,
+        **unset,
+        units=units | dict(reading.units),
+        directions=directions,
+        statistics=statistics | dict(reading.statistics),
+        keep=options.get("keep", {}) | dict(reading.keep),
+    )
 
 
 def require_uncorrected(data: Data, variables: Iterable[str]) -> None:
@@ -90,27 +113,26 @@ def conformed(
         if name not in fields or (then.step is None and fields[name].times is not None):
             continue
         field, what = fields[name], f"{label}: {name}"
-        _check_units(field, then, what)
+        field = _in_units(field, then, what)
         if then.step is not None:
             _check_times(field, then, what)
+        if then.step and (spans := field.spans) and len(spans.length) == 1:  # one frame shows no step
+            stretch = np.where(np.abs(spans.length / then.step - 1) < 0.15, 1, then.step / spans.length)
+            field = replace(
+                field, spans=replace(spans, before=stretch * spans.before, after=stretch * spans.after)
+            )
         chosen[name] = index = _site_numbers(field.sites, then.sites, what)
         field = field if index is None else _scattered(field, index, len(then.sites))
         result[name] = replace(field, sites=then.sites, circular=then.circular)
     return result, chosen
 
 
-def _check_units(field: Field, then: Expected, what: str) -> None:
-    if not (field.units and then.units) or field.units == then.units:
-        return
-    probe = np.array([0.0, 1.0])
-    try:
-        same = np.allclose(convert(probe, field.units, then.units, what), probe, rtol=1e-9, atol=0)
-    except InputError:
-        same = False
-    if not same:
-        raise InputError(
-            f"{what} is in {field.units}, but the model was fitted on {then.units}. Convert it, or fit again."
-        )
+def _in_units(field: Field, then: Expected, what: str) -> Field:
+    """Those of the fit, for its values and its axes."""
+    field = with_axis_units(field, then.axis_units or {}, what)
+    if not (field.units and then.units):
+        return replace(field, assumed_units=then.units or then.assumed_units)
+    return field.converted(scale_between(field.units, then.units, what, field.description), then.units)
 
 
 def _check_times(field: Field, then: Expected, what: str) -> None:
@@ -141,8 +163,10 @@ def _site_numbers(now: Sites, then: Sites, what: str) -> Ints | None:
     tolerance = 1e-4 * np.linalg.norm(np.ptp(then.embedded, axis=0)) + 1e-6 * np.abs(then.embedded).max(
         initial=0
     )
+    if _same_columns(now, then, tolerance):
+        return None
     if now.names and then.names:
-        index = match_names(then, now)
+        index = match_names(then, replace(now, names=respelled(now.names, then.names)))
     elif len(now) == len(then) and np.allclose(now.embedded, then.embedded, rtol=0, atol=tolerance):
         return None
     else:
@@ -167,13 +191,27 @@ def _site_numbers(now: Sites, then: Sites, what: str) -> Ints | None:
     return None if np.array_equal(index, np.arange(len(then))) else index
 
 
+def _same_columns(now: Sites, then: Sites, tolerance: float) -> bool:
+    """Levels that follow the surface or the pressure lie a little differently in each run."""
+    if len(now) != len(then) or now.lines or not (now.columns and then.columns):
+        return False
+    (plan, levels), (old_plan, old_levels) = now.columns, then.columns
+    z, old_z = now.positions[:, -1], then.positions[:, -1]
+    return bool(
+        np.array_equal(levels, old_levels)
+        and np.allclose(plan.embedded, old_plan.embedded, rtol=0, atol=tolerance)
+        and np.abs(z - old_z).max() < 0.1 * np.abs(old_z).max()
+    )
+
+
 def _scattered(field: Field, index: Ints, count: int) -> Field:
     def read(start: int, stop: int) -> Floats:
         values = np.full((stop - start, count), np.nan)
         values[:, index] = field.read(start, stop)
         return values
 
-    return replace(field, read=read)
+    lags = None if field.lags is None else np.bincount(index, field.lags, count)
+    return replace(field, read=read, lags=lags)
 
 
 def _described(sites: Sites) -> str:

@@ -35,7 +35,7 @@ from dynamend.io.read.layouts import Input, Opened, opened
 from dynamend.io.read.problem import Sources
 from dynamend.io.reading import DEFAULT, Data, Reading
 from dynamend.io.write import output
-from dynamend.io.write.saving import save_data
+from dynamend.io.write.saving import check_outputs, noting_inputs, save_data, side_files
 from dynamend.numerics.threads import one_blas_thread
 from dynamend.predictive.dressing import Dressing
 from dynamend.progress import log
@@ -63,6 +63,7 @@ class Corrector:
     by_member: bool = False
     state: State | None = field(default=None, metadata=UNSTORED)
     issued: Callable[[Floats], Floats] | None = field(default=None, metadata=UNSTORED)
+    inputs: list[str] = field(default_factory=list, metadata=UNSTORED)
 
     @property
     def corrections(self) -> dict[str, Correction]:
@@ -108,6 +109,23 @@ class Corrector:
         with `smooth` also later ones. A forecast of an archive uses those up to its issue time.
         """
         reading = with_options(reading, self.options)
+        result = self._applied(simulation, forcing, observations, at, smooth, reading)
+        return noting_inputs(result, self._inputs(simulation, forcing, observations, at, reading))
+
+    def _inputs(
+        self, simulation: Input, forcing: Sources, observations: Any, at: Any, reading: Reading
+    ) -> list[Any]:
+        return [*self.inputs, simulation, *problem.as_list(forcing), observations, at, *side_files(reading)]
+
+    def _applied(
+        self,
+        simulation: Input,
+        forcing: Sources,
+        observations: Input | None,
+        at: Input | None,
+        smooth: bool,
+        reading: Reading,
+    ) -> Data:
         simulation, names = opened(simulation, reading), list(self.corrections)
         points = None if at is None else problem.open_points(at, reading)
         if (members := simulation.members) and self.by_member:
@@ -130,7 +148,7 @@ class Corrector:
         if points is not None:
             table = at_points(points, self.banding, found, reading)
             if simulation.members:
-                table = at_members(simulation, self.banding, points, table, self._dress(), reading)
+                table = at_members(simulation, self.banding, points, table, self._dress(found), reading)
                 return in_order(table, self.bands[0].limits.ordered)
             return table
         if self.banding and simulation.archive:
@@ -142,7 +160,9 @@ class Corrector:
             mean = output.corrected_like(simulation.mean, found[0][1].blocks(), reading)
         if not simulation.members:
             return mean
-        result = in_order(simulation.members.corrected(mean, self._dress()), self.bands[0].limits.ordered)
+        result = in_order(
+            simulation.members.corrected(mean, self._dress(found)), self.bands[0].limits.ordered
+        )
         return result if isinstance(result, pd.DataFrame) or output.is_chunked(result) else result.compute()
 
     @one_blas_thread
@@ -157,6 +177,10 @@ class Corrector:
     ) -> None:
         """As `apply`, but into a file, without holding a gridded result in memory."""
         reading = with_options(reading, self.options)
+        check_outputs(
+            path,
+            inputs=self._inputs(simulation, options.get("forcing"), options.get("observations"), at, reading),
+        )
         simulation = opened(simulation, reading)
         table = isinstance(simulation.data, pd.DataFrame)
         together = self.by_member or self.bands[0].limits.ordered
@@ -166,7 +190,8 @@ class Corrector:
             simulation = Opened(output.chunked(simulation.data, path), reading)
         if at is not None or whole:
             return save_data(self.apply(simulation, at=at, reading=reading, **options), path, reading)
-        blocks = self.estimates(simulation, reading=reading, **options)[0][1].blocks()
+        found = self.estimates(simulation, reading=reading, **options)
+        blocks = found[0][1].blocks()
         if not simulation.members:
             return output.write_corrected(simulation, blocks, path, reading)
         # The mean goes through a file of its own, so that neither it nor the members are ever whole in memory.
@@ -174,7 +199,7 @@ class Corrector:
             output.write_corrected(simulation.mean, blocks, scratch := Path(folder) / "mean.nc", reading)
             mean: Any = open_data(scratch, reading)
             with mean:
-                return save_data(simulation.members.corrected(mean, self._dress()), path, reading)
+                return save_data(simulation.members.corrected(mean, self._dress(found)), path, reading)
 
     def estimates(
         self,
@@ -202,7 +227,7 @@ class Corrector:
                 )
             else:
                 applications = model.applications(replace(case, observations=seen(case.fields)), smooth)
-            found.append((part, Estimates(applications, model.limits)))
+            found.append((part, Estimates(applications, model.limits, as_stored=True)))
         return found
 
     @contextmanager
@@ -289,14 +314,15 @@ class Corrector:
             log.warning("The forecasts have longer leads than the fit had; those are corrected as its last.")
         return parts
 
-    def _dress(self) -> dict[str, Dress]:
+    def _dress(self, estimates: list[tuple[Part, Estimates]]) -> dict[str, Dress]:
         limits, found = self.bands[0].limits, dict[str, Dress]()
         if limits.conserved:
             log.warning("--conserve holds for the ensemble's mean, not for each member.")
         for name, correction in self.corrections.items():
             ends = np.array([limits.bounds.get(name, UNBOUNDED), correction.bounds])
             dressing, circular = self.dressings.get(name) or Dressing.plain(), self.expected[name].circular
-            found[name] = partial(dressed, dressing, circular, (ends[:, 0].max(), ends[:, 1].min()))
+            stored = estimates[0][1].applications[name].field.stored
+            found[name] = partial(dressed, dressing, circular, (ends[:, 0].max(), ends[:, 1].min()), stored)
         return found
 
     def _leads(self, model: BandModel) -> str:

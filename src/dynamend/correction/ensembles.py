@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats, Ints
-from dynamend.core.field import Field
+from dynamend.core.field import Field, Scale
 from dynamend.core.intervals import SUFFIXES
 from dynamend.core.matching import sample
 from dynamend.core.observations import Points
@@ -50,15 +50,17 @@ def dressed(
     dressing: Dressing,
     circular: bool,
     bounds: tuple[float, float],
+    stored: Scale,
     members: Floats,
     mean: Floats,
     lower: Floats,
     upper: Floats,
 ) -> Floats:
-    """An inferred bound may have given way for the mean, and then does for the members."""
+    """In the units that are `stored`. An inferred bound that gave way for the mean does so for the members."""
+    members, mean, lower, upper = map(stored.inverse, (members, mean, lower, upper))
     inside = ((bounds[0] <= mean) & (mean <= bounds[1]))[..., None]
     found = dressing(members, mean, upper - lower, circular)
-    return np.where(inside, found.clip(*bounds), found)
+    return stored(np.where(inside, found.clip(*bounds), found))
 
 
 def in_order(result: Any, ordered: Sequence[tuple[str, str]]) -> Data:
@@ -112,7 +114,9 @@ def at_members(
         raw = np.full((len(table), len(members.labels)), np.nan)
         for part, rows, own in points_by_part(points, banding, parts):
             each = fields[parts[part].number]
-            raw[rows] = _sampled(each, name, problem.to_points(own, each[0][name], reading))
+            raw[rows] = each[0][name].stored(
+                _sampled(each, name, problem.to_points(own, each[0][name], reading))
+            )
         table[name] = around_mean(raw, *(table[name + end].to_numpy() for end in ENDS))[
             np.arange(len(table)), number
         ]

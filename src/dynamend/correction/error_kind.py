@@ -9,10 +9,10 @@ from dynamend.arrays import Floats
 from dynamend.core.field import Field
 from dynamend.core.frames import at_frames, sample_frames
 from dynamend.core.matching import Matches
+from dynamend.core.periods import DAY
 from dynamend.core.transforms import Transform
 from dynamend.errors import InputError
-from dynamend.io.calendars import DAY
-from dynamend.io.units import standard_spelling
+from dynamend.io.interpret.units import standard_spelling
 
 _SHARE_NAME = (
     r"humid|cover|fraction|ice.?conc|^(ice|clouds?)$|(^|[\W_])(rh\w*|hurs?|clt|[thml]cc|siconc|aice)($|[\W_])"
@@ -27,8 +27,6 @@ def inferred_bounds(field: Field, matches: Matches, stated: tuple[float, float])
     share, which units or a name must suggest unless readings pile up there.
     """
     if field.circular:
-        if standard_spelling(field.units or "") in ("rad", "radian", "radians"):
-            raise InputError(f"{field.name}: a direction must be in degrees, not radians. Convert it.")
         return Transform("circular")
     observed = matches.observed
     simulated = np.r_[matches.simulated, at_frames(field, sample_frames(field)).ravel()]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dynamend.arrays import Floats, Ints
+from dynamend.core.field import Scale
 from dynamend.core.frames import bracket
 from dynamend.core.interpolation import interpolation
 from dynamend.core.intervals import SUFFIXES
@@ -27,11 +28,15 @@ type Columns = dict[str, Floats]
 
 @dataclass(frozen=True)
 class Estimates:
-    """Variables that a limit ties together go through one pipeline. A `quiet` one gives no warnings."""
+    """Variables that a limit ties together go through one pipeline. A `quiet` one gives no warnings.
+
+    Named columns are in the units of the fit, or with `as_stored` in those of the simulation's file.
+    """
 
     applications: Mapping[str, Application]
     limits: Limits = field(default_factory=Limits)
     quiet: bool = False
+    as_stored: bool = False
 
     def blocks(self) -> dict[str, Iterator[tuple[int, int, Columns]]]:
         """For each variable, (start, stop, columns as (time, site)) at the run's own frames and sites."""
@@ -154,9 +159,9 @@ class Estimates:
         present = self.applications[name].present
         return columns if present is None else columns[..., present]
 
-    @staticmethod
-    def _named(name: str, columns: Any) -> dict[str, Any]:
-        return {name + suffix: columns[k] for k, suffix in enumerate(SUFFIXES)}
+    def _named(self, name: str, columns: Any) -> dict[str, Any]:
+        stored = self.applications[name].field.stored if self.as_stored else Scale()
+        return {name + suffix: stored.of_column(columns[k], suffix) for k, suffix in enumerate(SUFFIXES)}
 
 
 def _shared(blocks: Iterator[Block], count: int) -> list[Iterator[Block]]:

@@ -9,7 +9,9 @@ import numpy as np
 
 from dynamend.baselines.paper import PaperSettings
 from dynamend.core.case import Case
+from dynamend.core.disaggregation import disaggregated
 from dynamend.core.matching import match, sample
+from dynamend.core.periods import DAY
 from dynamend.core.transforms import KINDS
 from dynamend.correction import checks
 from dynamend.correction.band import BandModel
@@ -22,12 +24,11 @@ from dynamend.correction.fit_limits import AskedLimits, Bounds
 from dynamend.correction.models import LEARNERS
 from dynamend.correction.paper import fit_paper_corrections
 from dynamend.correction.parts import Part, no_point_inside, parts_of, points_by_part, require_no_smoothing
-from dynamend.correction.size import require_within_limits
+from dynamend.correction.size import MOST_OBSERVATIONS, require_within_limits
 from dynamend.correction.variable_fit import Options, VariableFit, VariableFitter
 from dynamend.effort import check_effort
 from dynamend.errors import InputError
 from dynamend.evaluation.leads import LeadScores, misses
-from dynamend.io.calendars import DAY
 from dynamend.io.interpret.archives import archive_of
 from dynamend.io.names import require
 from dynamend.io.read import problem
@@ -35,6 +36,7 @@ from dynamend.io.read.layouts import Input, Opened, opened
 from dynamend.io.read.pairing import Variables
 from dynamend.io.read.problem import Sources
 from dynamend.io.reading import DEFAULT, Reading
+from dynamend.io.write.saving import sources_of
 from dynamend.numerics.threads import one_blas_thread
 from dynamend.progress import log
 
@@ -112,7 +114,13 @@ class Fit:
 
     def case(self, part: Part) -> Case:
         if part.number not in self._cases:
-            found = problem.gather(part.simulation, part.observations, reading=self.reading, **self._given)
+            found = problem.gather(
+                part.simulation,
+                part.observations,
+                reading=self.reading,
+                most=MOST_OBSERVATIONS,
+                **self._given,
+            )
             self._cases[part.number] = replace(found, issued=part.issued)
         case = self._cases[part.number]
         asked = {
@@ -145,6 +153,7 @@ class Fit:
             _BandFitter(_up_to(self.case(p), until), p.number, self._options(p), bounds, conserve)
             for p in chosen
         ]
+        statistics = self.case(chosen[0]).statistics
         self._cases.clear()  # millions of readings must not outlive the fit
         bands: list[BandModel] = []
         while fitters:
@@ -168,12 +177,13 @@ class Fit:
             self.options.method,
             self.options.seed,
             _fingerprint(bands[0], self.options),
-            lasting_options(self.reading, directions),
+            lasting_options(self.reading, directions, statistics),
             fit_dressings(self.simulation, self.banding, bands, self.reading)
             if self.simulation.members
             else {},
             self.banding,
             _lead_scores(chosen, bands),
+            inputs=sources_of([self.simulation, self.observations, *self.forcing]),
         )
 
     def _options(self, part: Part) -> Options:
@@ -196,10 +206,10 @@ class _BandFitter:
         for name, observations in case.observations.items():
             matches = match(case.fields[name], observations)
             checks.require_enough(case.fields[name], observations, matches)
-            if name in case.units_unconfirmed and not case.fields[name].circular:
-                checks.require_same_units(name, matches)
+            if name not in case.units_declared and not case.fields[name].circular:
+                checks.require_same_units(name, matches, stated=name not in case.units_unconfirmed)
             if options.method == "paper":
-                self.matches[name] = matches
+                self.matches[name] = disaggregated(case.fields[name], matches).frames
             else:
                 self.fitters[name] = VariableFitter(case.fields, name, matches, options, self.asked.limits)
 
@@ -252,7 +262,7 @@ def _check(options: Options) -> None:
 def _up_to(case: Case, time: float) -> Case:
     known = dict(case.observations)
     for name, given in known.items() if time < np.inf else ():
-        rows = given.points.times + (given.window[1] if given.window else 0) <= time
+        rows = given.closing <= time
         if not rows.any():
             raise InputError(
                 "No observation comes before --start, so nothing can be fitted. Give a later one."

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from dynamend.arrays import Floats, Ints
+from dynamend.core.disaggregation import disaggregated
 from dynamend.core.field import Field
 from dynamend.core.frames import usual_step
 from dynamend.core.matching import Matches
+from dynamend.core.periods import DAY
 from dynamend.core.transforms import Transform
 from dynamend.correction.quantile_mapping import QuantileMapping, Seasons, Where
-from dynamend.io.calendars import DAY
 from dynamend.predictive.conformal import central_range
 from dynamend.predictive.distribution import Distribution
 
@@ -25,8 +26,11 @@ def fit_quantile_mapping(
     field: Field, matches: Matches, transform: Transform, keeps_zeros: bool
 ) -> QuantileMapping:
     """Each place of `matches` is a station."""
+    seasons, scaled = _seasons(field, matches.points.times), transform.kind in ("factor", "root")
+    measured = disaggregated(field, matches).frames.observed
+    if matches.spans:
+        matches = disaggregated(field, _by_rank(matches, seasons)).frames
     points, simulated, observed = matches.points, matches.simulated, matches.observed
-    seasons, scaled = _seasons(field, points.times), transform.kind in ("factor", "root")
     table, window = seasons(points.times)
     where = Where(points.times, table, points.place[:, None], np.ones((len(table), 1)))
     group = np.unique(window * len(points.places) + points.place, return_inverse=True)[1]
@@ -99,7 +103,7 @@ def fit_quantile_mapping(
         else:
             tables = model.observed + goal - got
         model = replace(model, observed=np.sort(tables))
-    errors = observed - corrected(model)
+    errors = measured - corrected(model)
     std = np.sqrt(np.bincount(points.place, errors**2) / readings) + 1e-300
     bounds = replace(transform, kind="additive")
     distribution = Distribution(bounds, central_range(errors / std[points.place]), keeps_zeros=keeps_zeros)
@@ -125,6 +129,14 @@ def with_readings(
         slope=gain * model.slope,
         observed=gain[..., None] * model.observed,
     )
+
+
+def _by_rank(matches: Matches, seasons: Seasons) -> Matches:
+    """Each span gets the reading of its own rank, among those of its station and month."""
+    group = 12 * matches.points.place + seasons(matches.points.times)[0]
+    ranked = np.empty(len(group))
+    ranked[np.lexsort((matches.simulated, group))] = matches.observed[np.lexsort((matches.observed, group))]
+    return replace(matches, observed=ranked)
 
 
 def _seasons(field: Field, times: Floats) -> Seasons:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from dynamend.arrays import Bools, Floats
+from dynamend.core.periods import DAY
 from dynamend.correction.training import Training
-from dynamend.io.calendars import DAY
 
 _FEWEST_TIMES = 240
 _FEWEST_YEARS = 8  # enough even with monthly or yearly values

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
+from dynamend.core.disaggregation import disaggregated
 from dynamend.core.intervals import SUFFIXES
 from dynamend.core.matching import Matches
-from dynamend.core.observations import Observations
 from dynamend.core.transforms import wrapped
 from dynamend.correction import evidence
 from dynamend.correction.application import Application
@@ -45,7 +45,7 @@ def held_out_tests(
         early = times <= np.quantile(times, min(2 * _SCORED_ROWS / len(times), 1))
         if (asked := np.flatnonzero(early & tests[evidence.UNSEEN])).size:
             given = matches.take(early & ~withheld & ~later)
-            aided = replace(application, observations=Observations(given.points, given.observed))
+            aided = replace(application, observations=given.observations)
             part = _estimated(aided, matches.take(asked), limits)
             scored.append(HeldOut(evidence.UNSEEN, True, _scores(part, False), _kept(part)))
     return scored
@@ -56,11 +56,11 @@ def _some(rows: Ints, most: int) -> Ints:
 
 
 def _estimated(application: Application, matches: Matches, limits: Limits) -> TestRows:
-    name = application.name
+    name, spread = application.name, disaggregated(application.field, matches)
     found = Estimates({name: application}, limits, quiet=True).at(
-        {name: matches.points}, {name: matches.simulated}
+        {name: spread.frames.points}, {name: spread.frames.simulated}
     )
-    value, _, lower, upper = (found[name + suffix] for suffix in SUFFIXES)
+    value, _, lower, upper = (spread.aggregated(found[name + suffix]) for suffix in SUFFIXES)
     observed, raw = matches.observed, matches.simulated
     if application.field.circular:
         observed = raw + wrapped(observed - raw)

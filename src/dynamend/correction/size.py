@@ -27,9 +27,13 @@ def require_within_limits(case: Case) -> None:
             )
 
 
-def thinned(matches: Matches) -> Matches:
-    """Past a few million, more observations add memory and no accuracy. Keep stretches, first to last."""
-    share, times = FITTED_OBSERVATIONS / len(matches.observed), matches.points.times
+def thinned(matches: Matches, step: float) -> Matches:
+    """Past a few million, more observations add memory and no accuracy. Keep stretches, first to last.
+
+    A reading with a span counts once for each `step` in it.
+    """
+    count = matches.spans.length.sum() / step if matches.spans else len(matches.observed)
+    share, times = FITTED_OBSERVATIONS / count, matches.points.times
     if share >= 1 or len(moments := np.unique(times)) < 2 * _STRETCHES:
         return matches
     kept = (np.linspace(0, _STRETCHES + 0.999 * share, len(moments)) % 1 < share)[

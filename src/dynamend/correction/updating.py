@@ -1,11 +1,12 @@
 """Taking new observations into a fitted band."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.case import Case
+from dynamend.core.disaggregation import disaggregated
 from dynamend.core.interpolation import located, same_place
 from dynamend.core.matching import Matches, match
 from dynamend.core.sites import Sites
@@ -67,7 +68,10 @@ def updated(model: BandModel, case: Case, seen: Seen) -> tuple[BandModel, dict[s
     for name, application in carrying.items():
         if not application.observations:
             continue
-        matches, correction = match(application.field, application.observations), corrections[name]
+        spread = disaggregated(
+            application.field, readings := match(application.field, application.observations)
+        )
+        matches, correction = spread.frames, corrections[name]
         if isinstance(correction, Blend):
             statistics[name], intakes[name] = _into_statistics(
                 statistics[name], correction, application, matches
@@ -75,6 +79,11 @@ def updated(model: BandModel, case: Case, seen: Seen) -> tuple[BandModel, dict[s
             corrections[name] = statistics[name].applied(correction)
         elif isinstance(correction, QuantileMapping):
             corrections[name], intakes[name] = _into_mapping(correction, application, matches)
+        if readings.spans and len(readings.points):
+            taken, wild = (
+                round(n * len(readings.points) / len(matches.points)) for n in astuple(intakes[name])[:2]
+            )
+            intakes[name] = replace(intakes[name], taken=taken, wild=wild)
     return replace(model, corrections=corrections, statistics=statistics, track=track), intakes
 
 

@@ -8,7 +8,9 @@ from operator import call
 import numpy as np
 
 from dynamend.arrays import Bools
+from dynamend.core.disaggregation import disaggregated
 from dynamend.core.field import Field
+from dynamend.core.frames import usual_step
 from dynamend.core.interpolation import located
 from dynamend.core.intervals import UNBOUNDED
 from dynamend.core.matching import Matches
@@ -72,12 +74,15 @@ class VariableFitter:
         self.limits = Limits({name: limits.bounds[name]} if name in limits.bounds else {})
         reasons = "".join(f"; {count} {reason}" for reason, count in matches.dropped.items())
         log.info("%s: matched %d observations%s", name, len(matches.observed), reasons)
-        self.matched, matches = len(matches.observed), thinned(matches)
+        self.matched, matches = (
+            len(matches.observed),
+            thinned(matches, usual_step(np.asarray(self.field.times))),
+        )
         places = located(matches.points.places, self.field.sites)
         self.matches = matches = replace(matches, points=replace(matches.points, places=places))
         self.split = Holdout.of(Sensors.of(matches.points), np.random.default_rng(options.seed))
         self.sound = ~self._faults()
-        sound = matches.take(self.sound)
+        sound = disaggregated(self.field, matches.take(self.sound)).frames
         bounds = error_kind.inferred_bounds(self.field, sound, limits.bounds.get(name, UNBOUNDED))
         self.transforms = error_kind.candidate_transforms(name, bounds, sound, options.errors.get(name))
         self.keeps_zeros = bounds.low == 0 and error_kind.keeps_zeros(self.field, sound)
@@ -85,15 +90,23 @@ class VariableFitter:
             raise self._unsuited()
 
     def fit(self) -> VariableFit:
-        options, trial = self.options, ~self.split.rows[self.sound]
+        options = self.options
         if options.method == "quantile":
             return self._quantiles("As asked: ")
         size = len(self.field.sites) * len(np.asarray(self.field.times))
         log.info("%s: fitting without the data that will score it", self.name)
-        training, selection = best_transform(self.transforms, self._training, trial, size)
-        if options.method == "auto" and selection.is_free_running():
+        automatic, rows = options.method == "auto", slice(None) if self.sound.all() else self.sound
+        sound = self.matches.take(rows, all_places=True)
+        sensors, trial = self.split.sensors.take(rows), ~self.split.rows[rows]
+        if sound.spans and automatic:  # spread over frames, any readings would seem to follow the simulation
+            whole = self._training(sound, sensors, self.transforms[0])
+            if ModelSelection(whole.only(trial), size).is_free_running():
+                return self._quantiles(_FREE)
+        spread = disaggregated(self.field, sound)
+        gather, trial = partial(self._training, spread.frames, sensors.take(spread.row)), trial[spread.row]
+        training, selection = best_transform(self.transforms, gather, trial, size)
+        if automatic and not sound.spans and selection.is_free_running():
             return self._quantiles(_FREE)
-        automatic = options.method == "auto"
         names = self._promising(training) if automatic else list(dict.fromkeys(["bias", options.method]))
         tried = choice = selection.select(names, automatic)
         if not (automatic or selection.tried[options.method]):
@@ -143,19 +156,15 @@ class VariableFitter:
             faults &= find(*(np.log(side.clip(0) + least) for side in (observed, simulated)))
         return faults
 
-    def _training(self, transform: Transform) -> Training:
-        matches, name, options = self.matches, self.name, self.options
-        points, rows = matches.points, slice(None) if self.sound.all() else self.sound
-        observed, simulated = matches.observed[rows], matches.simulated[rows]
+    def _training(self, matches: Matches, sensors: Sensors, transform: Transform) -> Training:
+        name, options, points = self.name, self.options, matches.points
+        error = transform.difference(matches.observed, matches.simulated)
         errors = Errors(
-            points.times[rows],
-            points.place[rows],
-            observed,
-            transform(simulated),
-            transform.difference(observed, simulated),
-            self.split.sensors.take(rows),
+            points.times, points.place, matches.observed, transform(matches.simulated), error, sensors
         )
-        echo = find_echo(self.fields, name, matches, until=points.times[~self.split.later].max())
+        echo = find_echo(
+            self.fields, name, self.matches, until=self.matches.points.times[~self.split.later].max()
+        )
         span = errors.times.min(), errors.times.max()
         inputs = fit_inputs(
             self.fields, name, transform, points.places, span, np.array(options.periods), echo

@@ -8,16 +8,18 @@ import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Bools, Floats, Ints
-from dynamend.core.field import Field
-from dynamend.core.frames import usual_step
-from dynamend.core.matching import NO_VALUE, sample
-from dynamend.core.observations import Points
+from dynamend.core.field import Field, Scale
+from dynamend.core.frames import bracket
+from dynamend.core.interpolation import interpolation
+from dynamend.core.matching import NO_VALUE, sample, sample_over
+from dynamend.core.observations import Observations, Points
+from dynamend.core.support import frame_lengths, in_periods
 from dynamend.errors import InputError
-from dynamend.io import units
 from dynamend.io.interpret.members import members_of
+from dynamend.io.interpret.quantities import turn_of
 from dynamend.io.interpret.table_layout import TableLayout
+from dynamend.io.interpret.units import relation
 from dynamend.io.names import find, label_of, require
-from dynamend.io.read.fields import units_of
 from dynamend.io.read.files import open_data
 from dynamend.io.read.layouts import layout_of
 from dynamend.io.read.pairing import Variables, asked_pairs
@@ -142,20 +144,23 @@ def _row_by_row(sides: list[Data], asked: dict[str, str], reading: Reading) -> d
     found = {}
     for word, other in (asked or {name: "" for name in own.variables if find(name, seen.variables)}).items():
         name = require(word, own.variables, own.label, "--var")
-        own_units = units_of(own, name, "sim")
+        own_units = own.units_of(name, "sim")
         sources = {"estimate": (own, name, "sim"), "truth": (seen, other or name, "obs")}
         if others:
             sources["baseline"] = (others[0], name, "sim")
         sources |= {end[1:]: (own, name + end, "sim") for end in _BOUNDS if name + end in own.variables}
         columns = {}
         for column, (side, key, role) in sources.items():
+            assert isinstance(side, TableLayout)
             key = require(key, side.variables, side.label, "--var")
-            values = side.measured(key).observations.values
-            columns[column] = _in_units(values, units_of(side, key, role, [name]), own_units, side.label)
-        circular = bool(find(name, reading.directions)) or units.is_direction(
-            name, own_units, "", columns["truth"].copy
-        )
-        found[name] = Comparison(points, columns, calendar, own_units, circular)
+            scale, power = _relation(side.units_of(key, role, [name]), own_units, side.label, f"{name} {key}")
+            if power:  # an amount against a rate needs the spans
+                return {}
+            columns[column] = scale(side.values(key))
+        turn = turn_of(name, own.attrs(name), own_units, reading, columns["truth"].copy)
+        if turn not in (0, 360):
+            columns, own_units = {key: np.degrees(values) for key, values in columns.items()}, "degree"
+        found[name] = Comparison(points, columns, calendar, own_units, bool(turn))
     return found
 
 
@@ -170,7 +175,13 @@ def _interpolated(
 ) -> dict[str, Comparison]:
     problem = gather(estimate, truth, variables=asked, predictors=[], reading=reading)
     bound_names = [name + end for name in problem.pairs for end in _BOUNDS]
-    bounds = gather_fields(estimate, names=[*problem.pairs, *bound_names], static=(), reading=reading)
+    alike = {f"{key}{end}": kind for key, kind in problem.statistics.items() for end in _BOUNDS}
+    bounds = gather_fields(
+        estimate,
+        names=[*problem.pairs, *bound_names],
+        static=(),
+        reading=replace(reading, statistics=alike | dict(reading.statistics)),
+    )
     rival = (
         None
         if baseline is None
@@ -179,29 +190,51 @@ def _interpolated(
     found = {}
     for number, (name, observed) in enumerate(problem.observations.items()):
         own, measured = problem.fields[name], np.isfinite(observed.values)
-        points = observed.points.take(measured)
-        columns = {"truth": observed.values[measured], "estimate": _sample(own, points, observed.window)}
+        seen = observed.take(measured)
+        columns = {"truth": seen.values, "estimate": _sample(own, seen)}
         for end in _BOUNDS:
             if name + end in bounds:
-                columns[end[1:]] = _sample(bounds[name + end], points, observed.window)
+                columns[end[1:]] = _sample(replace(bounds[name + end], spans=own.spans), seen)
         if rival:
             key = list(rival.observations)[number]
-            other, seen = rival.fields[key], rival.observations[key]
-            values = _sample(other, seen.points.take(measured), seen.window)
-            columns["baseline"] = _in_units(
-                values, other.units, own.units, label_of(baseline, "the baseline")
+            other, theirs = rival.fields[key], rival.observations[key]
+            label = label_of(baseline, "the baseline")
+            theirs = (
+                theirs.take(measured)
+                if len(theirs.values) == len(measured)
+                else _shared(own, seen, other, label)
             )
-        found[name] = Comparison(points, columns, own.calendar, own.units, own.circular)
+            scale, power = _relation(other.units, own.units, label, f"{own.description} {other.description}")
+            values = scale(_sample(other, theirs))
+            totals = not power and all(each.spans and each.spans.statistic == "sum" for each in (own, other))
+            if power < 0 or totals:
+                values = values / frame_lengths(other, theirs)
+            if power > 0 or totals:
+                values = values * frame_lengths(own, seen)
+            columns["baseline"] = values
+        found[name] = Comparison(seen.points, columns, own.calendar, own.units, own.circular)
     return found
 
 
-def _sample(values: Field, points: Points, window: tuple[float, float] | None) -> Floats:
-    shifts = np.arange(*window, usual_step(np.asarray(values.times))) if window else None
-    return sample(values, points, shifts=shifts)
+def _shared(own: Field, seen: Observations, other: Field, label: str) -> Observations:
+    """The estimate's values of the truth, for a baseline whose cells or steps would have pooled it otherwise."""
+    if (own.sites.axes, own.calendar) != (other.sites.axes, other.calendar):
+        raise InputError(
+            f"{label}: has other cells or steps than the estimate, and other axes too. Score it alone."
+        )
+    if own.spans and not seen.spans:
+        seen = replace(seen, spans=own.spans.take(bracket(np.asarray(own.times), seen.points.times)[0]))
+    return in_periods(other, seen, pooling=False)
 
 
-def _in_units(values: Floats, own: str | None, target: str | None, label: str) -> Floats:
-    return units.convert(values, own, target, label) if own and target else values
+def _sample(values: Field, at: Observations) -> Floats:
+    if not at.spans:
+        return sample(values, at.points)
+    return sample_over(values, at.points, at.spans, interpolation(values.sites, at.points.places))[0]
+
+
+def _relation(own: str | None, target: str | None, label: str, words: str) -> tuple[Scale, int]:
+    return relation(own, target, label, words, timed=True) if own and target else (Scale(), 0)
 
 
 def _nearest_turn(comparison: Comparison) -> Comparison:

@@ -20,6 +20,7 @@ from dynamend.io.names import listed
 from dynamend.io.read.starts import read_start
 from dynamend.io.read.trajectories import described
 from dynamend.io.reading import DEFAULT, Reading
+from dynamend.io.write.saving import noting_inputs
 from dynamend.store import archive
 from dynamend.store.schema import storable
 
@@ -63,7 +64,7 @@ class FlowMap:
         request = read_start(start, self.schema, steps, reading)
         self._check_clock(request.timed)
         members = members if request.takes_intervals else 0
-        return request.answer(self.predict(request.runs, members, request.labels))
+        return noting_inputs(request.answer(self.predict(request.runs, members, request.labels)), [start])
 
     def _check_clock(self, timed: bool) -> None:
         if not timed and reads_time(self.stepper, History(*self.starts), self.schema.dt):

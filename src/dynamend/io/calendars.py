@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from dynamend.arrays import Floats, Ints
+from dynamend.core.periods import DAY
 from dynamend.errors import InputError
 
-DAY = 86400.0
 _MONTHS = {
     "noleap": np.array([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]),
     "all_leap": np.array([31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]),
@@ -68,6 +68,11 @@ def _dates_of(days: Ints, calendar: str) -> tuple[Ints, Ints, Ints]:
     year, day = np.divmod(days, lengths.sum())
     month = np.searchsorted(lengths.cumsum(), day, side="right")
     return year + 1970, month + 1, day - (lengths.cumsum() - lengths)[month] + 1
+
+
+def parts_of(times: Floats, calendar: str) -> tuple[Ints, Ints, Ints]:
+    """Year, month and day."""
+    return _dates_of(np.floor(times / DAY).astype(int), calendar)
 
 
 def on_calendar(times: Floats, calendar: str | None, target: str | None, label: str) -> Floats:

@@ -1,4 +1,4 @@
-"""The CF attributes of an output."""
+"""CF attributes, for what is read from other formats and for an output."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -11,12 +11,13 @@ DESCRIPTIONS = {
     "_lower": "lower end of the 90% interval of {}",
     "_upper": "upper end of the 90% interval of {}",
 }
+ACCUMULATED = "time: sum (accumulated since the start)"
 DEGREES = {
     "lon": {"standard_name": "longitude", "units": "degrees_east"},
     "lat": {"standard_name": "latitude", "units": "degrees_north"},
 }
 _OUTDATED = ("valid_range", "valid_min", "valid_max", "actual_range", "_FillValue", "missing_value")
-_SHARED = ("units", "coordinates", "grid_mapping", "mesh", "location")
+_SHARED = ("units", "span", "GRIB_stepType", "coordinates", "grid_mapping", "mesh", "location")
 
 
 def variable_name(heading: object) -> str:

@@ -13,6 +13,7 @@ _EXTRAS = {
     "onnxruntime": "onnx",
     "openpyxl": "excel",
     "pyarrow": "parquet",
+    "pymatreader": "matlab",
     "pysindy": "explain",
     "python_calamine": "excel",
     "pyvista": "vtk",

@@ -1,7 +1,8 @@
 """Recognising columns and variables by their usual spellings."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from dynamend.errors import InputError
@@ -45,6 +46,11 @@ def split_units(name: object) -> tuple[str, str | None]:
 
 def plain(name: object) -> str:
     """A name without case, punctuation or bracketed units."""
+    return _plain(str(name))
+
+
+@lru_cache(maxsize=2**16)
+def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", split_units(name)[0]).casefold()
 
 
@@ -62,6 +68,31 @@ def require(wanted: str, names: Collection[str], label: str, option: str) -> str
     if found is None:
         raise InputError(f"{label}: has no variable {wanted!r}. Give {option} one of: {listed(names)}.")
     return found
+
+
+def option_for(options: Mapping[str, str], prefix: str, names: Iterable[str]) -> str | None:
+    """What NAME=VALUE options with that `prefix` ("sim:", "obs:" or none) say of the first of `names` that they have."""
+    own = {
+        key[len(prefix) :]: value
+        for key, value in options.items()
+        if re.match(r"sim:|obs:|", key)[0] == prefix
+    }  # type: ignore[index]
+    return next((own[key] for name in names if (key := find(name, own))), None)
+
+
+def respelled(names: Sequence[str], known: Collection[str]) -> tuple[str, ...]:
+    """Station ids as `known` spells them, where just one of those differs only in case, blanks or leading zeros."""
+
+    def loose(name: str) -> str:
+        return re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"[ _]+", " ", name.casefold()))
+
+    exact = set(known)
+    if not exact or exact.issuperset(names):
+        return tuple(names)
+    spellings: dict[str, str | None] = {}
+    for name in exact:
+        spellings[loose(name)] = None if loose(name) in spellings else name
+    return tuple(name if name in exact else spellings.get(loose(name)) or name for name in names)
 
 
 def with_role(role: str, names: Iterable[str], reading: Reading) -> str | None:
@@ -118,7 +149,8 @@ def date_parts(names: Iterable[str]) -> dict[str, str]:
 
 def without_index(table: Any) -> Any:
     """A DataFrame whose named index, or index of dates, has become columns."""
-    if any(name is not None for name in table.index.names) or table.index.dtype.kind in "Mm":
+    timed = table.index.dtype.kind in "Mm" and not find("time", map(str, table.columns))
+    if any(name is not None for name in table.index.names) or timed:
         names = [name or ("time" if table.index.nlevels == 1 else "index") for name in table.index.names]
         kept = [name for name in names if name not in table.columns]
         return table.rename_axis(names).reset_index(level=kept).reset_index(drop=True) if kept else table

@@ -27,9 +27,13 @@ class Reading:
     time_zone: the zone of tables' times that state none (default UTC); "obs:ZONE" for observations only.
     calendar: the calendar of a simulation table's dates.
     mean_over: each observation is a mean over this span from its time ("1D"), or up to it ("-1h").
+    statistics: what a variable's values are, keyed as `units` is: point, mean, sum, maximum, minimum or
+        accumulated. A span may follow, as in "sum,-1h".
+    keep: for a column such as a quality flag, the values whose rows count; "all" ignores the flag.
     level: the vertical position of observations and points that state none.
-    directions: variables that are directions in degrees, where the file does not say so.
+    directions: variables that are directions, where the file does not say so.
     sheet: the sheet of a workbook (needed if several hold tables).
+    separator, decimal, header_row: a text table's, where they are not found; rows count from 1.
     """
 
     time: str | None = None
@@ -50,6 +54,11 @@ class Reading:
     level: float | None = None
     directions: Sequence[str] = ()
     sheet: str | None = None
+    statistics: Mapping[str, str] = field(default_factory=dict)
+    keep: Mapping[str, Sequence[str | int]] = field(default_factory=dict)
+    separator: str | None = None
+    decimal: str | None = None
+    header_row: int | None = None
 
 
 DEFAULT = Reading()

@@ -140,9 +140,9 @@ def _corrector(
         0, {**corrections}, evidence, expected, pairs, limits or Limits(), ledgers, tracks.get("")
     )
     directions = [name for name, then in expected.items() if then.circular]
-    return Corrector(
-        [band], fingerprint=digest.hexdigest(), options=options | {"directions": directions}, **fields
-    )
+    statistics = {f"sim:{name}": "point" for name in expected}  # it read running totals as they stand
+    options = options | {"directions": directions, "statistics": statistics}
+    return Corrector([band], fingerprint=digest.hexdigest(), options=options, **fields)
 
 
 def _archive(

@@ -63,7 +63,7 @@ class Subject:
     def unaided(self, points: Points) -> dict[str, Floats]:
         """Estimates without the help of any reading, which at a station would only repeat it."""
         alone = {name: replace(each, observations=None) for name, each in self.estimates.applications.items()}
-        found = replace(self.estimates, applications=alone).at({self.name: points})
+        found = replace(self.estimates, applications=alone, as_stored=False).at({self.name: points})
         return {
             key: found[self.name + suffix] for key, suffix in zip(Estimate._fields, SUFFIXES, strict=True)
         }

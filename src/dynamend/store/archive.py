@@ -5,8 +5,10 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from functools import cache
+from math import prod
 from os import PathLike
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
@@ -22,6 +24,7 @@ _HEADER = "model.json"
 
 
 def write(path: str | PathLike[str], kind: str, model: object) -> None:
+    require_replaceable(path)
     arrays: list[np.ndarray] = []
     header = {"format": "dynamend", "version": FORMAT_VERSION, "kind": kind, "model": _encode(model, arrays)}
     with atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
@@ -30,6 +33,14 @@ def write(path: str | PathLike[str], kind: str, model: object) -> None:
         for number, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def require_replaceable(path: str | PathLike[str]) -> None:
+    """A model takes only another's place. A forgotten name after -o would otherwise cost a table."""
+    if Path(path).is_file() and Path(path).stat().st_size and not is_model(path):
+        raise InputError(
+            f"{path}: exists and is not a model, so it is not replaced by one. Choose another name."
+        )
 
 
 def is_model(path: str | PathLike[str]) -> bool:
@@ -53,6 +64,7 @@ def read(
             @cache
             def array(number: int) -> np.ndarray:
                 with archive.open(f"{number}.npy") as member:
+                    _check_size(member, archive.getinfo(f"{number}.npy").file_size)
                     return np.lib.format.read_array(member, allow_pickle=False)
 
             return _decode(header["model"], array, migrate)
@@ -72,6 +84,17 @@ def read(
         raise InputError(
             f"{path}: not a dynamend model, or damaged ({error}). Restore the file or fit the model again."
         ) from error
+
+
+def _check_size(member: IO[bytes], size: int) -> None:
+    """NumPy sets aside what the header claims before it reads."""
+    first = np.lib.format.read_magic(member) == (1, 0)
+    shape, _, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(
+        member
+    )
+    if prod(shape) * dtype.itemsize > size:
+        raise ValueError("an array is shorter than its header says")
+    member.seek(0)
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:

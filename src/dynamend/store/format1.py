@@ -1,6 +1,9 @@
 """Format 1 named each record after its class. These are the tags of those that kept their meaning."""
 
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from dynamend.store.schema import RECORDS
 
@@ -64,5 +67,9 @@ _RENAMED = {"Track": {"stages": "checkpoints"}}
 
 
 def record(name: str, fields: dict[str, Any]) -> Any:
+    if name == "Observations" and (window := fields.pop("window", None)):
+        half = np.full(len(fields["values"]), (window[1] - window[0]) / 2)
+        fields["points"] = replace(fields["points"], times=fields["points"].times + window[0] + half)
+        fields["spans"] = RECORDS["spans"]("mean", -half, half)
     renamed = _RENAMED.get(name, {})
     return RECORDS[_TAGS[name]](**{renamed.get(key, key): value for key, value in fields.items()})

@@ -13,6 +13,7 @@ from dynamend.core.field import Field
 from dynamend.core.frames import usual_step
 from dynamend.core.interpolation import located
 from dynamend.core.observations import Observations
+from dynamend.core.spans import Spans
 from dynamend.correction.application import Application
 from dynamend.correction.assimilation.residuals import Residuals, joined_points
 from dynamend.errors import InputError
@@ -76,7 +77,7 @@ class Checkpoint:
         """With these observations too. One that is given again replaces the stored one."""
         known = dict(self.observations)
         for name, new in seen.items():
-            times, last = _opening(new), np.asarray(fields[name].times)[-1]
+            times, last = new.opening, np.asarray(fields[name].times)[-1]
             new = new.take(
                 np.isfinite(new.values) & (times >= self.cut) & (times <= last + _AHEAD_STEPS * step)
             )
@@ -94,7 +95,7 @@ class Checkpoint:
         for name, application in applications.items():
             old = None
             if given := self.observations.get(name):
-                past = _opening(given) < cut
+                past = given.opening < cut
                 old, pending[name] = application.residuals(given.take(past)), given.take(~past)
             old = Residuals.joined([application.earlier, old])
             settled[name] = old and old.take(old.points.times >= cut - application.lifetime)
@@ -174,8 +175,12 @@ def _cut(times: Floats, new: int, width: int) -> float:
 def _since(whole: Field, time: float) -> Field:
     times = np.asarray(whole.times)
     first = int(np.searchsorted(times, time))
+    spans = whole.spans and whole.spans.take(slice(first, None))
     return replace(
-        whole, times=times[first:], read=lambda start, stop: whole.read(first + start, first + stop)
+        whole,
+        times=times[first:],
+        read=lambda start, stop: whole.read(first + start, first + stop),
+        spans=spans,
     )
 
 
@@ -186,11 +191,8 @@ def _spliced(times: Floats, values: Floats, new: Field) -> Field:
         later = [new.read(max(start - count, 0), stop - count)] if stop > count else []
         return np.vstack([values[:count][start:stop], *later])
 
-    return replace(new, times=np.r_[times[:count], np.asarray(new.times)], read=read)
-
-
-def _opening(given: Observations) -> Floats:
-    return given.points.times + (given.window[0] if given.window else 0)
+    spans = new.spans and new.spans.take(np.arange(-count, len(new.spans.length)).clip(0))
+    return replace(new, times=np.r_[times[:count], np.asarray(new.times)], read=read, spans=spans)
 
 
 def _merged(old: Observations, new: Observations) -> Observations:
@@ -198,4 +200,12 @@ def _merged(old: Observations, new: Observations) -> Observations:
     key = np.unique(points.times, return_inverse=True)[1] * len(points.places) + points.place
     rows = np.flatnonzero(np.r_[~np.isin(key[:count], key[count:]), np.ones(len(new.points), bool)])
     rows = rows[np.argsort(key[rows], kind="stable")]
-    return Observations(points.take(rows), np.r_[old.values, new.values][rows], new.window)
+    spans = None
+    if kind := new.spans or old.spans:
+        if bool(old.spans) != bool(new.spans) and count:  # those of another kind are given up
+            return new
+        known = [each.spans for each in (old, new) if each.spans]
+        spans = Spans(
+            kind.statistic, *(np.concatenate([vars(s)[end] for s in known]) for end in ("before", "after"))
+        )
+    return Observations(points, np.r_[old.values, new.values], spans).take(rows)

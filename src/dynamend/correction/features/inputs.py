@@ -11,13 +11,13 @@ from dynamend.core.field import Field
 from dynamend.core.frames import bracket, components, on_times, rows_by_block, usual_step
 from dynamend.core.interpolation import match_names
 from dynamend.core.matching import Matches, sample
+from dynamend.core.periods import DAY
 from dynamend.core.sites import Sites
 from dynamend.core.stencil import Corners, stencil_offsets
 from dynamend.core.transforms import Transform
 from dynamend.correction.checks import period_of
 from dynamend.correction.features.summary import FieldSummary, summarise
 from dynamend.errors import InputError
-from dynamend.io.calendars import DAY
 from dynamend.io.interpret.altitude import in_metres, names_altitude
 from dynamend.numerics.memory import Memory
 from dynamend.store.schema import storable

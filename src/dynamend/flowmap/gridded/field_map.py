@@ -14,6 +14,7 @@ from dynamend.flowmap.skill import FlowSkill
 from dynamend.io.read.gridded_runs import described
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.io.write.gridded_starts import read_gridded_start
+from dynamend.io.write.saving import noting_inputs
 from dynamend.store import archive
 from dynamend.store.schema import storable
 
@@ -44,7 +45,7 @@ class FieldMap(FlowMap):
         """
         request = read_gridded_start(start, self.schema, self.layers, self.input_layers, steps, reading)
         self._check_clock(request.timed)
-        return request.answer(self.predict(request.runs, members, request.labels))
+        return noting_inputs(request.answer(self.predict(request.runs, members, request.labels)), [start])
 
     @property
     def outline(self) -> str:

@@ -18,7 +18,8 @@ from dynamend.io.reading import Data, Reading
 
 def read_parquet(path: Path, reading: Reading) -> pd.DataFrame:
     needed("pyarrow", path)
-    return pd.read_parquet(path)
+    table = pd.read_parquet(path)
+    return table.astype(dict.fromkeys(table.select_dtypes("category"), "str")) if path.is_dir() else table
 
 
 def read_workbook(path: Path, reading: Reading) -> pd.DataFrame:
@@ -58,13 +59,20 @@ def _cell(value: Any) -> str:
 def read_matlab(path: Path, reading: Reading) -> Data:
     from scipy.io import loadmat, matlab
 
-    if matlab.matfile_version(path)[0] == 2:
-        raise InputError(f"{path}: is in MATLAB's v7.3 format. Save it with save(..., '-v7').")
+    if matlab.matfile_version(path)[0] == 2:  # v7.3 is HDF5
+        loaded = dict(sorted(needed("pymatreader", path).read_mat(path).items()))
+    else:
+        loaded = loadmat(path, simplify_cells=True)
     arrays: dict[str, Any] = {}
-    for name, value in loadmat(path, simplify_cells=True).items():
-        if not name.startswith("__"):
+    for name, value in loaded.items():
+        if not name.startswith(("__", "#")):
             arrays |= value if isinstance(value, dict) else {name: value}
-    return _from_arrays(arrays, reading, path)
+    texts = {
+        name: np.array(v)
+        for name, v in arrays.items()
+        if isinstance(v, list) and all(isinstance(s, str) for s in v)
+    }
+    return _from_arrays(arrays | texts, reading, path)
 
 
 def read_numpy(path: Path, reading: Reading) -> Data:
@@ -109,6 +117,14 @@ def _from_arrays(found: dict[str, Any], reading: Reading, path: Path) -> Data:
             )
         if length in array.shape:
             columns |= _columns(name, array, length)
+    single = [
+        name
+        for name, value in found.items()
+        if isinstance(value, int | float | str | np.ndarray | np.generic) and np.size(value) == 1
+    ]
+    for role in ("station", "lon", "lat", "x", "y", "z") if with_role("time", columns, reading) else ():
+        if (name := with_role(role, single, reading)) and not with_role(role, columns, reading):
+            columns[name] = np.repeat(np.ravel(found[name]), length)
     return pd.DataFrame(columns)
 
 

@@ -28,6 +28,7 @@ MISSING_WORDS = (
     "#N/A",
 )
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_WORD = re.compile(r"(?!true$|false$|-?inf$)\D+", re.IGNORECASE)
 _DATE = re.compile(r"\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{1,4}|\d{4}-\d\d$|\d\d?:\d\d")
 
 
@@ -41,8 +42,12 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
-def _is_value(cell: str) -> bool:
-    return is_number(cell) or bool(_DATE.match(cell))
+def is_date(cell: str) -> bool:
+    return bool(_DATE.match(cell))
+
+
+def is_value(cell: str) -> bool:
+    return is_number(cell) or is_date(cell)
 
 
 def _filled(row: list[str]) -> int:
@@ -69,12 +74,20 @@ def find_header(rows: list[list[str]], reading: Reading, label: str) -> Header:
         or titles
         or [k for k in above if k in live]
     )
+    given = (reading.header_row or 0) - 1
+    if (
+        given in cells and not is_value(cells[given][0]) and _filled(cells[given]) >= width
+    ):  # if it fits this file
+        choices, start = (
+            [given],
+            next((k for k in live if k > given and any(map(is_value, cells[k]))), given + 1),
+        )
     if not choices:
         return Header([f"c{k + 1}" for k in range(width)], {}, start)
     top = choices[-1]
     names = cells[top][: _filled(cells[top])]
     between = list(
-        takewhile(lambda k: not any(map(_is_value, cells[k])), (k for k in cells if top < k < start))
+        takewhile(lambda k: not any(map(is_value, cells[k])), (k for k in cells if top < k < start))
     )
     stated = next((cells[k] for k in between if _is_units(cells[k])), [])
     units = {
@@ -98,7 +111,7 @@ def _start_of_data(values: list[int], live: list[int], cells: dict[int, list[str
 
 
 def _is_names(row: list[str]) -> bool:
-    return not any(map(_is_value, row)) and not all(cell in MISSING_WORDS for cell in row)
+    return not any(map(is_value, row)) and not all(cell in MISSING_WORDS for cell in row)
 
 
 def _has_role(row: list[str], reading: Reading) -> bool:
@@ -109,25 +122,28 @@ def _is_data(row: list[str], reading: Reading) -> bool:
     """A wide table's header may be all station numbers but for its first cell."""
     if with_role("time", row[:2], reading) and len(row[0] + row[-1]) > 2 and not any(map(_DATE.match, row)):
         return False
-    return any(map(_is_value, row)) and (row[0] != "" or any(map(_DATE.match, row)) or "." in "".join(row))
+    return any(map(is_value, row)) and (row[0] != "" or any(map(_DATE.match, row)) or "." in "".join(row))
 
 
 def _is_units(row: list[str]) -> bool:
     usual = r"[\[(].*[\])]|.*[/°%].*|-|deg.*|m|cm|mm|s|K|C|Pa|hPa|UTC|m s-1|yyyy.*"
     if any(plain(cell) in ("time", "date", "datetime", "timestamp") for cell in row):
         return False
-    return not any(map(_is_value, row)) and any(re.fullmatch(usual, cell) for cell in row)
+    return not any(map(is_value, row)) and any(re.fullmatch(usual, cell) for cell in row)
 
 
-def is_text_column(
-    name: str, names: list[str], index: int, sample: list[list[str]], reading: Reading
-) -> bool:
+def text_columns(names: list[str], sample: list[list[str]], reading: Reading) -> set[int]:
     """Station ids, codes with a leading zero, and words stay as they are written."""
-    cells = [row[index] for row in sample if index < len(row) and row[index] not in MISSING_WORDS]
-    if name == with_role("station", names, reading) or plain(name) in SPELLINGS["station"]:
-        return not are_measurements(cells) or name == reading.station
-    words = sum(bool(re.fullmatch(r"(?!true$|false$|-?inf$)\D+", cell, re.I)) for cell in cells)
-    return (words == len(cells) > 0 and not reading.missing) or any(re.fullmatch(r"0\d+", c) for c in cells)
+    station = with_role("station", names, reading)
+
+    def is_text(index: int, name: str) -> bool:
+        cells = [row[index] for row in sample if index < len(row) and row[index] not in MISSING_WORDS]
+        if name == station or plain(name) in SPELLINGS["station"]:
+            return not are_measurements(cells) or name == reading.station
+        words = bool(cells) and not reading.missing and all(map(_WORD.fullmatch, cells))
+        return words or any(cell[0] == "0" and cell[1:].isdigit() for cell in cells)
+
+    return {index for index, name in enumerate(names) if is_text(index, name)}
 
 
 def are_measurements(cells: list[str]) -> bool:

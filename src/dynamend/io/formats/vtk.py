@@ -1,6 +1,7 @@
 """VTK files and series, and OpenFOAM cases, as values at cell centres or points."""
 
 import json
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -41,7 +42,19 @@ def read_openfoam(path: Path, reading: Reading) -> xr.Dataset:
     times = _case_reader(case).time_values
     if not times:
         raise InputError(f"{path}: the case has no results. Run the solver first.")
-    return _series(path, times, _TimedReader(partial(_case_reader, case)))
+    return _series(path, times[-1:] if _is_steady(case) else times, _TimedReader(partial(_case_reader, case)))
+
+
+def _is_steady(case: Path) -> bool:
+    """Then its times count iterations, and only the last is a solution."""
+    files = (case / "system" / name for name in ("fvSchemes", "controlDict"))
+    text = re.sub(r"(?s)/\*.*?\*/|//[^\n]*", "", "".join(f.read_text("latin-1") for f in files if f.exists()))
+    scheme = re.search(r"ddtSchemes\s*\{[^}]*?default\s+(\w+)", text)
+    return (
+        scheme[1] in ("steadyState", "localEuler")
+        if scheme
+        else bool(re.search(r"application\s+\w*[sS]imple", text))
+    )
 
 
 def _case_reader(case: Path) -> Any:
@@ -108,7 +121,7 @@ def _series(path: Path, times: list[float], mesh_at: Callable[[float], Any]) -> 
         if not names:
             continue
         where = np.array(last.cell_centers().points if dim == "cell" else last.points, float)
-        for axis, along in _spanned(where).items():
+        for axis, along in _spanned(where, last.points.dtype == np.float32).items():
             name, attrs = (f"point_{axis}", {"axis": axis.upper()}) if taken else (axis, {})
             data.coords[name] = (dim, along, attrs)
         for name in names:
@@ -122,15 +135,16 @@ def _series(path: Path, times: list[float], mesh_at: Callable[[float], Any]) -> 
     return data
 
 
-def _spanned(where: Floats) -> dict[str, Floats]:
+def _spanned(where: Floats, single: bool) -> dict[str, Floats]:
     """The axes along which the mesh extends. Coordinates that differ only by rounding become equal."""
     axes = {}
     for axis, along in zip("xyz", where.T, strict=True):
         distinct, index = np.unique(along, return_inverse=True)
-        starts = np.append(True, np.diff(distinct) > 5e-7 * np.abs(along).max())
+        rounding = 5e-7 * (np.abs(along).max() if single else np.ptp(along))
+        starts = np.append(True, np.diff(distinct) > rounding)
         if np.ptp(along) > 1e-6 * np.ptp(where, axis=0).max() and starts.sum() > 1:
             snapped = distinct[starts][np.cumsum(starts) - 1][index]
-            axes[axis] = snapped if np.abs(snapped - along).max() <= 2e-6 * np.abs(along).max() else along
+            axes[axis] = snapped if np.abs(snapped - along).max() <= 4 * rounding else along
     return axes
 
 
@@ -162,4 +176,6 @@ def _frames(
         arrays = mesh.cell_data if dim == "cell" else mesh.point_data
         if name in arrays:
             frame[:] = np.asarray(arrays[name]).reshape(size, -1)[:, component]
+        if "vtkValidPointMask" in arrays:  # resampling writes zeros where it had no data
+            frame[np.asarray(arrays["vtkValidPointMask"]) == 0] = np.nan
     return block

@@ -6,9 +6,9 @@ import pandas as pd
 from dynamend.arrays import Floats
 from dynamend.core.interpolation import same_place
 from dynamend.core.observations import Points
-from dynamend.io import units
 from dynamend.io.interpret.layout import Layout
 from dynamend.io.interpret.table_layout import TableLayout
+from dynamend.io.interpret.units import are_alike, scale_between
 from dynamend.io.names import plain
 
 _NAMES = "altitude alt elevation elev height stationheight stationaltitude surfacealtitude orog orography dem"
@@ -40,6 +40,4 @@ def altitude_of(layout: Layout, points: Points, measured: str) -> Floats | None:
 
 
 def in_metres(values: Floats, stated: str | None) -> Floats:
-    """A datum after the unit, as in "m a.s.l.", is no matter."""
-    feet = stated and stated.lower().startswith(("ft", "feet", "foot"))
-    return units.convert(values, "ft", "m", "altitude") if feet else values
+    return scale_between(stated, "m", "altitude")(values) if stated and are_alike(stated, "m") else values

@@ -6,17 +6,24 @@ overlap, and so make an ordinary simulation.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats, Ints
+from dynamend.core.intervals import SUFFIXES
 from dynamend.errors import InputError
 from dynamend.io.calendars import to_dates, to_seconds
-from dynamend.io.interpret.dates import row_times, span_of, time_columns
+from dynamend.io.interpret.accumulation import only_rises
+from dynamend.io.interpret.dates import row_times, time_columns
+from dynamend.io.interpret.leads import LeadSteps
+from dynamend.io.interpret.quantities import description_of
+from dynamend.io.interpret.table_layout import TableLayout
+from dynamend.io.interpret.timing import STEPS, span_of, stated_of
 from dynamend.io.names import find, label_of, plain, split_units, without_index
 from dynamend.io.reading import Data, Reading
 
@@ -52,6 +59,7 @@ class Archive(ABC):
     issue: Floats
     valid: Floats
     calendar: str | None
+    reading: Reading
 
     @property
     def banding(self) -> tuple[float, float]:
@@ -76,6 +84,27 @@ class Archive(ABC):
             raise InputError(f"{self.label}: no value has both an issue time and a lead. Check them.")
         return found
 
+    def _lead_steps(
+        self,
+        name: str,
+        attrs: Mapping[Any, Any],
+        place: Ints,
+        totals: Callable[[Ints], Floats],
+        start: Floats | None,
+    ) -> LeadSteps | None:
+        """If the variable adds up along each forecast: as its `start`s show, as is said, or as it never falls."""
+        stated = stated_of(
+            [name], "sim", attrs, attrs.get("units"), description_of(name, attrs), self.reading
+        )
+        if stated.statistic not in ("sum", "accumulated"):
+            return None
+        steps = LeadSteps.of(self.issue, self.valid, place, self.issue if start is None else start)
+        some = np.flatnonzero(steps.carries)
+        if len(some) and start is None and stated.statistic == "sum":
+            some = some[:: 1 + len(some) // 200]
+            return steps if only_rises(totals(steps.previous[some]), totals(some)) else None
+        return steps if len(some) else None
+
     @abstractmethod
     def _part(self, cells: Ints) -> Data: ...
 
@@ -87,7 +116,9 @@ class Archive(ABC):
 def archive_of(data: Data, reading: Reading, single: bool = False) -> Archive | None:
     """None if it is no archive. One forecast alone counts only with `single`."""
     found = (
-        _TableArchive.of(data, reading) if isinstance(data, pd.DataFrame) else _GridArchive.of(data, single)
+        _TableArchive.of(data, reading)
+        if isinstance(data, pd.DataFrame)
+        else _GridArchive.of(data, reading, single)
     )
     return found if found and (single or np.isfinite(found.banding[1])) else None
 
@@ -100,6 +131,7 @@ class _TableArchive(Archive):
     calendar: str | None
     table: pd.DataFrame
     rest: pd.DataFrame
+    reading: Reading
 
     @classmethod
     def of(cls, data: pd.DataFrame, reading: Reading) -> _TableArchive | None:
@@ -116,19 +148,45 @@ class _TableArchive(Archive):
         times, calendar = row_times(table, columns or [str(issue)], reading, label)
         if issue and columns:
             issued, own = row_times(table, [issue], reading, label)
-            return cls(label, issued, times, calendar, data, rest) if own == calendar else None
+            return cls(label, issued, times, calendar, data, rest, reading) if own == calendar else None
         units = reading.units.get(find(str(lead), reading.units) or "") or data.attrs.get("units", {}).get(
             lead
         )
         leads = _leads(str(lead), table[lead].to_numpy(), units, calendar, label)
         if columns:
-            return cls(label, times - leads, times, calendar, data, rest)
+            return cls(label, times - leads, times, calendar, data, rest, reading)
         dates = to_dates(times + leads, calendar)
         rest["time"] = pd.to_datetime(dates, utc=True) if calendar else dates
-        return cls(label, times, times + leads, calendar, data, rest)
+        return cls(label, times, times + leads, calendar, data, rest, reading)
+
+    @cached_property
+    def _running(self) -> dict[str, tuple[LeadSteps, Floats]]:
+        """By heading, with the totals."""
+        layout, found = TableLayout(self.rest, self.reading, self.label), {}
+        for name in layout.variables:
+            heading = layout.headings.get(name, name)
+
+            def totals(cells: Ints | slice, name: str = name) -> Floats:
+                return layout.values(name)[cells]
+
+            attrs = {**layout.attrs(name), "units": layout.units_of(name, "sim")}
+            if heading in self.rest and (
+                steps := self._lead_steps(name, attrs, layout.points[0].place, totals, None)
+            ):
+                found[heading] = steps, totals(slice(None))
+        return found
 
     def _part(self, cells: Ints) -> Data:
-        return self.rest.iloc[cells].reset_index(drop=True)
+        part = self.rest.iloc[cells].reset_index(drop=True)
+        for heading, (steps, totals) in self._running.items():
+            source = steps.source[cells]
+            part[heading] = totals[source] - np.where(
+                steps.carries[source], totals[steps.previous[source]], 0
+            )
+        part.attrs["variables"] = part.attrs.get("variables", {}) | {
+            split_units(h)[0]: STEPS for h in self._running
+        }
+        return part
 
     def assembled(self, bands: Sequence[Band], results: Sequence[Any]) -> Data:
         table = self.table.copy()
@@ -137,7 +195,8 @@ class _TableArchive(Archive):
             values = np.full(len(table), np.nan)
             for band, result in zip(bands, results, strict=True):
                 values[band.cells] = result[name]
-            table[name] = values
+            own = [h for h in self._running if name in (h, *(split_units(h)[0] + end for end in SUFFIXES))]
+            table[name] = self._running[own[0]][0].totals(values) if own else values
         return table
 
 
@@ -150,9 +209,10 @@ class _GridArchive(Archive):
     data: Any
     sizes: Mapping[str, int]
     clocks: list[str]
+    reading: Reading
 
     @classmethod
-    def of(cls, data: Any, single: bool) -> _GridArchive | None:
+    def of(cls, data: Any, reading: Reading, single: bool) -> _GridArchive | None:
         import xarray as xr
 
         def named(standard: str, pattern: str, taken: object = None) -> str | None:
@@ -176,15 +236,48 @@ class _GridArchive(Archive):
         else:
             times = issued + _leads(str(lead), values, second.attrs.get("units"), calendar, label)
         return cls(
-            label, issued, times, calendar, data, sizes, [name for name in (issue, lead, valid) if name]
+            label,
+            issued,
+            times,
+            calendar,
+            data,
+            sizes,
+            [name for name in (issue, lead, valid) if name],
+            reading,
         )
 
-    def _part(self, cells: Ints) -> Data:
+    def _at(self, data: Any, cells: Ints) -> Any:
         import xarray as xr
 
         index = np.unravel_index(cells, tuple(self.sizes.values()))
-        rest = self.data.drop_vars([*self.clocks, *self.sizes], errors="ignore")
-        part = rest.isel({dim: xr.Variable("_frame", at) for dim, at in zip(self.sizes, index, strict=True)})
+        return data.isel({dim: xr.Variable("_frame", at) for dim, at in zip(self.sizes, index, strict=True)})
+
+    def _totals(self, name: Any, cells: Ints) -> Floats:
+        return self._at(self.data.variables[name], cells).transpose("_frame", ...).values
+
+    @cached_property
+    def _running(self) -> dict[str, LeadSteps]:
+        found, cells = {}, np.arange(len(self.valid))
+        for name, variable in self.data.data_vars.variables.items():
+            if variable.dtype.kind == "f" and set(self.sizes) <= set(variable.dims):
+                length = variable.attrs.get("span")
+                start = self.valid - self._totals(length, cells) if length in self.data else None
+                if steps := self._lead_steps(
+                    name, variable.attrs, 0 * cells, partial(self._totals, name), start
+                ):
+                    found[name] = steps
+        return found
+
+    def _part(self, cells: Ints) -> Data:
+        part = self._at(self.data.drop_vars([*self.clocks, *self.sizes], errors="ignore"), cells)
+        for name, steps in self._running.items():
+            source, like = steps.source[cells], part.variables[name].transpose("_frame", ...)
+            values = self._totals(name, source).copy()
+            values[steps.carries[source]] -= self._totals(name, steps.previous[source])[steps.carries[source]]
+            if not (like.values < 0).any():  # packed totals may fall by their last digit
+                values = values.clip(0)
+            part[name] = like.dims, values, {**like.attrs, **STEPS, "span": f"{name}_span"}
+            part[f"{name}_span"] = "_frame", steps.length[cells]
         part = part.rename_dims(_frame="time").assign_coords(time=to_dates(self.valid[cells], self.calendar))
         part.encoding["source"] = self.label
         return part
@@ -198,9 +291,16 @@ class _GridArchive(Archive):
             values = np.full((len(self.valid), *like.shape[1:]), np.nan, like.dtype)
             for band, result in zip(bands, results, strict=True):
                 values[band.cells] = result[name].transpose(*like.dims)
+            own, attrs = (
+                max((other for other in self.data.data_vars if name.startswith(other)), key=len),
+                like.attrs,
+            )
+            if own in self._running:
+                values, raw = self._running[own].totals(values), self.data[own].attrs
+                attrs = {k: v for k, v in attrs.items() if k not in (*STEPS, "span")}
+                attrs |= {key: raw[key] for key in ("cell_methods", "span") if key in raw}
             values = values.reshape(*self.sizes.values(), *like.shape[1:])
-            added[name] = xr.Variable((*self.sizes, *like.dims[1:]), values, like.attrs)
-            own = max((other for other in self.data.data_vars if name.startswith(other)), key=len)
+            added[name] = xr.Variable((*self.sizes, *like.dims[1:]), values, attrs)
             added[name] = added[name].transpose(
                 *(d for d in self.data[own].dims if d in added[name].dims), ...
             )

@@ -6,17 +6,46 @@ import numpy as np
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.sites import Sites
+from dynamend.core.spans import logging_steps
+
+_WASTEFUL = 8  # cells for each row
+_STEADY = 0.02  # of a step
+
+
+def on_one_clock(times: Floats, site: Ints) -> tuple[Floats, Floats | None]:
+    """Stations that log at one step, each at its own offset, share frames. Returns those times, and the offsets.
+
+    Otherwise each station would add its own frames, and the work would grow with the square of their number.
+    """
+    count = site.max() + 1
+    if len(np.unique(times)) * count <= _WASTEFUL * len(times):
+        return times, None
+    step = float(np.median(logging_steps(times, site)))
+    if not step > 0:
+        return times, None
+    first = times[np.unique(site, return_index=True)[1]]
+    lags = first - step * np.round(first / step)
+    frames = step * np.round((times - lags[site]) / step)
+    steady = np.abs(frames + lags[site] - times).max() < _STEADY * step
+    return (frames, lags) if steady and np.ptp(lags) > 1e-6 * step else (times, None)
 
 
 class Cells:
     """The (frame, site) of each usable row of a table, in that order."""
 
     def __init__(
-        self, rows: Ints, frame: Ints, site: Ints, times: Floats, calendar: str | None, sites: Sites
+        self,
+        rows: Ints,
+        frame: Ints,
+        site: Ints,
+        times: Floats,
+        calendar: str | None,
+        sites: Sites,
+        lags: Floats | None,
     ) -> None:
         order = np.argsort(frame * len(sites) + site, kind="stable")
         self.rows, self.frame, self.site = rows[order], frame[order], site[order]
-        self.times, self.calendar, self.sites = times, calendar, sites
+        self.times, self.calendar, self.sites, self.lags = times, calendar, sites, lags
 
     def within(self, start: int, stop: int) -> slice:
         return slice(*np.searchsorted(self.frame, [start, stop]))

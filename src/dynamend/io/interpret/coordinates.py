@@ -1,14 +1,15 @@
 """Finding a dataset's time, and the positions of each variable's values."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.sites import Sites
 from dynamend.io.interpret import positions, vertical
 from dynamend.io.names import SPELLINGS, find, plain, station_text
@@ -61,7 +62,10 @@ def fitness(data: xr.Dataset, name: Hashable, role: str, reading: Reading) -> in
         )
     if variable.dtype.kind not in "iuf":
         return 0
-    if role == "z" and name not in data.coords and spelt != "z":
+    if role == "z" and "formula_terms" in attrs:
+        return 2
+    layers = variable.ndim == 1 and re.search(r"layer|level|interface", str(variable.dims[0]), re.IGNORECASE)
+    if role == "z" and name not in data.coords and spelt != "z" and not layers:
         return 0
     units = str(attrs.get("units", "")).lower()
     if attrs.get("standard_name") in _STANDARD_NAMES[role] or re.fullmatch(_UNITS.get(role, "\0"), units):
@@ -77,13 +81,15 @@ def fitness(data: xr.Dataset, name: Hashable, role: str, reading: Reading) -> in
 def time_name(data: xr.Dataset, reading: Reading, wanted: Sequence[str] = ()) -> str | None:
     """Of several time axes, the one that most variables use."""
 
-    def merit(name: Hashable) -> tuple[bool, bool, int, bool, int]:
+    def merit(name: Hashable) -> tuple[bool, bool, bool, int, bool, int]:
         dims = set(data.variables[name].dims)
         users = [
             other for other in data.data_vars if other != name and dims and dims <= set(data[other].dims)
         ]
         score = fitness(data, name, "time", reading)
-        return score == 3, any(other in wanted for other in users), len(users), name == "valid_time", score
+        used = any(other in wanted for other in users)
+        issue = "reference" in f"{name} {data.variables[name].attrs.get('standard_name')}"
+        return score == 3, used, not issue, len(users), name == "valid_time", score
 
     bounds = {variable.attrs.get("bounds") for variable in data.variables.values()}
     found = [
@@ -96,12 +102,17 @@ def time_name(data: xr.Dataset, reading: Reading, wanted: Sequence[str] = ()) ->
 
 @dataclass(frozen=True)
 class Space:
-    """`sites` are a variable's values along `dims`, flattened and then taken in `order`."""
+    """`sites` are a variable's values along `dims`, flattened and then taken in `order`.
+
+    The file gave the `unplaced` ones no position. `vertical` has the attributes of z.
+    """
 
     dims: tuple[str, ...]
     order: Ints | None
     sites: Sites
     roles: dict[str, str]
+    unplaced: Bools | None
+    vertical: Mapping[Any, Any]
 
 
 def space_of(
@@ -115,8 +126,10 @@ def space_of(
     """None if a dimension is not one of space. A grid round the globe is cut opposite `middle`."""
     roles = _roles(data, name, dims, reading, wanted)
     found = {role: _squeezed(data.variables[roles[role]], dims) for role in roles}
-    if "z" in found and (heights := vertical.heights(data, roles["z"], dims)) is not None:
-        found["z"] = heights
+    if (heights := vertical.wrf_heights(data, dims)) is not None:
+        found["z"], roles["z"] = heights, "PH"
+    elif "z" in found:
+        found["z"] = vertical.levels_of(data, found["z"], dims, data.variables[name].dims)
     station = found.pop("station", None)
     if station is not None and dims and not station.ndim:
         station = None
@@ -148,6 +161,8 @@ def space_of(
             else next((a for a in free if a not in map(plain, dims)), free[0])
         )
         found[axis], roles[axis] = data[dim].variable, dim
+        if axis == "z" and dim not in data.variables:
+            found[axis] = xr.Variable(dim, data[dim].values, vertical.NUMBERED)
     if any(variable.ndim for variable in found.values()):
         flat: list[str] = [axis for axis in ("x", "y", "z") if axis in found and not found[axis].ndim]
     else:
@@ -190,7 +205,7 @@ def _singles(data: xr.Dataset) -> set[Hashable]:
 
 def _is_fixed(data: xr.Dataset, name: str, role: str, dims: list[str]) -> bool:
     own = set(data.variables[name].dims) - _singles(data)
-    return own <= set(dims) or (role in _UNITS and len(own) > 2)
+    return own <= set(dims) or ((role in _UNITS or (role == "z" and name in data.coords)) and len(own) > 2)
 
 
 def _is_vertical_axis(data: xr.Dataset, roles: dict[str, str], reading: Reading) -> bool:
@@ -199,6 +214,11 @@ def _is_vertical_axis(data: xr.Dataset, roles: dict[str, str], reading: Reading)
     if reading.z or not set(data[roles["z"]].dims) <= flat:
         return True
     z = data[roles["z"]]
+    plan = [data[roles[axis]] for axis in ("lon", "lat", "x", "y") if axis in roles]
+    if z.ndim == 1 and plan and all(each.dims == z.dims for each in plan):  # sites above each other
+        plan_count, count = (len(np.unique(np.column_stack(axes), axis=0)) for axes in (plan, [*plan, z]))
+        if count >= 2 * plan_count:
+            return True
     return "x" in roles and plain(z.name) == "z" and z.ndim == 1 and bool(z.max() > z.min())
 
 
@@ -221,6 +241,18 @@ def _arranged(
 ) -> Space | None:
     values = {axis: variable.copy(data=_decimal(variable.values)) for axis, variable in
               ((axis, variable.to_base_variable()) for axis, variable in found.items())}  # fmt: skip
+    for axis in values.keys() & {"lon", "lat"}:
+        if str(values[axis].attrs.get("units")).lower().startswith("rad"):
+            values[axis] = values[axis].copy(data=np.degrees(values[axis].values))
+    if (
+        {"lon", "lat"} <= values.keys()
+        and values["lon"].dims == values["lat"].dims
+        and values["lon"].ndim == 2
+    ):
+        void = positions.placeholders(values["lon"].values, values["lat"].values)
+        values |= {
+            axis: values[axis].copy(data=np.where(void, np.nan, values[axis])) for axis in ("lon", "lat")
+        }
     if "lon" in values:
         values["lon"] = values["lon"].copy(data=_longitudes(values["lon"].values, middle))
     used = [
@@ -241,7 +273,11 @@ def _arranged(
         np.ravel(np.ravel_multi_index(np.ix_(*ranks), tuple(sizes.values()))) if sizes else np.zeros(1, int)
     )
     where = np.empty((len(order), len(values)))
+    unplaced = np.zeros(len(order), bool)
     for index, variable in enumerate(values.values()):
+        if gridded and 0 < np.isnan(variable.values).mean() < 1:
+            unplaced |= np.isnan(variable.set_dims(sizes).values.ravel()[order])
+            variable = variable.copy(data=positions.continued(variable.values))
         where[:, index] = variable.set_dims(sizes).values.ravel()[order]
     names = (
         ()
@@ -254,7 +290,14 @@ def _arranged(
         if grid.shape:
             order, sites = np.argsort(rank), grid
     in_order = len(order) == prod(sizes.values()) and (np.diff(order) == 1).all()
-    return Space(tuple(sizes), None if in_order else order, sites, roles)
+    return Space(
+        tuple(sizes),
+        None if in_order else order,
+        sites,
+        roles,
+        unplaced if unplaced.any() else None,
+        found["z"].attrs if "z" in found else {},
+    )
 
 
 def _decimal(values: np.ndarray) -> Floats:

@@ -12,15 +12,17 @@ import xarray as xr
 from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.frames import spans
-from dynamend.core.observations import Observations, Points
+from dynamend.core.observations import Points
 from dynamend.core.sites import Sites
 from dynamend.errors import InputError
 from dynamend.io import calendars
-from dynamend.io.interpret import missing, positions
+from dynamend.io.interpret import missing, positions, quality
 from dynamend.io.interpret.coordinates import Space, fitness, space_of, time_name
-from dynamend.io.interpret.layout import Layout, Measured
+from dynamend.io.interpret.layout import Axis, Layout, Measured
+from dynamend.io.interpret.projections import mapping_of
 from dynamend.io.interpret.table_layout import TableLayout
-from dynamend.io.names import listed, with_role
+from dynamend.io.interpret.timing import Stamps
+from dynamend.io.names import listed, respelled, with_role
 from dynamend.io.reading import Reading
 
 
@@ -43,7 +45,10 @@ class DatasetLayout(Layout):
         self.data, self.reading, self.label = data, reading, label
         self._wanted, self._stations, self._middle = wanted, stations, middle
         self._spaces: dict[frozenset[str], Space | None] = {}
+        self._thinned: dict[int, Space] = {}
         self.superseded = data.encoding.get("superseded", {})
+        self.names = list(map(str, data.variables))
+        self.turned = data.encoding.get("turned", ())
         self.stored = data.encoding.get("stored", ())
         self.time = time_name(data, reading, wanted)
         self.timed = self.time is not None
@@ -66,7 +71,7 @@ class DatasetLayout(Layout):
         ]
         self.variables = [name for name in self.variables if name not in self.roles.values()]
         for name in wanted:
-            if name in numeric:
+            if name in numeric and name not in self.superseded:
                 self.space(name)
 
     def _is_variable(self, name: str) -> bool:
@@ -74,7 +79,7 @@ class DatasetLayout(Layout):
         if variable.dtype.kind not in "iufb" or name in self.data.dims or name == self.time:
             return False
         if name in self._wanted:
-            return name not in self.superseded
+            return True
         roles = ("lon", "lat", *(() if self.time_dim in variable.dims else ("x", "y", "station")))
         placing = any(fitness(self.data, name, role, self.reading) for role in roles)
         return not (placing or name in self._helpers or "cf_role" in variable.attrs or name.startswith("_"))
@@ -82,9 +87,19 @@ class DatasetLayout(Layout):
     @cached_property
     def _helpers(self) -> set[str]:
         """Variables that only describe others."""
-        keys = ("bounds", "grid_mapping", "climatology")
+        keys = ("bounds", "grid_mapping", "climatology", "span")
+        flags = [flag for name, own in self._flags.items() if name for flag in own]
         described = [{**variable.encoding, **variable.attrs} for variable in self.data.variables.values()]
-        return {str(attrs[key]) for attrs in described for key in keys if key in attrs} | set(self.superseded)
+        return {str(attrs[key]) for attrs in described for key in keys if key in attrs} | {
+            *self.superseded,
+            *flags,
+        }
+
+    @cached_property
+    def _flags(self) -> dict[str, list[str]]:
+        return quality.flags_by_variable(
+            {str(name): v.attrs for name, v in self.data.variables.items()}, self.reading
+        )
 
     def _dims(self, name: str) -> list[str]:
         return [
@@ -100,13 +115,26 @@ class DatasetLayout(Layout):
             self._spaces[key] = space and replace(space, sites=self._located(space.sites))
         return self._spaces[key]
 
+    def _placed(self, name: str) -> Space:
+        """Without the sites of a mesh or a list that have no position. Observations may still borrow one."""
+        space = self.space(name)
+        known = np.isfinite(space.sites.positions).all(axis=1)
+        if known.all() or not known.any():
+            return space
+        if id(space) not in self._thinned:
+            order = np.arange(len(known)) if space.order is None else space.order
+            self._thinned[id(space)] = replace(space, order=order[known], sites=space.sites.take(known))
+        return self._thinned[id(space)]
+
     def _located(self, sites: Sites) -> Sites:
         if self._stations and sites.names and not sites.axes:
             listing = self._stations.points[0].places
             index = {name: row for row, name in enumerate(listing.names)}
             where = np.vstack([listing.positions, np.full(len(listing.axes), np.nan)])
             sites = Sites(
-                listing.axes, where[[index.get(name, -1) for name in sites.names]], names=sites.names
+                listing.axes,
+                where[[index.get(name, -1) for name in respelled(sites.names, index)]],
+                names=sites.names,
             )
         return positions.check_latitudes(sites, self.label)
 
@@ -120,7 +148,20 @@ class DatasetLayout(Layout):
         return space
 
     def attrs(self, name: str) -> Mapping[Any, Any]:
-        return self.data.variables[name].attrs
+        return self.data.variables[name].attrs if name in self.data.variables else {}
+
+    def axes(self, name: str) -> dict[str, Axis]:
+        space = self.space(name)
+        roles = space.roles | ({"time": self.time} if self.time else {})
+        found = {
+            role: Axis(roles[role], self.attrs(roles[role])) for role in ("time", "x", "y") if role in roles
+        }
+        if "z" in roles:
+            return found | {"z": Axis(roles["z"], space.vertical)}
+        return found | ({"z": Axis(self._level, self.attrs(self._level))} if self._level else {})
+
+    def mapping(self, name: str) -> Mapping[str, Any] | None:
+        return mapping_of(self.data, name)
 
     def is_static(self, name: str) -> bool:
         return not self.timed or (
@@ -141,13 +182,27 @@ class DatasetLayout(Layout):
         return Clock(times, calendar, known[first], frames)
 
     def field(self, name: str, static: bool) -> Field:
-        space, variable = self.space(name), self.data.variables[name]
+        return self._field(name, static, self._placed(name))
+
+    def _field(self, name: str, static: bool, space: Space) -> Field:
+        variable = self.data.variables[name]
         moving = self.time_dim in variable.dims
         if self.is_static(name) and self.timed:
             static = True
-        variable = variable.isel({dim: 0 for dim in variable.dims if dim not in (self.time_dim, *space.dims)})
+        dims = (self.time_dim, *space.dims)
+
+        def squeezed(whole: xr.Variable) -> xr.Variable:
+            return whole.isel({dim: 0 for dim in whole.dims if dim not in dims})
+
+        flags = {
+            (flag, bool(owner)): squeezed(self.data.variables[flag])
+            for owner in (name, "")
+            for flag in self._flags.get(owner, [])
+            if flag != name and set() < set(self.data[flag].dims) <= set(variable.dims)
+        }
         sources = self.clock.sources if moving else np.zeros(1, int)
-        read = _Reader(variable, self.time_dim if moving else None, sources, space, self.reading, self.label)
+        time_dim = self.time_dim if moving else None
+        read = _Reader(squeezed(variable), time_dim, sources, space, flags, self.reading, self.label)
         if static and len(sources) == 1:
             return Field(name, space.sites, None, read, units=self.units(name))
         return Field(name, space.sites, self.clock.times, read, self.clock.calendar, self.units(name))
@@ -174,15 +229,17 @@ class DatasetLayout(Layout):
         return values.set_dims(dims).data
 
     def _shaped(self, name: str, block: Any) -> xr.Variable:
-        space, sizes = self.space(name), self.data.variables[name].sizes
+        space, sizes = self._placed(name), self.data.variables[name].sizes
         if space.order is not None:
-            block = block[:, np.argsort(space.order)]
+            site = np.full(prod(sizes[dim] for dim in space.dims), -1)
+            site[space.order] = np.arange(len(space.order))
+            block = block[:, site] if site.min() >= 0 else np.where(site >= 0, block[:, site], np.nan)
         return xr.Variable(
             (self.time_dim or "", *space.dims), block.reshape(len(block), *(sizes[d] for d in space.dims))
         )
 
-    def measured(self, name: str) -> Measured:
-        field = self.field(name, static=False)
+    def measured(self, name: str, most: float) -> Measured:
+        field = self._field(name, False, self.space(name))
         if field.times is None:
             raise InputError(
                 f"{self.label}: {name} does not change in time. Choose another variable with --var."
@@ -192,32 +249,47 @@ class DatasetLayout(Layout):
             block = field.read(start, stop)
             seen = ~np.isnan(block)
             counts.append(seen.sum(axis=1))
+            if sum(map(np.sum, counts)) > most:
+                raise InputError(
+                    f"{self.label}: {name} has over {most:,} observations, which is the limit. Give fewer times or stations."
+                )
             places.append(np.nonzero(seen)[1].astype(np.int32))
             parts.append(block[seen])
         place, values = np.concatenate(places), np.concatenate(parts)
         del places, parts
         missing.refuse_codes(values, self.reading, f"{self.label}: {name}")
-        points = Points(
-            field.times.repeat(np.concatenate(counts)), place, self._with_level(field.sites)
-        ).take(slice(None))
-        return Measured(Observations(points, values, self.window(name, field.times)), field.calendar)
+        frame = np.arange(len(field.times), dtype=np.int32).repeat(np.concatenate(counts))
+        points = Points(field.times[frame], place, self._with_level(field.sites)).take(slice(None))
+        gridded = len(field.sites.shape) > 1 and not field.sites.names
+        return Measured(points, values, self.frame_stamps(name), frame, gridded)
+
+    @cached_property
+    def _level(self) -> str | None:
+        """A sensor's one depth places it in a simulation that has levels."""
+        single = (str(name) for name, z in self.data.variables.items() if z.size == 1)
+        return next((name for name in single if fitness(self.data, name, "z", self.reading)), None)
 
     def _with_level(self, sites: Sites) -> Sites:
-        """A sensor's one depth places it in a simulation that has levels."""
-        for name, z in self.data.variables.items():
-            if "z" not in sites.axes and z.size == 1 and fitness(self.data, name, "z", self.reading):
-                where = np.column_stack([sites.positions, np.full(len(sites), z.values.item())])
-                return Sites((*sites.axes, "z"), where, names=sites.names) if np.isfinite(z.values) else sites
-        return sites
+        if "z" in sites.axes or not self._level or not np.isfinite(z := self.data[self._level].values.item()):
+            return sites
+        return Sites(
+            (*sites.axes, "z"), np.column_stack([sites.positions, np.full(len(sites), z)]), names=sites.names
+        )
 
-    def window(self, name: str, times: Floats) -> tuple[float, float] | None:
-        usual = super().window(name, times)
-        bounds = usual and {**self.data[self.time].encoding, **self.data[self.time].attrs}.get("bounds")
-        if bounds not in self.data.variables:
-            return usual
-        edges = calendars.to_seconds(self.data[bounds].transpose(self.time_dim, ...).values.ravel())[0]
-        before, after = np.median(edges.reshape(-1, 2)[self.clock.sources] - times[:, None], axis=0)
-        return float(before), float(after)
+    def frame_stamps(self, name: str) -> Stamps:
+        """With bounds from CF's attribute, or from the variable that has the length of a GRIB field's `span`."""
+        clock, variables = self.clock, self.data.variables
+        stamps = Stamps(clock.times, clock.calendar)
+        if (length := variables.get(self.attrs(name).get("span"))) is not None:
+            seconds = np.nan_to_num(np.atleast_1d(length.values))[clock.sources]
+            return replace(stamps, bounds=(-seconds, 0 * seconds))
+        time = variables.get(self.time)
+        bounds = None if time is None else variables.get({**time.encoding, **time.attrs}.get("bounds"))
+        if time is None or bounds is None or (bounds.dtype.kind in "MO") != bool(clock.calendar):
+            return stamps
+        edges = calendars.to_seconds(bounds.transpose(*time.dims, ...).values.ravel())[0]
+        before, after = np.sort(edges.reshape(-1, 2)[clock.sources] - clock.times[:, None]).T
+        return replace(stamps, bounds=(before, after)) if (after > before).any() else stamps
 
 
 @dataclass(frozen=True)
@@ -243,18 +315,33 @@ class _Reader:
     time_dim: str | None
     sources: Ints
     space: Space
+    flags: Mapping[tuple[str, bool], xr.Variable]
     reading: Reading
     label: str
 
     def __call__(self, start: int, stop: int) -> Floats:
-        part = self.variable
-        if self.time_dim:
-            part = part.isel({self.time_dim: as_slice(self.sources[start:stop])})
+        frames = {self.time_dim: as_slice(self.sources[start:stop])} if self.time_dim else {}
+        part = self.variable.isel(frames)
+        sizes = {dim: part.sizes[dim] for dim in (self.time_dim, *self.space.dims) if dim}
         try:
-            values = part.values
+            values = part.values.transpose(part.get_axis_num(list(sizes)))
         except (OSError, RuntimeError) as error:
-            raise InputError(f"{self.label}: is damaged ({error}). Copy or write the file again.") from error
-        dims = [dim for dim in (self.time_dim, *self.space.dims) if dim]
-        block = missing.blanked(values.transpose(part.get_axis_num(dims)), self.reading)
+            raise InputError(
+                f"{self.label}: reading its values failed ({error}). Copy or write the file again."
+            ) from error
+        block = missing.blanked(values, self.reading, part.attrs)
+        if values.dtype.kind in "iu" and values.dtype.itemsize > 1:
+            from netCDF4 import default_fillvals
+
+            block[values == default_fillvals[values.dtype.str[1:]]] = np.nan
+        for (name, own), flag in self.flags.items():
+            known = ~np.isnan(block)
+            codes = flag.isel(frames, missing_dims="ignore").compute().set_dims(sizes).values[known]
+            block[known] = np.where(
+                quality.rejected(codes, name, flag.attrs, self.reading, self.label, own), np.nan, block[known]
+            )
         block = block.reshape(-1, prod(part.sizes[dim] for dim in self.space.dims))
-        return block if self.space.order is None else block.take(self.space.order, axis=1)
+        block = block if self.space.order is None else block.take(self.space.order, axis=1)
+        if self.space.unplaced is not None:
+            block[:, self.space.unplaced] = np.nan
+        return block

@@ -2,8 +2,7 @@
 
 import re
 import warnings
-from dataclasses import replace
-from zoneinfo import ZoneInfo
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,8 @@ import pandas as pd
 from dynamend.arrays import Floats
 from dynamend.errors import InputError
 from dynamend.io import calendars
+from dynamend.io.interpret import zones
+from dynamend.io.interpret.timing import Stamps
 from dynamend.io.names import date_parts, find, plain, split_units, with_role
 from dynamend.io.reading import Reading
 
@@ -18,25 +19,10 @@ _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _DAY_AND_MONTH = r"^(\d{1,2})([/.-])(\d{1,2})[/.-](\d{4}|\d{2})(?!\d)\.?,?(.*)$"
 _YEAR_FIRST = r"^(\d{1,4})[/-](\d{1,2})[/-](\d{1,2})(?:[T ]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d*)?))?)?Z?$"
 _CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([AaPp][Mm]|Z|UTC|[+-]\d\d:?\d\d)?")
-# Abbreviations with one usual meaning. CST, IST and BST have several.
-_HOURS = {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9}
-_HOURS |= {"EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
-_ZONES = {name: f"{hours:+03}:00" for name, hours in _HOURS.items()}
-_STATED_ZONE = r"\d:?\d\d(?:\.\d+)?\s*(?:[AaPp][Mm]\s*)?(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
-
-
-def span_of(text: str, option: str) -> float:
-    """A plain number as it is, or a span such as 1D or 12.42h in seconds."""
-    try:
-        spelt = re.sub(r"(?<=[\d ])d$", "D", text).replace("H", "h")
-        length = pd.Timedelta(spelt).total_seconds() if text.strip()[-1:].isalpha() else float(text)
-    except ValueError:
-        length = 0
-    if not 0 < abs(length) < np.inf:
-        raise InputError(
-            f"{option} {text}: that is not a span of time. Give one such as 1D, 12.42h or 30min."
-        )
-    return length
+_STATED_ZONE = (
+    rf"\d:?\d\d(?:\.\d+)?\s*(?:[AaPp][Mm]\s*)?({'|'.join(zones.HOURS)}|(?:UTC|GMT)?[+-]\d\d?(?::?\d\d)?)$"
+)
+_CLOCK_NAMES = "time timeutc uhrzeit zeit hora heure tid tijd hour hr hh hhmm stunde localtime timelocal"
 
 
 def moment_of(given: object, option: str, calendar: str | None, reading: Reading) -> float:
@@ -54,20 +40,58 @@ def time_columns(table: pd.DataFrame, reading: Reading) -> list[str]:
     """One column; or a date and a time of day; or year, month and so on; or none."""
     spelt = {plain(name): name for name in table.columns}
     found = with_role("time", table.columns, reading)
-    if reading.time and found and plain(found) == plain(reading.time):
-        return [found]
-    if "date" in spelt and plain(found) in ("time", "date"):
-        clock = spelt.get("time") or spelt.get("timeutc") or spelt.get("hour")
-        if clock and not re.search(r"\d{4}.*:|^\d{4}-", _first(table[clock])):
-            return [spelt["date"], clock]
+    named = bool(reading.time and found and plain(found) == plain(reading.time))
+    for date in dict.fromkeys([found] if named else [found, spelt.get("date"), spelt.get("datum")]):
+        if date is not None and (clock := _clock_column(table, date, spelt)):
+            return [date, clock]
+    if named:
+        return [str(found)]
     if plain(found) not in ("time", "date", "datetime", "timestamp") and (parts := date_parts(table.columns)):
         return list(parts.values())
     if found is not None:
         return [found]
+    if edges := bounds_columns(table):
+        return edges[:1]
     dated = [name for name in table.columns if _holds_dates(table[name])]
     return (
         dated if len(dated) == 1 else [spelt[word] for word in ("year", "day", "hour") if word in spelt][:1]
     )
+
+
+def bounds_columns(table: pd.DataFrame) -> list[str]:
+    """Those of each row's start and end, or none."""
+    spelt = {plain(name): name for name in table.columns}
+    for stem in ("time{}", "{}time", "timestamp{}", "datetime{}", "{}"):
+        for start in ("start", "begin"):
+            pair = [spelt.get(stem.format(edge), "") for edge in (start, "end")]
+            if all(name and (_holds_dates(table[name]) or stem != "{}") for name in pair):
+                return pair
+    return []
+
+
+def _clock_column(table: pd.DataFrame, date: str, spelt: Mapping[str, str]) -> str | None:
+    """The time of day that goes with a column of bare dates."""
+    column = table[date]
+    if column.dtype.kind == "M":
+        bare = bool((column.dropna() == column.dropna().dt.normalize()).all())
+    else:
+        bare = bool(re.fullmatch(r"(\d{8}(\.0)?|\d+[/. -]\w+[/. -]\d+\.?)([T ]00:00(:00)?)?", _first(column)))
+        bare = bare and not (
+            ":" in _first(column) and column.astype("str").str.contains(r"[T ](?!00:00)\d+:").any()
+        )
+    if not bare:
+        return None
+    named = [spelt[word] for word in _CLOCK_NAMES.split() if spelt.get(word, date) != date]
+    for name in named:
+        if _CLOCK.fullmatch(first := _first(table[name])):
+            return name
+        if re.fullmatch(r"\d{1,4}(\.\d*)?", first):
+            hours = pd.to_numeric(table[name], errors="coerce")  # hr may as well be a humidity
+            if plain(name) not in ("hr", "hh") or (hours.max() <= 24 and not (hours % 1).any()):
+                return name
+    # Under any name, if it tells the rows of a day apart.
+    texts = [name for name in table.columns[:20] if name != date and _CLOCK.fullmatch(_first(table[name]))]
+    return next((name for name in texts if table[name].groupby(column).nunique().median() > 3), None)
 
 
 def _first(column: pd.Series) -> str:
@@ -84,41 +108,62 @@ def _holds_dates(column: pd.Series) -> bool:
 def row_times(
     table: pd.DataFrame, columns: list[str], reading: Reading, label: str, calendar: str = "standard"
 ) -> tuple[Floats, str | None]:
-    """Each row's time (NaN if it has none) and the calendar, which is None for plain numbers."""
-    where = f"{label}, column {columns[0]!r}"
-    column = table[columns[0]]
-    if (reading.time_zone or "").startswith("obs:"):  # the observations' reader has taken this off
-        reading = replace(reading, time_zone=None)
-    heading = f"{' '.join(columns)} {table.attrs.get('units', {}).get(columns[-1], '')}"
-    if zone := re.search(
-        rf"(?:UTC|GMT) ?[+-]\d\d?(:?\d\d)?|(?<![A-Za-z])(UTC|GMT|{'|'.join(_ZONES)})\b", heading
-    ):
-        reading = replace(reading, time_zone=_ZONES.get(zone[0], zone[0].replace(" ", "")))
+    stamps = row_stamps(table, columns, reading, label, calendar, table.attrs.get("units", {}))
+    return stamps.times, stamps.calendar
+
+
+def row_stamps(
+    table: pd.DataFrame,
+    columns: list[str],
+    reading: Reading,
+    label: str,
+    calendar: str,
+    units: Mapping[str, str],
+) -> Stamps:
+    """Each row's time, or NaN if it has none. The calendar is None for plain numbers."""
+    where, column = f"{label}, column {columns[0]!r}", table[columns[0]]
+    clocked = len(columns) == 2
     if parts := date_parts(columns):
-        column = _joined_parts({part: table[name] for part, name in parts.items()})
-    elif len(columns) == 2:
+        column, clocked = _joined_parts({part: table[name] for part, name in parts.items()}), "hour" in parts
+    elif clocked:
         column = _joined_clock(column, table[columns[1]])
     if column.dtype.kind in "iuf":
         numbers = column.to_numpy(float, na_value=np.nan)
-        units = table.attrs.get("units", {}).get(columns[0]) or split_units(columns[0])[1] or ""
-        units = reading.units.get(find(columns[0], reading.units) or "", units)
-        if " since " in units:
-            return _since(numbers, units, calendar)
+        own = units.get(columns[0]) or split_units(columns[0])[1] or ""
+        if " since " in (own := reading.units.get(find(columns[0], reading.units) or "", own)):
+            return Stamps(*_since(numbers, own, calendar, where))
         if not _are_compact_dates(numbers):
-            return numbers, None
+            return Stamps(numbers, None)
         column = column.astype("Int64").astype("str")
     if column.dtype.kind == "m":
-        return calendars.to_seconds(column.to_numpy())
+        return Stamps(*calendars.to_seconds(column.to_numpy()))
     if column.dtype.kind == "M":
-        seconds = _in_utc(pd.DatetimeIndex(column), reading, where)
-        return calendars.on_calendar(seconds, "standard", calendar, label), calendar
-    # Long tables repeat each time for every station, so only the distinct ones are parsed.
-    codes, distinct = pd.factorize(column)
-    if len(distinct) and hasattr(distinct[0], "calendar"):
-        seconds, found = calendars.to_seconds(np.asarray(distinct, object))
+        stamps = pd.DatetimeIndex(column)
+        clock = calendars.to_seconds(stamps.tz_localize(None).to_numpy())[0]
+        ahead = (
+            clock - calendars.to_seconds(stamps.tz_convert(None).to_numpy())[0]
+            if stamps.tz
+            else clock * np.nan
+        )
+        clock, found = calendars.on_calendar(clock, "standard", calendar, label), str(calendar)
     else:
-        seconds, found = _from_text(pd.Series(distinct.astype(str)).str.strip(), reading, where, calendar)
-    return np.append(seconds, np.nan)[codes], found
+        # Long tables repeat each time for every station, so only the distinct ones are parsed.
+        codes, distinct = pd.factorize(column)
+        if len(distinct) and hasattr(distinct[0], "calendar"):
+            seconds, own_calendar = calendars.to_seconds(np.asarray(distinct, object))
+            return Stamps(np.append(seconds, np.nan)[codes], own_calendar)
+        text = pd.Series(distinct.astype(str)).str.strip()
+        clock, ahead, dated = _from_text(text, reading, where, calendar)
+        clock, ahead, found = np.append(clock, np.nan)[codes], np.append(ahead, np.nan)[codes], calendar
+        clocked = clocked if parts else bool(text.str.contains(r":|^\d{10}").any())
+        if not dated:
+            return Stamps(clock, None)
+    heading = " ".join([*columns, *(units.get(name, "") for name in columns)])
+    if (free := np.isnan(ahead)).any():
+        stated = zones.zones_of(table, heading, reading) if found == "standard" else None
+        local = 0 if stated is None else zones.ahead_of_utc(clock, stated, table, reading, where)
+        ahead = np.where(free, local, ahead)
+    return Stamps(clock - ahead, found, ahead if ahead.any() else 0.0, clocked)
 
 
 def _joined_parts(parts: dict[str, pd.Series]) -> pd.Series:
@@ -151,15 +196,25 @@ def _joined_clock(date: pd.Series, clock: pd.Series) -> pd.Series:
         minutes = (number * 60 if number.max() <= 24 else number // 100 * 60 + number % 100).round()
         hour, minute = (part.astype("Int64").astype("str").str.zfill(2) for part in divmod(minutes, 60))
         clock = hour + ":" + minute
-    return date.astype("str").str.strip() + " " + clock.astype("str").str.strip()
+    day = date.astype("str").str.strip().str.replace(r"[T ]00:00(:00)?$", "", regex=True)
+    return day + " " + clock.astype("str").str.strip()
 
 
-def _since(numbers: Floats, units: str, calendar: str) -> tuple[Floats, str | None]:
+def _since(numbers: Floats, units: str, calendar: str, where: str) -> tuple[Floats, str | None]:
     import xarray as xr
 
-    coded = xr.Variable("row", np.nan_to_num(numbers), {"units": units, "calendar": calendar})
-    seconds, found = calendars.to_seconds(xr.coders.CFDatetimeCoder().decode(coded).values)
-    return np.where(np.isnan(numbers), np.nan, seconds), found
+    if re.fullmatch(r"days since 0+-0?1-0+", units):  # MATLAB's datenum
+        numbers, units = numbers - 719529, "days since 1970-01-01"
+    known = np.nan_to_num(numbers, nan=np.nan_to_num(np.fmin.reduce(numbers)))
+    coded = xr.Variable("row", known, {"units": units, "calendar": calendar})
+    try:
+        seconds, found = calendars.to_seconds(xr.coders.CFDatetimeCoder().decode(coded).values)
+    except ValueError as error:
+        raise InputError(
+            f"{where}: {units!r} gives no dates. Write --units as 'time=days since 1899-12-30', or in hours or seconds."
+        ) from error
+    # Days in double precision are some microseconds off.
+    return np.where(np.isnan(numbers), np.nan, np.round(seconds, 4 if units.startswith("day") else 6)), found
 
 
 def _are_compact_dates(numbers: Floats) -> bool:
@@ -175,15 +230,16 @@ def _are_compact_dates(numbers: Floats) -> bool:
     )
 
 
-def _from_text(text: pd.Series, reading: Reading, where: str, calendar: str) -> tuple[Floats, str | None]:
-    seconds = np.full(len(text), np.nan)
+def _from_text(text: pd.Series, reading: Reading, where: str, calendar: str) -> tuple[Floats, Floats, bool]:
+    """The times as their clocks show them, how far those are ahead of UTC (NaN if unsaid), and whether they are dates."""
+    seconds, ahead = np.full((2, len(text)), np.nan)
     filled = (text != "").to_numpy()
     text = text[filled]
     numbers = pd.to_numeric(text, errors="coerce").to_numpy(float)
     if np.isfinite(numbers).all():
         if not _are_compact_dates(numbers):
             seconds[filled] = text.astype(float)
-            return seconds, None
+            return seconds, ahead, False
         text = text.str.ljust(14, "0").str.replace(r"(....)(..)(..)(..)(..)", r"\1-\2-\3 \4:\5:", regex=True)
     elif np.isfinite(numbers).mean() > 0.5:
         raise InputError(
@@ -192,14 +248,27 @@ def _from_text(text: pd.Series, reading: Reading, where: str, calendar: str) -> 
     elif _CLOCK.fullmatch(text.iloc[0]):
         raise InputError(f"{where}: {text.iloc[0]!r} has no date. Add a column named 'date'.")
     text = _year_first(text, reading, where)
-    parse = _standard_dates if calendar == "standard" else _model_dates
-    seconds[filled] = parsed = parse(text, reading, where, calendar)
+    bare, ahead[filled] = _without_zones(text)
+    seconds[filled] = parsed = (
+        _standard_dates(bare) if calendar == "standard" else _model_dates(bare, calendar)
+    )
     if np.isnan(parsed).any():
         raise InputError(
             f"{where}: {text[np.isnan(parsed)].iloc[0]!r} is not a date in the {calendar} calendar. Write "
             "dates as 2020-04-03 12:00, or give a simulation's calendar with --calendar."
         )
-    return seconds, calendar
+    return seconds, ahead, True
+
+
+def _without_zones(text: pd.Series) -> tuple[pd.Series, Floats | float]:
+    zoned = text.str.contains(r"[A-Z]$|[T ]\d.*[+-]\d")
+    if not zoned.any():
+        return text, np.nan
+    zone = text.str.extract(_STATED_ZONE)[0].where(zoned)
+    bare = [cell if pd.isna(end) else cell[: -len(end)].strip() for cell, end in zip(text, zone, strict=True)]
+    return pd.Series(bare, text.index), zone.map(
+        {z: zones.offset_of(z) for z in zone.dropna().unique()}
+    ).to_numpy(float)
 
 
 def _year_first(text: pd.Series, reading: Reading, where: str) -> pd.Series:
@@ -225,14 +294,10 @@ def _year_first(text: pd.Series, reading: Reading, where: str) -> pd.Series:
     return rewritten.reindex(text.index).fillna(text)
 
 
-def _standard_dates(text: pd.Series, reading: Reading, where: str, calendar: str) -> Floats:
+def _standard_dates(text: pd.Series) -> Floats:
     end_of_day = text.str.contains(r"[T ]24:00").to_numpy()
     if end_of_day.any():
         text = text.str.replace(r"([T ])24:00", r"\g<1>00:00", regex=True)
-    if text.str.contains("T$|UTC|GMT").any():
-        # The general parser reads GMT+1 as POSIX does, with the sign reversed.
-        text = text.str.replace(r" ?(?:UTC|GMT)([+-])(\d\d?):?(\d\d)?$", _offset, regex=True)
-        text = text.str.replace(r" ?([A-Z]{2,3}T)$", lambda zone: _ZONES.get(zone[1], zone[0]), regex=True)
     stamps = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pandas warns when it finds no single format
@@ -242,33 +307,10 @@ def _standard_dates(text: pd.Series, reading: Reading, where: str, calendar: str
             if len(left):
                 stamps = stamps.fillna(pd.to_datetime(left, format=spelling, errors="coerce", utc=True))
     naive = pd.DatetimeIndex(stamps).tz_localize(None) + pd.to_timedelta(end_of_day.astype(int), "D")
-    seconds = calendars.to_seconds(naive.to_numpy())[0]
-    if reading.time_zone:
-        local = ~(text.str.contains(":") & text.str.contains(_STATED_ZONE)).to_numpy()
-        seconds[local] = _in_utc(naive[local], reading, where)
-    return seconds
+    return calendars.to_seconds(naive.to_numpy())[0]
 
 
-def _offset(zone: re.Match[str]) -> str:
-    return f"{zone[1]}{zone[2]:0>2}:{zone[3] or '00'}"
-
-
-def _model_dates(text: pd.Series, reading: Reading, where: str, calendar: str) -> Floats:
+def _model_dates(text: pd.Series, calendar: str) -> Floats:
     parts = text.str.extract(_YEAR_FIRST).astype(float).fillna(0).to_numpy()
     year, month, day = parts[:, :3].astype(int).T
     return calendars.from_dates(year, month, day, calendar) + parts[:, 3:] @ [3600, 60, 1]
-
-
-def _in_utc(stamps: pd.DatetimeIndex, reading: Reading, where: str) -> Floats:
-    if stamps.tz is None and reading.time_zone:
-        try:
-            fixed = re.fullmatch(r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?", reading.time_zone)
-            zone = _offset(fixed) if fixed else ZoneInfo(reading.time_zone)
-            # The hour that clocks repeat in autumn has two meanings, so those rows get no time.
-            stamps = stamps.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
-        except (KeyError, ValueError) as error:
-            raise InputError(
-                f"{where}: there is no time zone {reading.time_zone!r}. Give --time-zone a name such as "
-                "Europe/Oslo or an offset such as +01:00."
-            ) from error
-    return calendars.to_seconds((stamps if stamps.tz is None else stamps.tz_convert(None)).to_numpy())[0]

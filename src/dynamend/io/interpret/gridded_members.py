@@ -12,7 +12,8 @@ from dynamend.core.frames import spans
 from dynamend.core.intervals import SUFFIXES
 from dynamend.io.interpret import missing
 from dynamend.io.interpret.coordinates import time_name
-from dynamend.io.interpret.members import ENDS, Dress, Members, departures, is_circular
+from dynamend.io.interpret.members import ENDS, Dress, Members, mean_of
+from dynamend.io.interpret.quantities import turn_of
 from dynamend.io.lazy import lazy_variable
 from dynamend.io.names import find
 from dynamend.io.reading import Data, Reading
@@ -28,8 +29,9 @@ class GriddedMembers(Members):
         self.mean = self.member(0)
         for name in self._own:
             if name in self.mean.data_vars and data[name].dtype.kind in "iuf":
-                circular = is_circular(name, data[name].attrs, reading, partial(self._first_frames, name))
-                mean = partial(_mean, circular=circular)
+                attrs = data[name].attrs
+                turn = turn_of(name, attrs, attrs.get("units"), reading, partial(self._first_frames, name))
+                mean = partial(mean_of, turn=turn)
                 self.mean[name] = self._computed(self.mean.variables[name], name, mean, [])
 
     def _first_frames(self, name: str) -> Floats:
@@ -75,7 +77,7 @@ class GriddedMembers(Members):
         dtype = np.float32 if raw.dtype == np.float32 else float
 
         def of_members(members: Floats, *others: Floats) -> Floats:
-            return function(missing.blanked(members, self.reading), *others)
+            return function(missing.blanked(members, self.reading, raw.attrs), *others)
 
         def read(start: int, stop: int) -> Floats:
             parts = []
@@ -104,7 +106,3 @@ class GriddedMembers(Members):
             variable = lazy_variable(like.sizes, dtype, read, like.attrs, like.dims.index(along))
         variable.encoding = {key: raw.encoding[key] for key in ("grid_mapping",) if key in raw.encoding}
         return variable
-
-
-def _mean(members: Floats, circular: bool) -> Floats:
-    return departures(members, circular)[0]

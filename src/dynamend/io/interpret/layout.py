@@ -1,41 +1,54 @@
 """What a table and a dataset have in common, once their names are understood."""
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from dynamend.arrays import Floats
-from dynamend.core.field import Field
-from dynamend.core.frames import usual_step
-from dynamend.core.observations import Observations
+from dynamend.arrays import Floats, Ints
+from dynamend.core.field import CoordinateSystem, Field
+from dynamend.core.observations import Points
+from dynamend.core.sites import Sites
+from dynamend.io.interpret.accumulation import Accumulation
+from dynamend.io.interpret.positions import positive_of
+from dynamend.io.interpret.timing import Stamps
+from dynamend.io.names import option_for
 from dynamend.io.reading import Reading
 
 
 class Measured(NamedTuple):
-    """Observations as their file has them, on its own axes and calendar and in its own units."""
+    """Observations as their file has them. `stamp` numbers each one's among `stamps`; `gridded` ones are pixels."""
 
-    observations: Observations
-    calendar: str | None
+    points: Points
+    values: Floats
+    stamps: Stamps
+    stamp: Ints | slice
+    gridded: bool
+
+
+class Axis(NamedTuple):
+    name: str
+    attrs: Mapping[Any, Any]
 
 
 class Layout(ABC):
     """Where each value of an opened file lies in time and space.
 
-    `variables` are the numeric ones that are neither a time nor a position. A wide table has one, and is
+    Of its `names`, `variables` are the numeric ones that are neither a time nor a position. A wide table has one, and is
     `nameless`: it takes the name that it is asked for. `roles` says which name plays time, lon and so on.
-    `superseded` maps a staggered current to the variable that stands for it.
+    `superseded` maps a vector's component along the grid to the variable that stands for it, and those in
+    `turned` have no partner to be turned with.
     """
 
     label: str
+    names: list[str]
     reading: Reading
     variables: list[str]
     roles: dict[str, str]
     timed: bool
     nameless: bool = False
     superseded: Mapping[str, str] = {}
+    turned: Sequence[str] = ()
 
     @abstractmethod
     def attrs(self, name: str) -> Mapping[Any, Any]: ...
@@ -48,19 +61,41 @@ class Layout(ABC):
         """The variable in the file's own units and calendar, before any mask."""
 
     @abstractmethod
-    def measured(self, name: str) -> Measured: ...
+    def frame_stamps(self, name: str) -> Stamps:
+        """One for each frame of the field."""
 
-    def window(self, name: str, times: Floats) -> tuple[float, float] | None:
-        """The span, around its time, of a value that CF attributes call a mean but give no bounds."""
-        methods = str(self.attrs(name).get("cell_methods", ""))
-        if not re.search(rf"(time|{re.escape(self.roles.get('time', 'time'))}): *mean", methods):
-            return None
-        times = np.unique(times[np.isfinite(times)])
-        if len(times) < 2:
-            return None
-        step = usual_step(times)
-        # A mean that is stamped half a step after midnight is centred; any other starts at its time.
-        return (-step / 2, step / 2) if np.median(times % step) == step / 2 else (0.0, step)
+    @abstractmethod
+    def measured(self, name: str, most: float) -> Measured:
+        """More than `most` are refused before they are all read."""
+
+    @abstractmethod
+    def axes(self, name: str) -> dict[str, Axis]:
+        """Those of time, x, y and z that the variable has."""
+
+    def mapping(self, name: str) -> Mapping[str, Any] | None:
+        return None
+
+    @cached_property
+    def accumulations(self) -> dict[str, Accumulation]:
+        """Of the fields that were read as steps, so that their output can add up again."""
+        return {}
 
     def units(self, name: str) -> str | None:
         return str(self.attrs(name).get("units", "")).strip() or None
+
+    def units_of(self, name: str, side: str, aliases: Sequence[str] = ()) -> str | None:
+        return self._settled([name, *aliases], side, self.units(name))
+
+    def _settled(self, names: Sequence[str], side: str, stated: str | None) -> str | None:
+        """--units SIDE:NAME, or else what the file says, or else --units NAME."""
+        given = self.reading.units
+        return option_for(given, f"{side}:", names) or stated or option_for(given, "", names)
+
+    def system(self, name: str, side: str, sites: Sites) -> CoordinateSystem:
+        axes = self.axes(name)
+        found = {role: self._settled([a.name], side, a.attrs.get("units")) for role, a in axes.items()}
+        units = {role: str(units) for role, units in found.items() if units and " since " not in str(units)}
+        vertical = "z" in axes and "z" in sites.axes
+        return CoordinateSystem(
+            units, self.mapping(name), positive_of(*axes["z"], sites.positions[:, -1]) if vertical else None
+        )

@@ -9,10 +9,10 @@ import pandas as pd
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.intervals import SUFFIXES
+from dynamend.io.interpret.quantities import turn_of
 from dynamend.io.interpret.table_layout import TableLayout
 from dynamend.io.names import find, label_of, plain, without_index
 from dynamend.io.reading import Data, Reading
-from dynamend.io.units import is_direction
 
 # From the raw members, along a last axis, and the corrected mean with its interval's ends, to corrected members.
 type Dress = Callable[[Floats, Floats, Floats, Floats], Floats]
@@ -73,9 +73,10 @@ def departures(members: Floats, circular: bool) -> tuple[Floats, Floats]:
     return mean % 360 if circular else mean, away - shift
 
 
-def is_circular(name: str, attrs: Mapping[Any, Any], reading: Reading, values: Callable[[], Floats]) -> bool:
-    described = " ".join(str(attrs.get(key, "")) for key in ("standard_name", "long_name"))
-    return bool(find(name, reading.directions)) or is_direction(name, attrs.get("units"), described, values)
+def mean_of(members: Floats, turn: float) -> Floats:
+    """Over the last axis; the short way round for a direction with such a `turn`."""
+    scale = 360 / turn if turn else 1
+    return departures(scale * members, bool(turn))[0] / scale
 
 
 class _TableMembers(Members):
@@ -91,9 +92,8 @@ class _TableMembers(Members):
                 values = np.full((group.max() + 1, len(self.labels)), np.nan)
                 values[group, self.number] = layout.values(name)
                 self._values[heading] = values
-                means[heading] = departures(
-                    values, is_circular(name, layout.attrs(name), layout.reading, values.copy)
-                )[0]
+                turn = turn_of(name, layout.attrs(name), layout.units(name), layout.reading, values.copy)
+                means[heading] = mean_of(values, turn)
         self.mean = self._with(means)
 
     @classmethod

@@ -1,17 +1,17 @@
-"""Bringing positions onto a simulation's axes and into its range of longitudes."""
+"""Longitudes without jumps, and positions that fill a grid."""
 
-from dataclasses import replace
+import re
+from collections.abc import Mapping
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.sites import Sites
 from dynamend.errors import InputError
-from dynamend.io.reading import Reading
 
 AXES = ("lon", "lat", "x", "y", "z")
-_TWINS = {"lon": "x", "lat": "y", "x": "lon", "y": "lat"}
 
 
 def wrapped(lon: Floats, west: float) -> Floats:
@@ -43,7 +43,7 @@ def could_be_degrees(positions: Floats) -> bool:
 
 
 def check_latitudes(sites: Sites, label: str) -> Sites:
-    if sites.spherical and not could_be_degrees(sites.positions):
+    if sites.spherical and (np.abs(sites.positions[:, :2]) > [720, 90]).any():
         lon, lat = np.nanmax(np.abs(sites.positions[:, :2]), axis=0)
         raise InputError(
             f"{label}: longitudes reach {lon:g} and latitudes {lat:g}, which are not degrees on Earth. Name "
@@ -52,88 +52,32 @@ def check_latitudes(sites: Sites, label: str) -> Sites:
     return sites
 
 
-def on_axes_of(target: Sites, places: Sites, reading: Reading, label: str) -> Sites:
-    """`places` with the axes of `target`. A place that has only a name gets the position of its namesake."""
-    own = dict(zip(places.axes, places.positions.T, strict=True))
-    flat = [axis for axis in target.axes if axis != "z"]
-    if len(flat) == 2 and not own.keys() & flat and all(_TWINS[axis] in own for axis in flat):
-        own |= {axis: own[_TWINS[axis]] for axis in flat}
-        if not could_be_degrees(
-            np.column_stack([own[a] for a in flat]) if target.spherical else target.positions
-        ):
-            raise InputError(
-                f"{label}: has positions as {', '.join(places.axes)}, but the simulation has "
-                f"{', '.join(flat)}. Give both in the same coordinates, or name other columns with "
-                "--lon/--lat or --x/--y."
-            )
-    if "z" in target.axes and "z" not in own and reading.level is not None:
-        own["z"] = np.full(len(places), reading.level)
-    positions = np.full((len(places), len(target.axes)), np.nan)
-    for index, axis in enumerate(target.axes):
-        positions[:, index] = own.get(axis, np.nan)
-    if "z" in target.axes and "z" in own and _side(own["z"]) * _side(target.positions[:, -1]) < 0:
-        positions[:, -1] *= -1  # depths against heights
-    if (middle := middle_longitude(target)) is not None:
-        positions[:, 0] = wrapped(positions[:, 0], middle - 180)
-    _borrow_positions(positions, places, target)
-    _require_positions(positions, places, target, label)
-    return Sites(target.axes, positions, names=places.names, altitude=places.altitude)
+def placeholders(lon: Floats, lat: Floats) -> Bools:
+    """Where NEMO left out a block of land, many cells lie at (0, 0) or at (-1, -1)."""
+    void = (lon == lat) & np.isin(lon, (0, -1))
+    return void & (void.sum() > 3)
 
 
-def _side(z: Floats) -> int:
-    return int((z > 0).any()) - int((z < 0).any())
+def continued(coordinate: Floats) -> Floats:
+    """A grid's coordinate with its gaps filled: a plane in the indices, plus the nearest known cell's departure."""
+    from scipy.ndimage import distance_transform_edt
+
+    gaps = np.isnan(coordinate)
+    terms = np.stack([np.ones(gaps.shape), *np.indices(gaps.shape)], axis=-1)
+    plane = terms @ np.linalg.lstsq(terms[~gaps], coordinate[~gaps])[0]
+    nearest = tuple(distance_transform_edt(gaps, return_distances=False, return_indices=True))
+    return np.where(gaps, plane + (coordinate - plane)[nearest], coordinate)
 
 
-def _borrow_positions(positions: Floats, places: Sites, target: Sites) -> None:
-    if len(target) == 1 and not (places.names and target.names):
-        positions[:] = np.where(np.isnan(positions) & (len(places) == 1), target.positions, positions)
-    elif places.names and len(set(target.names)) == len(target):
-        index = {name: site for site, name in enumerate(target.names)}
-        namesakes = np.array([index.get(name, -1) for name in places.names])
-        lacking = np.isnan(positions) & (namesakes >= 0)[:, None]
-        positions[lacking] = target.positions[namesakes][lacking]
-
-
-def _require_positions(positions: Floats, places: Sites, target: Sites, label: str) -> None:
-    if not target.axes:
-        if len(target) > 1 and not places.names:
-            raise InputError(
-                f"{label}: names no station, and the simulation's stations have no positions. Name the "
-                "station column with --station."
-            )
-        return
-    absent = [axis for axis, values in zip(target.axes, positions.T, strict=True) if np.isnan(values).all()]
-    if not absent or not len(places) or set(places.names) & set(target.names):
-        return
-    if absent == ["z"]:
-        raise InputError(
-            f"{label}: the simulation has vertical levels, but this has no z or depth. Name that column with "
-            "--z, or give one level for all rows with --level."
-        )
-    raise InputError(
-        f"{label}: has no {' or '.join(absent)} to place it in the simulation. Name those columns with "
-        f"{' and '.join('--' + axis for axis in absent)}, or list the stations' positions in --stations FILE."
+def positive_of(name: str, attrs: Mapping[Any, Any], z: Floats) -> str | None:
+    """Which way a vertical coordinate counts: by CF's attribute, or else by its name. Negative depths are heights."""
+    if (stated := str(attrs.get("positive", "")).lower()) in ("up", "down"):
+        return stated
+    if "depth" in name.lower() or attrs.get("standard_name") == "depth":
+        return "down" if (z > 0).sum() >= (z < 0).sum() else "up"
+    return (
+        "up" if re.search(r"height|altitude|elev", f"{name} {attrs.get('standard_name')}".lower()) else None
     )
-
-
-def forcing_sites(target: Sites, sites: Sites, reading: Reading, label: str) -> Sites:
-    """Forcing keeps its own grid, but spells its axes and longitudes as the simulation does."""
-    if len(sites) == 1 and len(target) > 1 and not set(sites.names) & set(target.names):
-        sites = Sites((), np.empty((1, 0)))
-    elif sites.names and not sites.axes and set(sites.names) & set(target.names):
-        sites = on_axes_of(target, sites, reading, label)
-    elif sites.axes and target.axes and sites.spherical != target.spherical:
-        if len(sites.axes) < 2 or not could_be_degrees((sites if target.spherical else target).positions):
-            raise InputError(
-                f"{label}: has positions as {', '.join(sites.axes)}, but the simulation has "
-                f"{', '.join(target.axes)}. Give both in the same coordinates."
-            )
-        sites = replace(sites, axes=tuple(_TWINS.get(axis, axis) for axis in sites.axes))
-    own, middle = middle_longitude(sites), middle_longitude(target)
-    if own is not None and middle is not None and (turns := round((middle - own) / 360)):
-        sites = replace(sites, positions=sites.positions + 360 * turns * (np.arange(len(sites.axes)) == 0))
-    same = (sites.axes, sites.shape, sites.names) == (target.axes, target.shape, target.names)
-    return target if same and np.array_equal(sites.positions, target.positions, equal_nan=True) else sites
 
 
 def as_grid(site: Ints, sites: Sites) -> tuple[Ints, Sites]:

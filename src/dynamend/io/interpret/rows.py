@@ -1,6 +1,6 @@
 """Datasets that are really tables (tracks, CF point and ragged station files), and tables as datasets."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ from dynamend.io import calendars
 from dynamend.io.conventions import DEGREES, variable_name
 from dynamend.io.interpret.coordinates import fitness, time_name
 from dynamend.io.interpret.dates import row_times, time_columns
-from dynamend.io.names import ROLES, split_units, with_role, without_index
+from dynamend.io.interpret.units import bracketed_units
+from dynamend.io.names import ROLES, respelled, split_units, with_role, without_index
 from dynamend.io.reading import Reading
-from dynamend.io.units import bracketed_units
 
 _NAME_ATTRIBUTES = ("station_id", "station_name", "station", "platform_code", "site_code", "name")
 
@@ -26,11 +26,17 @@ def is_list_of_rows(data: xr.Dataset, reading: Reading) -> bool:
     if len(dims) != 1:
         return len(dims) > 1
     return any(
-        variable.attrs.get("sample_dimension") in dims
+        "sample_dimension" in variable.attrs
         or ("instance_dimension" in variable.attrs and dims <= set(variable.dims))
         or (_moves(data, name, dims) and _places(data, name, reading))
         for name, variable in data.variables.items()
     )
+
+
+def is_wide(data: xr.Dataset, stations: Collection[str]) -> bool:
+    """Whether its variables are plain series that are named after stations."""
+    names = [str(name) for name in data.data_vars]
+    return len(data.dims) == 1 and any(name in stations for name in respelled(names, stations))
 
 
 def _moves(data: xr.Dataset, name: object, time_dims: set) -> bool:
@@ -47,8 +53,15 @@ def _places(data: xr.Dataset, name: Hashable, reading: Reading) -> bool:
 
 def to_table(data: xr.Dataset, reading: Reading) -> pd.DataFrame:
     """A long table of the variables along the time's dimensions, with usual names for their roles."""
-    data, time = _unragged(data), time_name(data, reading)
-    sizes = _row_sizes(data, reading)
+    data = _unragged(data)
+    time, sizes = time_name(data, reading), _row_sizes(data, reading)
+    if (
+        time
+        and (bounds := data.variables.get(data[time].attrs.get("bounds"))) is not None
+        and bounds.dtype.kind == "M"
+    ):
+        start, end = bounds.transpose(next(d for d in bounds.dims if d not in data[time].dims), ...)
+        data = data.assign(time_start=start, time_end=end)
     data = data[[name for name in data.variables if set(data[name].dims) <= sizes.keys()]]
     renames: dict[Hashable, str] = {time: "time"}
     for role in ("lon", "lat", "station"):
@@ -68,7 +81,9 @@ def to_table(data: xr.Dataset, reading: Reading) -> pd.DataFrame:
     own_name = next((data.attrs[key] for key in _NAME_ATTRIBUTES if key in data.attrs), None)
     if own_name is not None and with_role("station", table.columns, reading) is None:
         table["station"] = str(own_name)
-    table.attrs = {"variables": {str(name): dict(data[name].attrs) for name in data.data_vars}}
+    table.attrs = {
+        "variables": {str(name): dict(data[name].attrs) for name in data.variables if name != time}
+    }
     return table
 
 
@@ -82,23 +97,32 @@ def _row_sizes(data: xr.Dataset, reading: Reading) -> dict[Hashable, int]:
 
 def with_row_values(data: xr.Dataset, columns: Mapping[str, Floats], reading: Reading) -> xr.Dataset:
     """The reverse of `to_table`, for some columns."""
-    sizes = _row_sizes(data, reading)
+    sizes = _row_sizes(_unragged(data), reading)
     return data.assign(
         {name: (tuple(sizes), values.reshape(*sizes.values())) for name, values in columns.items()}
     )
 
 
 def _unragged(data: xr.Dataset) -> xr.Dataset:
-    """Repeat each station's own variables for each of its samples."""
-    for name, variable in data.variables.items():
+    """Repeat each station's variables for each of its profiles, and each profile's for each of its samples."""
+    links = {
+        name: v
+        for name, v in data.variables.items()
+        if v.attrs.keys() & {"sample_dimension", "instance_dimension"}
+    }
+    for name in sorted(links, key=lambda name: "sample_dimension" in links[name].attrs):
+        variable = data.variables[name]
         if "sample_dimension" in variable.attrs:
-            station, sample = variable.dims[0], variable.attrs["sample_dimension"]
-            index = np.repeat(np.arange(variable.size), variable.values.astype(int))
-        elif "instance_dimension" in variable.attrs:
-            station, sample, index = variable.attrs["instance_dimension"], variable.dims[0], variable.values
+            parent, child = variable.dims[0], variable.attrs["sample_dimension"]
+            written = np.repeat(np.arange(variable.size), np.nan_to_num(variable.values).astype(int).clip(0))
+            index = np.pad(written, (0, data.sizes[child] - len(written)), constant_values=-1)
         else:
-            continue
-        return data.drop_vars([name]).isel({station: xr.Variable(sample, index.astype(int))})
+            parent, child = variable.attrs["instance_dimension"], variable.dims[0]
+            index = np.nan_to_num(variable.values, nan=-1).astype(int)
+        data = data.drop_vars([name]).isel({parent: xr.Variable(child, index.clip(0))})
+        if (index < 0).any():  # not yet written
+            own = [n for n, v in data.data_vars.items() if child in v.dims and v.dtype.kind == "f"]
+            data = data.assign({n: data[n].where(xr.Variable(child, index >= 0)) for n in own})
     return data
 
 

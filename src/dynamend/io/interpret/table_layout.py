@@ -1,38 +1,39 @@
 """Long and wide tables as values at (time, site)."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field
-from dynamend.core.observations import Observations, Points
+from dynamend.core.observations import Points
 from dynamend.core.sites import Sites
 from dynamend.errors import InputError
 from dynamend.io import calendars
 from dynamend.io.formats.headers import are_measurements
-from dynamend.io.interpret import missing, positions
-from dynamend.io.interpret.cells import Cells
-from dynamend.io.interpret.dates import row_times, time_columns
-from dynamend.io.interpret.layout import Layout, Measured
+from dynamend.io.interpret import positions
+from dynamend.io.interpret.cells import Cells, on_one_clock
+from dynamend.io.interpret.layout import Axis, Layout, Measured
+from dynamend.io.interpret.table import Table, numbers
+from dynamend.io.interpret.timing import Stamps
+from dynamend.io.interpret.units import bracketed_units
 from dynamend.io.names import (
     DATE_PARTS,
     SPELLINGS,
     listed,
     plain,
+    respelled,
     split_units,
     station_text,
     with_role,
-    without_index,
 )
 from dynamend.io.reading import Reading
-from dynamend.io.units import bracketed_units
 
 MOST_CELLS_PER_ROW = 2000
 _NOT_VARIABLES = {
@@ -47,7 +48,7 @@ _NOT_VARIABLES = {
 }
 
 
-class TableLayout(Layout):
+class TableLayout(Table, Layout):
     """`wanted` are names known to be variables; `stations` lists positions; `known` are station names."""
 
     def __init__(
@@ -60,62 +61,62 @@ class TableLayout(Layout):
         known: Collection[str] = (),
         calendar: str = "standard",
     ) -> None:
-        self.label, self.reading, self._stations, self._calendar = label, reading, stations, calendar
-        self._attrs = dict(table.attrs)
-        self.table = without_index(table).rename(columns=str).reset_index(drop=True)
-        self.table.attrs = {}  # pandas copies them with every column
-        if self.table.columns.has_duplicates:
-            twice = self.table.columns[self.table.columns.duplicated()][0]
-            raise InputError(f"{label}: has two columns named {twice!r}. Rename or remove one.")
-        self.headings = self._without_units()
+        super().__init__(table, reading, label, wanted, calendar)
+        self._stations, self.headings = stations, self._without_units()
         wanted = [short for short, full in self.headings.items() if full in wanted] + list(wanted)
-        self._time_columns = time_columns(self.table.drop(columns=list(wanted), errors="ignore"), reading)
-        self.timed = bool(self._time_columns)
-        self.wide_columns = self._station_columns({*known, *(stations.row_names if stations else ())})
+        self._find_roles(wanted)
+        self.timed = bool(self.time_columns)
+        self._known = {*known, *(stations.row_names if stations else ())}
+        self.wide_columns = self._station_columns()
         if self.wide_columns:
             self._lengthen(wanted[0] if wanted else Path(label).stem)
-        free = [name for name in self.table.columns if name not in (*wanted, *self._time_columns)]
+        free = [name for name in self.table.columns if name not in (*wanted, *self.time_columns)]
         self.roles = {
             role: name for role in ("station", *positions.AXES) if (name := with_role(role, free, reading))
         }
         self._settle_station()
         self._settle_axes()
-        self.variables = [name for name in self.table.columns if self._is_variable(name, wanted)]
+        self.variables = [
+            name for name in (*self.table.columns, *self.parameters) if self._is_variable(name, wanted)
+        ]
         if stations:
             self.variables += [name for name in stations.variables if name not in self.table.columns]
         if self.timed:
-            self.roles["time"] = " + ".join(self._time_columns)
+            self.roles["time"] = " + ".join(self.time_columns)
 
     def _without_units(self) -> dict[str, str]:
         """Rename "level [m]" to "level" and note its units. Returns the headings by their new names."""
-        found = {name: units for name in self.table.columns if (units := bracketed_units(name))}
-        short = [split_units(name)[0] if name in found else name for name in self.table.columns]
+        short = [split_units(name)[0] if bracketed_units(name) else name for name in self.table.columns]
+        counts = Counter(short)
         headings = {
-            s: name
-            for s, name in zip(short, self.table.columns, strict=True)
-            if s != name and short.count(s) == 1
+            s: name for s, name in zip(short, self.table.columns, strict=True) if s != name and counts[s] == 1
         }
-        found |= {new: found[name] for new, name in headings.items()}
-        self._attrs["units"] = found | self._attrs.get("units", {})
+        self._attrs["units"] = {new: self.units(name) for new, name in headings.items()} | self._attrs[
+            "units"
+        ]
         self.table = self.table.rename(columns={name: new for new, name in headings.items()})
         return headings
 
-    def _station_columns(self, names: set[str]) -> list[str]:
+    def _station_columns(self) -> list[str]:
         """The stations, if the table has a column for each."""
-        others = [name for name in self.table.columns if name not in self._time_columns]
+        others = [name for name in self.table.columns if name not in self.time_columns]
         if not self.timed or any(with_role(role, others, self.reading) for role in ("station", "lon", "x")):
             return []
-        if not names & set(others):
+        named = [name in self._known for name in respelled(others, self._known)]
+        if not any(named):
             return []
-        return [name for name in others if name in names or self._is_variable(name, ())]
+        return [
+            name for name, known in zip(others, named, strict=True) if known or self._is_variable(name, ())
+        ]
 
     def _lengthen(self, name: str) -> None:
         wide, self.nameless = self.table, True
-        self.table = pd.concat([wide[self._time_columns]] * len(self.wide_columns), ignore_index=True)
+        values = np.concatenate([self.values(column) for column in self.wide_columns])
+        rows, stamps = np.tile(np.arange(len(wide)), len(self.wide_columns)), self.stamps
+        self.stamps = stamps.take(rows)
+        self.table = wide[self.time_columns].iloc[rows].reset_index(drop=True)
         self.table["station"] = np.repeat(self.wide_columns, len(wide))
-        self.table[name] = np.concatenate(
-            [numbers(wide[c], self.reading, self.label) for c in self.wide_columns]
-        )
+        self.table[name], self.flags = values, {}
         units = {self.units(column) for column in self.wide_columns}
         if len(units) > 1:
             raise InputError(f"{self.label}: its stations have different units ({listed(units)}). Use one.")
@@ -146,7 +147,7 @@ class TableLayout(Layout):
             return
         z = pd.to_numeric(self.table[self.vertical], errors="coerce")
         place = [self.table[name] for role, name in roles.items() if role != "z"]
-        moment = [self.table[name] for name in self._time_columns] + place
+        moment = [self.table[name] for name in self.time_columns] + place
         tells_rows_apart = z.groupby(moment).nunique().max() > 1 if moment else z.nunique() > 1
         fixed = plain(self.vertical) != "depth" and "x" in roles and z.groupby(place).nunique().max() == 1
         if not (tells_rows_apart or (fixed and z.nunique() > 1)):
@@ -155,25 +156,29 @@ class TableLayout(Layout):
     def _is_variable(self, name: str, wanted: Sequence[str]) -> bool:
         if name in wanted:
             return True
-        if name in (*self._time_columns, *getattr(self, "roles", {}).values()):
+        if name in (*self.time_columns, *getattr(self, "roles", {}).values()):
             return False
-        column = self.table[name]
-        if plain(name) in SPELLINGS["station"]:
-            return are_measurements(list(map(str, column.dropna().head(300))))
-        if plain(name) in _NOT_VARIABLES or re.match(r"Unnamed: \d", name) or column.dtype.kind in "Mmc":
-            return False
-        if column.dtype.kind in "iufb":
+        if name in self.parameters:
             return True
-        return bool(pd.to_numeric(column.dropna().head(200), errors="coerce").notna().mean() > 0.5)
-
-    def attrs(self, name: str) -> Mapping[Any, Any]:
-        units = self._attrs.get("units", {}).get(name)
-        return self._attrs.get("variables", {}).get(name, {}) | ({"units": units} if units else {})
+        if plain(name) in SPELLINGS["station"]:
+            return are_measurements(list(map(str, self.table[name].dropna().head(300))))
+        return not (plain(name) in _NOT_VARIABLES or re.match(r"Unnamed: \d", name)) and self.holds_numbers(
+            name
+        )
 
     def values(self, name: str) -> Floats:
-        if name not in self.table.columns and self._stations:
+        if self._stations and name not in self.table.columns and name not in self.parameters:
             return self._from_stations(self._stations.values(name))
-        return numbers(self.table[name], self.reading, self.label)
+        return super().values(name)
+
+    def axes(self, name: str) -> dict[str, Axis]:
+        roles = self.roles | ({"z": self.vertical} if self.vertical else {})
+        own = {
+            role: Axis(roles[role], self.attrs(roles[role]))
+            for role in ("time", "x", "y", "z")
+            if role in roles
+        }
+        return (self._stations.axes(name) if self._stations else {}) | own
 
     @cached_property
     def _named_rows(self) -> tuple[Ints, list[str]]:
@@ -193,7 +198,7 @@ class TableLayout(Layout):
         assert self._stations
         index = {name: row for row, name in enumerate(self._stations.row_names)}
         codes, names = self._named_rows
-        return np.append(values, np.nan)[[index.get(name, -1) for name in names]][codes]
+        return np.append(values, np.nan)[[index.get(name, -1) for name in respelled(names, index)]][codes]
 
     def coordinates(self, with_vertical: bool = False) -> dict[str, Floats]:
         """Each row's position. A row that has none takes its station's."""
@@ -240,36 +245,30 @@ class TableLayout(Layout):
         return place, positions.check_latitudes(sites, self.label)
 
     @cached_property
-    def _times(self) -> tuple[Floats, str | None]:
-        if not self.timed:
-            return np.zeros(len(self.table)), None
-        calendar = calendars.calendar_named(self._calendar)
-        times = self.table[self._time_columns]
-        times.attrs = {"units": self._attrs["units"]}
-        try:
-            return row_times(times, self._time_columns, self.reading, self.label, calendar)
-        except InputError:
-            if not self.reading.calendar:
-                raise
-        # Points and forcing may have days that only the simulation's calendar has.
-        calendar = calendars.calendar_named(self.reading.calendar)
-        return row_times(times, self._time_columns, self.reading, self.label, calendar)
-
-    @cached_property
     def points(self) -> tuple[Points, str | None]:
-        times, calendar = self._times
-        place, places = self._places(self.coordinates(with_vertical=True), np.arange(len(times)))
-        return Points(times, place, places), calendar
+        place, places = self._places(self.coordinates(with_vertical=True), np.arange(len(self.table)))
+        return Points(self.stamps.times, place, places), self.stamps.calendar
 
-    def measured(self, name: str) -> Measured:
-        points, calendar = self.points
-        values = self.values(name)
-        missing.refuse_codes(values, self.reading, f"{self.label}: {name}")
-        return Measured(Observations(points, values, self.window(name, points.times)), calendar)
+    def measured(self, name: str, most: float) -> Measured:
+        points, values = self.points[0], self.values(name)
+        stamps, rows = replace(self.stamps, series=points.place), self.parameters.get(name, slice(None))
+        places = points.places
+        gridded = (
+            not places.names
+            and np.isfinite(places.positions).all()
+            and positions.as_grid(points.place, places)[1].shape
+        )
+        own = Points(points.times[rows], points.place[rows], places)
+        return Measured(own, values[rows], stamps.take(rows), slice(None), bool(gridded))
+
+    def frame_stamps(self, name: str) -> Stamps:
+        cells = self.cells
+        rows = cells.rows[np.searchsorted(cells.frame, np.arange(len(cells.times)))]
+        return replace(self.stamps.take(rows), times=cells.times)
 
     @cached_property
     def cells(self) -> Cells:
-        times, calendar = self._times
+        times, calendar = self.stamps.times, self.stamps.calendar
         coordinates = self.coordinates()
         if "lon" in coordinates:
             coordinates["lon"] = positions.joined(coordinates["lon"])
@@ -280,15 +279,16 @@ class TableLayout(Layout):
         if not usable.any():
             raise InputError(f"{self.label}: no row has both a time and a position. Check those columns.")
         rows = np.flatnonzero(usable)
-        frames, frame = np.unique(times[rows], return_inverse=True)
         site, sites = positions.as_grid(*self._places(coordinates, rows))
+        times, lags = on_one_clock(times[rows], site)
+        frames, frame = np.unique(times, return_inverse=True)
         if len(frames) * len(sites) > max(MOST_CELLS_PER_ROW * len(rows), 1e8):
             raise InputError(
                 f"{self.label}: its {len(rows):,} rows have {len(frames):,} times and {len(sites):,} "
                 "positions, so it is a track, not a simulation on fixed sites. Give the simulation's grid, "
                 "or drop the positions."
             )
-        return Cells(rows, frame, site, frames, calendar, sites)
+        return Cells(rows, frame, site, frames, calendar, sites, lags)
 
     def is_static(self, name: str) -> bool:
         cells = self.cells
@@ -302,12 +302,19 @@ class TableLayout(Layout):
     def field(self, name: str, static: bool) -> Field:
         cells = self.cells
         values = self.values(name)[cells.rows]
-        missing.refuse_codes(values, self.reading, f"{self.label}: {name}")
         self._refuse_conflicts(name, values)
         if static:
             frame = cells.per_site(values)[None]
             return Field(name, cells.sites, None, lambda start, stop: frame.copy(), units=self.units(name))
-        return Field(name, cells.sites, cells.times, cells.reader(values), cells.calendar, self.units(name))
+        return Field(
+            name,
+            cells.sites,
+            cells.times,
+            cells.reader(values),
+            cells.calendar,
+            self.units(name),
+            lags=cells.lags,
+        )
 
     def _refuse_conflicts(self, name: str, values: Floats) -> None:
         cells = self.cells
@@ -326,21 +333,3 @@ class TableLayout(Layout):
             f"{self.label}: {name} has two values for one place at time {when}. Name the column that tells "
             "those rows apart with --station, --x, --y or --z, or keep one row for each time and place."
         )
-
-
-def numbers(column: pd.Series, reading: Reading, label: str) -> Floats:
-    """A column as float64. A cell that is no number is an error, not a silent gap."""
-    if column.dtype.kind not in "iufb":
-        text = column.astype("str").str.strip()
-        text = text.mask(text.isin(["", *map(str, reading.missing)]) | (text.str.lower() == "nan"))
-        bad = text.notna() & pd.to_numeric(text, errors="coerce").isna()
-        if bad.any():
-            cell = text[bad].iloc[0]
-            raise InputError(
-                f"{label}: column {column.name!r} holds {cell!r} (data row {bad.to_numpy().argmax() + 1}), "
-                f"which is not a number. Mend it, or pass --missing={cell!r} if it means missing."
-            )
-        column = text.astype(float)
-    if isinstance(column.dtype, np.dtype):
-        return missing.blanked(column.to_numpy(), reading)
-    return missing.blanked(column.to_numpy(float, na_value=np.nan), reading)

@@ -10,7 +10,7 @@ from dynamend.core.sites import Sites
 from dynamend.io.calendars import to_dates
 from dynamend.io.interpret.table_layout import TableLayout
 from dynamend.io.names import listed
-from dynamend.io.read.fields import Fields, units_of
+from dynamend.io.read.fields import Fields
 from dynamend.io.read.layouts import layout_of
 from dynamend.io.reading import DEFAULT, Reading, Source
 
@@ -44,12 +44,17 @@ def describe(source: Source, reading: Reading = DEFAULT) -> dict[str, Any]:
 
 def _column(layout: TableLayout, name: str, places: Sites) -> dict[str, Any]:
     values = layout.values(name)
-    return {"units": units_of(layout, name, "sim"), "sites": _sites(places), **_range([values])}
+    return {"units": layout.units_of(name, "sim"), "sites": _sites(places), **_range([values])}
 
 
 def _field(fields: Fields, name: str) -> dict[str, Any]:
     field = fields.field(name)
-    notes = {"static": field.times is None, "direction": field.circular}
+    notes: dict[str, Any] = {"static": field.times is None, "direction": field.circular}
+    if field.spans:
+        length = _span(float(np.median(field.spans.length[field.spans.length > 0])), field.calendar)
+        notes["statistic"] = f"{field.spans.statistic} over {length}" + " (a running total in the file)" * (
+            name in fields.layout.accumulations
+        )
     return {"units": field.units, "sites": _sites(field.sites), **_range(blocks(field)), **notes}
 
 
@@ -121,4 +126,5 @@ def _line(name: str, about: dict[str, Any]) -> str:
     )
     notes += [f"{100 * about['missing']:.3g}% missing"] if 0 < about["missing"] < 1 else []
     notes += [key for key in ("static", "direction") if about.get(key)]
+    notes += [about["statistic"]] if "statistic" in about else []
     return f"  {name} [{about['units'] or 'no units'}]: {', '.join(notes)}"

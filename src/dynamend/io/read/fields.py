@@ -2,64 +2,89 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
-from dynamend.core.field import Field
-from dynamend.core.frames import blocks
+from dynamend.core.field import Field, Scale
+from dynamend.core.frames import spans, usual_step
+from dynamend.core.periods import DAY
 from dynamend.core.sites import Sites
+from dynamend.core.spans import Spans
 from dynamend.errors import InputError
 from dynamend.io import calendars
-from dynamend.io.interpret import masks, missing, positions
+from dynamend.io.interpret import masks, missing
+from dynamend.io.interpret.accumulation import by_bounds, by_values
 from dynamend.io.interpret.layout import Layout
-from dynamend.io.names import find
-from dynamend.io.read.land import Masked, masks_of
+from dynamend.io.interpret.placing import axis_factor, forcing_sites
+from dynamend.io.interpret.quantities import description_of, turn_of
+from dynamend.io.interpret.table_layout import TableLayout
+from dynamend.io.interpret.timing import spans_of, stated_of
+from dynamend.io.read.land import Masked, blows_over_land, masks_of
 from dynamend.io.read.layouts import layout_of
 from dynamend.io.reading import Reading
-from dynamend.io.units import is_direction
-
-
-def units_of(layout: Layout, name: str, side: str, aliases: Sequence[str] = ()) -> str | None:
-    """--units SIDE:NAME, or else what the file says, or else --units NAME."""
-    declared = layout.reading.units
-    sided = {key.partition(":")[2]: units for key, units in declared.items() if key.startswith(f"{side}:")}
-    general = {key: units for key, units in declared.items() if not key.startswith(("sim:", "obs:"))}
-
-    def look_up(table: dict[str, str]) -> str | None:
-        return next((table[key] for alias in (name, *aliases) if (key := find(alias, table))), None)
-
-    return look_up(sided) or layout.units(name) or look_up(general)
 
 
 class Fields:
-    """The fields of one file. Only the simulation's take --mask."""
+    """The fields of one file. Only the simulation's take --mask. With `as_stored`, totals and radians stay so."""
 
-    def __init__(self, layout: Layout, simulation: bool) -> None:
-        self.layout = layout
+    def __init__(self, layout: Layout, simulation: bool, as_stored: bool = False) -> None:
+        self.layout, self._as_stored = layout, as_stored
         self.masks = masks_of(layout, simulation)
         self.land_shares: dict[str, float] = {}
-        taken = {mask.name for mask in self.masks}
+        taken = {mask.name for mask in self.masks} | set(layout.superseded)
         self.names = [n for n in layout.variables if n not in taken and not masks.is_mask(n, layout.attrs(n))]
-        self._land: dict[int, list[Callable[[int, int], Bools]]] = {}
+        self._land: dict[tuple[int, int], list[Callable[[int, int], Bools]]] = {}
 
     def field(self, name: str, static: bool | None = None) -> Field:
         layout = self.layout
         field = layout.field(name, layout.is_static(name) if static is None else static)
-        units = units_of(layout, name, "sim")
-        described = " ".join(str(layout.attrs(name).get(key, "")) for key in ("standard_name", "long_name"))
-        circular = bool(find(name, layout.reading.directions)) or is_direction(
-            name, units, described, lambda: next(blocks(field))
-        )
-        field = replace(field, units=units, circular=circular)
-        if id(field.sites) not in self._land:
-            lands = {mask.name: land for mask in self.masks if (land := mask.on(field.sites))}
+        units, attrs, what = layout.units_of(name, "sim"), layout.attrs(name), f"{layout.label}: {name}"
+        system = layout.system(name, "sim", field.sites)
+        field = replace(field, units=units, system=system, description=description_of(name, attrs))
+        own = [mask for mask in self.masks if not blows_over_land(name, layout, mask)]
+        if (key := (id(field.sites), len(own))) not in self._land:
+            lands = {mask.name: land for mask in own if (land := mask.on(field.sites))}
             self.land_shares |= {mask: float(land(0, 1).mean()) for mask, land in lands.items()}
-            self._land[id(field.sites)] = list(lands.values())
-        if masked := self._land[id(field.sites)]:
+            self._land[key] = list(lands.values())
+        if masked := self._land[key]:
             field = replace(field, read=Masked(field.read, masked))
-        missing.refuse_codes(field.read(0, 1), layout.reading, f"{layout.label}: {name}")
-        return field
+        context = 1 if field.times is None else next(spans(len(field.times), 4 * len(field.sites)))[1]
+        field = replace(field, read=missing.WithoutCodes(field.read, context, layout.reading, what))
+        field.read(0, 1)
+        turn = turn_of(name, attrs, units, layout.reading, partial(field.read, 0, context))
+        if self._as_stored:
+            return replace(field, circular=turn == 360)
+        if turn:
+            field = replace(field, circular=True).converted(
+                Scale(360 / turn), units if turn == 360 else "degree"
+            )
+        return field if field.times is None else self._timed(field, what)
+
+    def _timed(self, field: Field, what: str) -> Field:
+        """With its spans. A running total becomes each step's amount."""
+        layout, name, times = self.layout, field.name, np.asarray(field.times)
+        stated = stated_of([name], "sim", layout.attrs(name), field.units, field.description, layout.reading)
+        stamps, table = layout.frame_stamps(name), isinstance(layout, TableLayout)
+        daily = len(times) < 2 or np.diff(times).min() < 1.1 * DAY
+        dated = daily and stamps.all_at(0) and bool(stated.statistic or (table and not stamps.clocked))
+        if not (own := spans_of(stamps, stated, dated, None, DAY if field.calendar else 1)):
+            return field
+        field, accumulation = replace(field, spans=own), None
+        if stamps.bounds and (found := by_bounds(times, own)):
+            accumulation, own = found
+        elif own.statistic == "sum" and (accumulation := by_values(field, stated, what)):
+            since = np.diff(
+                times, prepend=times[0] - (usual_step(times) if len(times) > 1 else own.length[0])
+            )
+            own = Spans("sum", -since, 0 * since)
+        if not accumulation:
+            return field
+        layout.accumulations[name] = accumulation
+        return replace(
+            field, spans=own, read=partial(accumulation.steps, field.read), accumulated=not stamps.bounds
+        )
 
 
 class Forcing:
@@ -87,18 +112,23 @@ class Forcing:
         fields, own_name = self._homes[name]
         field, label = fields.field(own_name, static), fields.layout.label
         if id(field.sites) not in self._sites:
-            self._sites[id(field.sites)] = positions.forcing_sites(
-                self._main.sites, field.sites, self._reading, label
-            )
-        field = replace(field, name=name, sites=self._sites[id(field.sites)])
+            self._sites[id(field.sites)] = forcing_sites(self._main, field, self._reading, label)
+        stretch = axis_factor("time", field.system.units, self._main.system.units, label)
+        field = replace(field, name=name, sites=self._sites[id(field.sites)], system=self._main.system)
         if field.times is None:
             return field
         if not fields.layout.timed:
             return replace(field, times=None)
-        times = calendars.on_calendar(field.times, field.calendar, self._main.calendar, label)
+        times = calendars.on_calendar(field.times, field.calendar, self._main.calendar, label) * stretch
         kept = np.flatnonzero(np.isfinite(times))
         read = field.read if len(kept) == len(times) else _Thinned(field.read, kept)
-        return replace(field, times=times[kept], calendar=self._main.calendar, read=read)
+        return replace(
+            field,
+            times=times[kept],
+            calendar=self._main.calendar,
+            read=read,
+            spans=field.spans and field.spans.take(kept),
+        )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,14 @@
 """Opening and saving data in the format that a name shows."""
 
+import atexit
 import glob
 import os
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -9,6 +16,7 @@ from typing import Any
 import pandas as pd
 
 from dynamend.errors import InputError
+from dynamend.io.names import label_of
 from dynamend.io.reading import DEFAULT, Data, Reading, Source
 from dynamend.io.write.saving import is_zarr
 
@@ -16,7 +24,7 @@ from dynamend.io.write.saving import is_zarr
 _READERS = {
     "netcdf.read_netcdf": ".nc .nc3 .nc4 .cdf .netcdf .h5 .hdf5",
     "netcdf.read_zarr": ".zarr",
-    "netcdf.read_grib": ".grib .grib1 .grib2 .grb .grb1 .grb2",
+    "grib.read_grib": ".grib .grib1 .grib2 .grb .grb1 .grb2",
     "binary_tables.read_parquet": ".parquet .pq",
     "binary_tables.read_workbook": ".xlsx .xlsm .xls .ods",
     "binary_tables.read_matlab": ".mat",
@@ -26,6 +34,7 @@ _READERS = {
     "vtk.read_openfoam": ".foam .openfoam",
 }
 _BY_SUFFIX = {suffix: reader for reader, suffixes in _READERS.items() for suffix in suffixes.split()}
+_ZIPPED_FORMATS = (".xlsx", ".xlsm", ".xls", ".ods", ".npz")
 _SIGNATURES = {b"CDF\1": ".nc", b"CDF\2": ".nc", b"CDF\5": ".nc", b"\x89HDF": ".nc", b"GRIB": ".grib"}
 
 
@@ -40,7 +49,7 @@ def open_data(source: Source, reading: Reading = DEFAULT) -> Data:
         return source.to_frame(source.name or "value")
     if not isinstance(source, str | os.PathLike):
         return _as_dataset(source)
-    paths = paths_of(source)
+    paths = [member for path in paths_of(source) for member in _unzipped(path)]
     data = _read(paths[0], reading)
     if len(paths) > 1:
         from dynamend.io.read.joining import joined
@@ -59,8 +68,33 @@ def paths_of(source: str | os.PathLike[str]) -> list[Path]:
     raise InputError(f"{source}: no such file. Check the path.")
 
 
+def _unzipped(path: Path) -> list[Path]:
+    """The data files of a zip, such as the Climate Data Store sends under any name. They last as long as the process."""
+    if path.suffix.lower() in _ZIPPED_FORMATS or not path.is_file() or _start(path) != b"PK\3\4":
+        return [path]
+    with _reading(path, "a zip"), zipfile.ZipFile(path) as archive:
+        members = [
+            m
+            for m in archive.infolist()
+            if not m.is_dir() and not re.search(r"(^|/)(\.|__MACOSX)", m.filename)
+        ]
+        data = [
+            m for m in members if Path(m.filename).suffix.lower() in (*_BY_SUFFIX, ".csv", ".tsv")
+        ] or members
+        if not data or "[Content_Types].xml" in archive.namelist():
+            raise InputError(f"{path}: is a zip with no data files, or a workbook. Check its extension.")
+        atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(prefix="dynamend-"), ignore_errors=True)
+        if sum(member.file_size for member in data) > shutil.disk_usage(folder).free / 2:
+            raise InputError(
+                f"{path}: is too large to unpack in {Path(folder).parent}. Unpack it elsewhere first."
+            )
+        return sorted(Path(archive.extract(member, folder)) for member in data)
+
+
 def _as_dataset(source: Any) -> Data:
     import xarray as xr
+
+    from dynamend.io.interpret.decoding import decoded
 
     if isinstance(source, xr.DataArray):
         source = source.to_dataset(name=source.name or "value")
@@ -68,26 +102,45 @@ def _as_dataset(source: Any) -> Data:
         raise InputError(
             f"Cannot read a {type(source).__name__}. Pass a path, or an xarray or pandas object."
         )
-    if any(" since " in str(variable.attrs.get("units", "")) for variable in source.variables.values()):
-        return xr.decode_cf(source, decode_timedelta=False)
-    return source
+    return decoded(source, label_of(source, "the dataset"))
 
 
 def _read(path: Path, reading: Reading) -> Data:
+    """By its absolute path, so that frames are found from any working folder."""
+    module, function = _reader(path).split(".")
+    read = getattr(import_module(f"dynamend.io.formats.{module}"), function)
+    lazy = module in ("grib", "mike", "vtk")
+    with _reading(path, function.removeprefix("read_").replace("_", " ")):
+        data = read(path.absolute() if lazy else path, reading)
+        if module not in ("netcdf", "grib"):
+            return data
+        from dynamend.io.interpret.decoding import decoded
+
+        return decoded(data, str(path), raw=module == "netcdf")
+
+
+@contextmanager
+def _reading(path: Path, kind: str) -> Iterator[None]:
     try:
-        module, function = _reader(path).split(".")
-    except OSError as error:
-        raise InputError(f"{path}: cannot open it ({error.strerror}). Check its permissions.") from error
-    try:
-        return getattr(import_module(f"dynamend.io.formats.{module}"), function)(path, reading)
+        yield
     except InputError, MemoryError:
         raise
-    except Exception as error:  # each format's library has its own kinds of error for a damaged file
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+    except (
+        Exception
+    ) as error:  # each library has its own kinds, and none tells a bad file from its own limits
+        cause = f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0][:200]}"
         raise InputError(
-            f"{path}: is damaged, cut short, or not what its extension says ({cause}). Copy or write it "
-            "again."
+            f"{path}: reading it as {kind} failed ({cause}). If other programs open it, save it as NetCDF or CSV; "
+            "if not, it may be cut short, so copy or write it again."
         ) from error
+
+
+def _start(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(4)
+    except OSError as error:
+        raise InputError(f"{path}: cannot open it ({error.strerror}). Check its permissions.") from error
 
 
 def _reader(path: Path) -> str:
@@ -97,11 +150,13 @@ def _reader(path: Path) -> str:
             return _BY_SUFFIX[".foam"]
         if is_zarr(path):
             return _BY_SUFFIX[".zarr"]
+        if (
+            suffix in (".parquet", ".pq")
+            or any(path.glob("*=*/**/*.parquet"))
+            or any(path.glob("part-*.parquet"))
+        ):
+            return _BY_SUFFIX[".parquet"]
         raise InputError(f"{path}: is a folder. Name a file, or several as a quoted pattern: '{path}/*.nc'.")
-    with path.open("rb") as file:
-        start = file.read(4)
-    if not start and _BY_SUFFIX.get(suffix) != _BY_SUFFIX[".foam"]:
+    if not (start := _start(path)) and _BY_SUFFIX.get(suffix) != _BY_SUFFIX[".foam"]:
         raise InputError(f"{path}: is empty. Check that it is the right file.")
-    if suffix not in _BY_SUFFIX:
-        suffix = _SIGNATURES.get(start, suffix)
-    return _BY_SUFFIX.get(suffix, "text_tables.read_text_table")
+    return _BY_SUFFIX.get(_SIGNATURES.get(start, suffix), "text_tables.read_text_table")

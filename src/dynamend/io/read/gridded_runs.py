@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats
+from dynamend.core.field import Scale
 from dynamend.core.gridded import GriddedTrajectories, Layer, by_layer, columns
 from dynamend.core.sampling import sampling_of, without_rounding
 from dynamend.core.trajectories import Run, Schema
 from dynamend.core.wrapping import with_detected_periods
 from dynamend.errors import InputError
+from dynamend.io.interpret.placing import axis_factor
+from dynamend.io.interpret.units import scale_between
 from dynamend.io.names import find, label_of, listed, require, station_text
 from dynamend.io.read.fields import Fields
 from dynamend.io.read.files import open_data
@@ -64,9 +67,26 @@ class GriddedRun:
     label: str
     fields: Fields
 
-    def times(self, epoch: float | None) -> Floats:
+    def times(self, epoch: float | None, units: str | None = None) -> Floats:
         times = self.fields.layout.clock.times  # type: ignore[attr-defined]
-        return times if epoch is None else np.round(times - epoch, 6)
+        return self.stretch(units) * times if epoch is None else np.round(times - epoch, 6)
+
+    @property
+    def time_units(self) -> str | None:
+        layout = self.fields.layout
+        return None if self.calendar else layout.units_of(layout.roles["time"], "sim")
+
+    def stretch(self, units: str | None) -> float:
+        """From its plain times to those `units`."""
+        return axis_factor("time", {"time": self.time_units or ""}, {"time": units or ""}, self.label)
+
+    def scale(self, layer: Layer) -> Scale:
+        """From its units to the layer's."""
+        name = find(layer.name, self.fields.layout.variables) or layer.name
+        own = self.fields.layout.units_of(name, "sim")
+        return (
+            scale_between(own, layer.units, f"{self.label}: {name}", name) if own and layer.units else Scale()
+        )
 
     @property
     def calendar(self) -> str | None:
@@ -76,13 +96,13 @@ class GriddedRun:
         """(time, cell) for the layers side by side, after checking that the grid is theirs."""
         count, parts = count or len(self.times(None)), []
         for layer in layers:
-            if not (name := find(layer.name, self.fields.names)):
+            if not (name := find(layer.name, self.fields.layout.variables)):
                 raise InputError(
                     f"{self.label}: lacks {layer.name!r}. Its fields are {listed(self.fields.names)}."
                 )
             field = self.fields.field(name)
             self._check(field, layer)
-            frames = field.read(0, 1 if field.times is None else count)[:, layer.cells]
+            frames = self.scale(layer)(field.read(0, 1 if field.times is None else count)[:, layer.cells])
             parts.append(np.broadcast_to(frames, (count, len(layer.cells))))
         return np.hstack([np.empty((count, 0)), *parts])
 
@@ -93,10 +113,6 @@ class GriddedRun:
             raise InputError(
                 f"{self.label}: {layer.name} is not on the grid that is learned from ({len(own):,} sites "
                 f"against {len(learned):,}). Interpolate it to that grid."
-            )
-        if field.units and layer.units and field.units != layer.units:
-            raise InputError(
-                f"{self.label}: {layer.name} is in {field.units}, not in {layer.units}. Convert it."
             )
 
 
@@ -120,7 +136,7 @@ def runs_of(data: Any, run: str | None, wanted: Sequence[str], reading: Reading)
             raise InputError(
                 f"{label}: has no time coordinate. Name it with --time, or give the step with --dt."
             )
-        yield GriddedRun(one, own, Fields(layout, simulation=True))
+        yield GriddedRun(one, own, Fields(layout, simulation=True, as_stored=True))
 
 
 def read_gridded(sources: Any, given: Columns, reading: Reading) -> GriddedTrajectories:
@@ -131,8 +147,12 @@ def read_gridded(sources: Any, given: Columns, reading: Reading) -> GriddedTraje
     wanted = [*_names(given.states), *_names(given.inputs)]
     parts = [run for data in each for run in runs_of(data, given.run, wanted, reading)]
     first = parts[0]
-    inputs = [require(name, first.fields.names, first.label, "--input") for name in _names(given.inputs)]
-    states = [require(name, first.fields.names, first.label, "--state") for name in _names(given.states)]
+    inputs = [
+        require(name, first.fields.layout.variables, first.label, "--input") for name in _names(given.inputs)
+    ]
+    states = [
+        require(name, first.fields.layout.variables, first.label, "--state") for name in _names(given.states)
+    ]
     if named := [name for name in states + inputs if first.fields.field(name).circular]:
         raise InputError(f"{first.label}: {listed(named)} wraps at 360°. Give its sine and cosine instead.")
     states = states or _default_states(first, inputs)
@@ -154,7 +174,10 @@ def read_gridded(sources: Any, given: Columns, reading: Reading) -> GriddedTraje
     layers, frames = _wet(layers, [part.rows(layers) for part in parts], first.label)
     input_layers, drives = _wet(input_layers, [part.rows(input_layers) for part in parts], first.label)
     constant = [all(_is_constant(rows[:, part]) for rows in drives) for _, part in columns(input_layers)]
-    runs = [_usable(Run(p.times(epoch), *rows)) for p, *rows in zip(parts, frames, drives, strict=True)]
+    runs = [
+        _usable(Run(p.times(epoch, first.time_units), *rows))
+        for p, *rows in zip(parts, frames, drives, strict=True)
+    ]
     if not (runs := [run for run in runs if len(run) > 1]):
         raise InputError(
             f"{first.label}: no run has two frames with a state and all inputs. Give more frames."
@@ -170,6 +193,7 @@ def read_gridded(sources: Any, given: Columns, reading: Reading) -> GriddedTraje
         epoch=epoch,
         time_name=reading.time,
         run_name=given.run,
+        time_units=first.time_units,
     )
     data = GriddedTrajectories(
         tuple(without_rounding(run, sampling) for run in runs), schema, layers, input_layers

@@ -10,9 +10,9 @@ import pandas as pd
 
 from dynamend.errors import InputError
 from dynamend.io.interpret.dates import row_times, time_columns
+from dynamend.io.interpret.units import bracketed_units, scale_between
 from dynamend.io.names import find, with_role
 from dynamend.io.reading import Data, Reading
-from dynamend.io.units import bracketed_units, convert
 
 
 def joined(paths: list[Path], parts: list[Any], reading: Reading) -> Data:
@@ -42,6 +42,7 @@ def _stacked(paths: list[Path], tables: list[pd.DataFrame], reading: Reading) ->
         key: {name: value for table in reversed(tables) for name, value in table.attrs.get(key, {}).items()}
         for key in ("units", "variables")
     }
+    result.attrs["integers"] = tables[0].attrs.get("integers", [])
     return result
 
 
@@ -54,7 +55,7 @@ def _like(first: pd.DataFrame, table: pd.DataFrame, path: Path) -> pd.DataFrame:
             continue
         own, target = _units(table, name), _units(first, usual)
         if own and target and table[name].dtype.kind in "iuf" and " since " not in own:
-            result[name] = convert(table[name].to_numpy(float), own, target, f"{path}: {name}")
+            result[name] = scale_between(own, target, f"{path}: {name}", name)(table[name].to_numpy(float))
         elif own != target and " since " in (own or ""):
             raise InputError(
                 f"{path}: counts time as {own!r}, but the first file as {target!r}. Write dates."

@@ -1,5 +1,6 @@
 """Blanking a file's fields where a mask says land."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -12,6 +13,7 @@ from dynamend.core.sites import Sites
 from dynamend.errors import InputError
 from dynamend.io.interpret import masks, positions
 from dynamend.io.interpret.layout import Layout
+from dynamend.io.interpret.quantities import description_of
 from dynamend.io.names import listed, plain, require
 from dynamend.io.read.layouts import layout_of
 from dynamend.io.reading import Source
@@ -131,7 +133,17 @@ def _evident_land(layout: Layout, name: str) -> float | None:
     return lifeless[0] if len(lifeless) == 1 and np.isin(sides, (0, 1)).all() else None
 
 
+def blows_over_land(name: str, layout: Layout, mask: Mask) -> bool:
+    """Whether it is wind beside a map of the land that nobody asked for. An ocean model's other fields do end there."""
+    wind = re.search(
+        r"(?i)wind(?![ _](sea|wave|stress))|^([uv]|ws|si)10m?(_|$)", description_of(name, layout.attrs(name))
+    )
+    return (
+        bool(wind) and layout.reading.mask is None and masks.one_is_land(mask.name, layout.attrs(mask.name))
+    )
+
+
 def _is_weather(name: str, layout: Layout) -> bool:
     standard = str(layout.attrs(name).get("standard_name", ""))
-    usual = ("t2", "t2m", "2t", "tas", "tasmax", "tasmin", "tp", "pr", "rainnc")
+    usual = ("t2", "t2m", "2t", "tas", "tasmax", "tasmin", "tp", "pr", "rainnc", "q2", "psfc", "swdown")
     return plain(name) in usual or standard.startswith(("air_temperature", "precipitation", "soil_"))

@@ -92,16 +92,15 @@ def _interpreted(
 ) -> Layout:
     stations = stations_of(reading)
     if not isinstance(data, pd.DataFrame):
-        from dynamend.io.interpret import rows, staggered, ugrid
+        from dynamend.io.interpret import rows, ugrid, vectors
         from dynamend.io.interpret.dataset_layout import DatasetLayout
 
-        if not rows.is_list_of_rows(data, reading):
+        known = {*(beside.names if beside else ()), *(stations.row_names if stations else ())}
+        if not (rows.is_list_of_rows(data, reading) or rows.is_wide(data, known)):
             middle = middle_longitude(beside) if beside else None
-            data = staggered.with_true_currents(ugrid.with_mesh_positions(data))
+            data = vectors.with_true_vectors(ugrid.with_mesh_positions(data))
             return DatasetLayout(data, reading, label, wanted, stations, middle)
         data = rows.to_table(data, reading)
-    if data.empty:
-        raise InputError(f"{label}: has no rows. Check that it is the right file.")
     calendar = (beside is None and reading.calendar) or "standard"
     return TableLayout(data, reading, label, wanted, stations, beside.names if beside else (), calendar)
 

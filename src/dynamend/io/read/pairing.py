@@ -1,5 +1,6 @@
 """Deciding which observed variable measures which simulated one."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from dynamend.errors import InputError
@@ -41,8 +42,19 @@ def pair_up(own: Fields, seen: Layout, asked: dict[str, str]) -> dict[str, str]:
         if name in own.layout.superseded:
             log.info("%s lies along the grid, so %s is corrected instead.", name, simulated)
         alike = None if other else _counterpart(simulated, own.layout, seen)
+        other = seen.superseded.get(other or name, other)
         pairs[simulated] = alike or require(other or name, seen.variables, seen.label, f"--var {name}=")
     return pairs
+
+
+def refuse_turned(own: Layout, name: str, seen: Layout, other: str) -> None:
+    if name in own.turned and re.search(
+        r"(?<!grid_)(east|north)ward", str(seen.attrs(other).get("standard_name"))
+    ):
+        raise InputError(
+            f"{own.label}: {name} lies along a grid that is turned, but {other} points east or north. Give both of "
+            "the simulation's components, so that they can be turned."
+        )
 
 
 def _in_common(own: Fields, seen: Layout) -> dict[str, str]:

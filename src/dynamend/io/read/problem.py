@@ -8,21 +8,17 @@ import pandas as pd
 
 from dynamend.core.case import Case
 from dynamend.core.field import Field
-from dynamend.core.frames import usual_step
 from dynamend.core.observations import Observations, Points
 from dynamend.errors import InputError
-from dynamend.io import calendars, units
 from dynamend.io.calendars import to_dates as to_dates
-from dynamend.io.interpret import positions
-from dynamend.io.interpret.altitude import altitude_of
-from dynamend.io.interpret.dates import span_of
 from dynamend.io.interpret.layout import Layout
 from dynamend.io.interpret.table_layout import TableLayout
 from dynamend.io.names import find, listed
 from dynamend.io.read import checks
-from dynamend.io.read.fields import Fields, Forcing, units_of
+from dynamend.io.read.fields import Fields, Forcing
 from dynamend.io.read.layouts import Input, Opened, layout_of, opened
-from dynamend.io.read.pairing import Variables, asked_pairs, pair_up, resolved
+from dynamend.io.read.observations import are_declared, beside, observed_units, read_observations
+from dynamend.io.read.pairing import Variables, asked_pairs, pair_up, refuse_turned, resolved
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.progress import log
 
@@ -37,8 +33,12 @@ def gather(
     variables: Variables = None,
     predictors: Sequence[str] | None = None,
     reading: Reading = DEFAULT,
+    most: float = np.inf,
 ) -> Case:
-    """`variables` holds "SIM" or "SIM=OBS", or maps one to the other. The corrected fields come first."""
+    """`variables` holds "SIM" or "SIM=OBS", or maps one to the other. The corrected fields come first.
+
+    A variable may have at `most` so many observations.
+    """
     asked = asked_pairs(variables)
     predictors = [predictors] if isinstance(predictors, str) else predictors
     one_file = observations is None
@@ -48,10 +48,8 @@ def gather(
         raise InputError(f"{own.layout.label}: has no numeric variable to correct. Name one with --var.")
     seen = own.layout
     if observations is not None:
-        beside = own.field(resolved(next(iter(asked)), own) if asked else own.names[0]).sites
-        seen = layout_of(
-            observations, reading, "the observations", [o or s for s, o in asked.items()], beside
-        )
+        sites = own.field(resolved(next(iter(asked)), own) if asked else own.names[0]).sites
+        seen = layout_of(observations, reading, "the observations", [o or s for s, o in asked.items()], sites)
     pairs = pair_up(own, seen, asked)
     fields = {name: own.field(name, static=False) for name in pairs}
     for name, field in fields.items():
@@ -60,22 +58,38 @@ def gather(
             fields[name] = replace(field, circular=True)
     outside = Forcing(as_list(forcing), next(iter(fields.values())), own.names, reading)
     checks.check_options(reading, [own.layout, seen, *outside.layouts])
-    for other in (seen, *outside.layouts):
-        checks.check_axis_units(own.layout, other, dated=next(iter(fields.values())).calendar is not None)
     offered = [name for name in own.names if name not in pairs and not (one_file and name in pairs.values())]
     if predictors is None:
         predictors = outside.names if one_file else [*offered, *outside.names]
     for name in _predictors(predictors, [*offered, *outside.names], pairs, own.layout):
         fields[name] = outside.field(name) if name in outside.names else own.field(name)
-    measured = {name: _observations(seen, pairs[name], fields[name]) for name in pairs}
+    for name in pairs:
+        refuse_turned(own.layout, name, seen, pairs[name])
+    read = {name: read_observations(seen, pairs[name], fields[name], most) for name in pairs}
+    measured = {name: found.observations for name, found in read.items()}
     for name, found in measured.items():
         if np.isnan(found.values).all():
             raise InputError(
-                f"{seen.label}: {pairs[name]} has no values. Choose another variable with --var."
+                f"{seen.label}: {pairs[name]} has no values{read[name].lost}. Choose another variable with --var."
             )
-    unconfirmed = [n for n in pairs if not (fields[n].units and _observed_units(seen, pairs[n], fields[n]))]
-    checks.mention_assumptions(own, seen, fields, measured)
-    return Case(fields, measured, frozenset(unconfirmed), pairs)
+    checks.mention_assumptions(own, seen)
+    unconfirmed = [n for n in pairs if not (fields[n].units and observed_units(seen, pairs[n], fields[n]))]
+    fields |= {
+        n: replace(fields[n], assumed_units=observed_units(seen, pairs[n], fields[n])) for n in unconfirmed
+    }
+    declared = [n for n in pairs if are_declared(own.layout, seen, n, pairs[n])]
+    statistics = {f"obs:{pairs[name]}": found.statistic for name, found in read.items() if found.statistic}
+    for name, field in fields.items():
+        if field.spans and field.spans.statistic == "sum":
+            statistics[f"sim:{name}"] = "accumulated" if field.accumulated else "sum"
+    return Case(
+        fields,
+        measured,
+        frozenset(unconfirmed),
+        pairs,
+        units_declared=frozenset(declared),
+        statistics=statistics,
+    )
 
 
 def gather_fields(
@@ -96,7 +110,9 @@ def gather_fields(
 
     def picked(home: Fields | Forcing) -> dict[str, Field]:
         free = [name for name in home.names if name not in (names or ())]
-        keys = {name: name if name in home.names else find(name, free) for name in names or home.names}
+        # A saved model may know a component along the grid.
+        exact = [*home.names, *(own.layout.superseded if home is own else ())]
+        keys = {name: name if name in exact else find(name, free) for name in names or home.names}
         return {
             name: replace(home.field(key, None if static is None else name in static), name=name)
             for name, key in keys.items()
@@ -122,7 +138,11 @@ def to_observations(
             f"{layout.label}: has no {listed(pairs.values())}, which the model was fitted on. It has "
             f"{listed(layout.variables)}: rename the right one."
         )
-    return {name: _observations(layout, other, fields[name]) for name, other in found.items() if other}
+    return {
+        name: read_observations(layout, other, fields[name]).observations
+        for name, other in found.items()
+        if other
+    }
 
 
 def open_points(source: Input, reading: Reading = DEFAULT) -> Opened:
@@ -145,7 +165,7 @@ def to_points(table: Input, field: Field, reading: Reading = DEFAULT) -> Points:
         raise InputError(
             f"{layout.label}: has a column for each station. Give --at one row for each time and place."
         )
-    return _beside(field, *layout.points, layout)
+    return beside(field, *layout.points, layout, field.name)
 
 
 def all_opened(sources: Sources, reading: Reading) -> list[Opened]:
@@ -156,51 +176,6 @@ def as_list(sources: Sources) -> list[Input]:
     if sources is None:
         return []
     return list(sources) if isinstance(sources, list | tuple) else [sources]
-
-
-def _beside(field: Field, points: Points, calendar: str | None, layout: Layout) -> Points:
-    assert field.times is not None
-    if not layout.timed and len(field.times) > 1:
-        raise InputError(f"{layout.label}: has no times. Name their column or variable with --time.")
-    if layout.timed:
-        times = calendars.on_calendar(points.times, calendar, field.calendar, layout.label)
-    else:
-        times = np.full(len(points), field.times[0])
-    places = replace(points.places, altitude=altitude_of(layout, points, field.name))
-    return Points(
-        times, points.place, positions.on_axes_of(field.sites, places, layout.reading, layout.label)
-    )
-
-
-def _observations(layout: Layout, name: str, field: Field) -> Observations:
-    found, calendar = layout.measured(name)
-    points = _beside(field, found.points, calendar, layout)
-    window = _window(layout.reading.mean_over) or found.window
-    assert field.times is not None
-    step = usual_step(field.times)
-    if window and (len(field.times) < 2 or window[1] - window[0] < 1.5 * step):
-        window = None  # the simulation does not resolve it
-    values, own_units = found.values, _observed_units(layout, name, field)
-    if own_units and field.units:
-        times = np.unique(points.times[np.isfinite(points.times)])
-        steps = (usual_step(times), step) if calendar and min(len(times), len(field.times)) > 1 else None
-        values = units.convert(values, own_units, field.units, f"{layout.label}: {name}", steps)
-    return Observations(points, values, window)
-
-
-def _observed_units(layout: Layout, name: str, field: Field) -> str | None:
-    """--units may call the observations by the simulation's name, unless that would just echo its units."""
-    by_other_name = units_of(layout, name, "obs", [field.name])
-    sided = find(field.name, [key[4:] for key in layout.reading.units if key.startswith("obs:")])
-    echoed = by_other_name == field.units and not (sided or layout.nameless)
-    return units_of(layout, name, "obs") if echoed else by_other_name
-
-
-def _window(span: str | None) -> tuple[float, float] | None:
-    if span is None:
-        return None
-    length = span_of(span, "--mean-over")
-    return min(length, 0.0), max(length, 0.0)
 
 
 def _predictors(

@@ -1,6 +1,6 @@
 """Trajectories in any container, seen as one long table with the rows of each run in order of time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats, Ints
+from dynamend.core.field import Scale
 from dynamend.core.trajectories import longest_filled_gap
 from dynamend.errors import InputError
-from dynamend.io.interpret.dates import row_times, time_columns
-from dynamend.io.interpret.missing import refuse_codes
-from dynamend.io.interpret.table_layout import numbers
-from dynamend.io.names import find, listed, plain, require, station_text, with_role
+from dynamend.io.interpret.placing import axis_factor
+from dynamend.io.interpret.table import Table
+from dynamend.io.interpret.units import bracketed_units, scale_between
+from dynamend.io.names import find, listed, option_for, plain, require, station_text, with_role
 from dynamend.io.reading import Reading
 
 _RUN_SPELLINGS = (
@@ -34,8 +35,7 @@ _SHORTEST_STACKED_RUN = 5  # rows; shuffled rows ascend for two on average
 class RunTable:
     """`times` is None without a time column, and seconds since 1970 if there is a `calendar`."""
 
-    table: pd.DataFrame
-    label: str
+    columns: Table
     time_names: list[str]
     run_name: str | None
     times: Floats | None
@@ -43,21 +43,47 @@ class RunTable:
 
     @classmethod
     def of(cls, table: pd.DataFrame, label: str, run: str | None, reading: Reading) -> RunTable:
-        table = flat(table)
-        if table.empty:
-            raise InputError(f"{label}: has no rows. Check that it is the right file.")
-        if table.columns.has_duplicates:
-            raise InputError(
-                f"{label}: has two columns named {table.columns[table.columns.duplicated()][0]!r}. Rename"
-                " one."
-            )
+        if (
+            table.index.names == [None]
+            and table.index.dtype.kind == "f"
+            and not find("time", map(str, table))
+        ):
+            table = table.rename_axis("time")
+        columns = Table(table, reading, label)
         if reading.time:
-            require(reading.time, list(table), label, "--time")
-        names = time_columns(table, reading)
-        if names == ["T"] and not reading.time and (np.diff(table["T"]) < 0).mean() > 0.1:
-            names = []  # a temperature
-        times, calendar = row_times(table, names, reading, label) if names else (None, None)
-        return cls(table, label, names, run_name(list(table), run, label), times, calendar)
+            require(reading.time, columns.names, label, "--time")
+        names, stamps = columns.time_columns, columns.stamps
+        times = stamps.times if names else None
+        return cls(columns, names, run_name(columns.names, run, label), times, stamps.calendar)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return self.columns.table
+
+    @property
+    def label(self) -> str:
+        return self.columns.label
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.table, *self.columns.parameters]
+
+    def units(self, name: str) -> str | None:
+        own = find(name, self.names) or name
+        return self.columns.units(own) or option_for(self.columns.reading.units, "", [own])
+
+    @property
+    def time_units(self) -> str | None:
+        return self.units(self.time_names[0]) if self.time_names and not self.calendar else None
+
+    def scale(self, name: str, units: Mapping[str, str]) -> Scale:
+        """From a column to its `units` there, or else to those in the `name` by which it is asked for."""
+        own, target = self.units(name), units.get(name) or bracketed_units(name)
+        return scale_between(own, target, f"{self.label}: {name}", name) if own and target else Scale()
+
+    def stretch(self, units: str | None) -> float:
+        """From its plain times to those `units`."""
+        return axis_factor("time", {"time": self.time_units or ""}, {"time": units or ""}, self.label)
 
     def runs(self) -> dict[str, Ints]:
         """Each run's row numbers in order of time, keyed by what messages call it."""
@@ -87,19 +113,21 @@ class RunTable:
                 " name the column that tells them apart with --run. If there is one, sort it by time."
             )
 
-    def clock(self, rows: Ints, dt: float | None, epoch: float | None) -> Floats:
+    def clock(self, rows: Ints, dt: float | None, epoch: float | None, units: str | None) -> Floats:
         if self.times is None:
             return np.arange(len(rows)) * (dt or np.nan)
         # Seconds since 1970 are exact only to a microsecond.
-        return self.times[rows] if epoch is None else np.round(self.times[rows] - epoch, 6)
+        return (
+            self.stretch(units) * self.times[rows] if epoch is None else np.round(self.times[rows] - epoch, 6)
+        )
 
-    def numbers(self, names: Sequence[str], option: str, reading: Reading) -> Floats:
-        """(row, name), with NaN for what is missing."""
-        values = np.empty((len(self.table), len(names)))
+    def numbers(self, names: Sequence[str], option: str, units: Mapping[str, str]) -> Floats:
+        """(row, name) in those `units`, with NaN for what is missing."""
+        values, known = np.empty((len(self.table), len(names))), self.names
         for number, wanted in enumerate(names):
-            column = self.table[require(wanted, list(self.table), self.label, option)]
-            values[:, number] = numbers(column, reading, self.label)
-            refuse_codes(values[:, number], reading, f"{self.label}, column {wanted!r}")
+            values[:, number] = self.scale(wanted, units)(
+                self.columns.values(require(wanted, known, self.label, option))
+            )
         return values
 
 
@@ -109,15 +137,6 @@ def run_name(names: Iterable[str], given: str | None, label: str) -> str | None:
         return require(given, names, label, "--run")
     spelt = {plain(name): name for name in names}
     return next((spelt[word] for word in _RUN_SPELLINGS if word in spelt), None)
-
-
-def flat(table: pd.DataFrame) -> pd.DataFrame:
-    """Columns named by text, with an index that means something among them."""
-    index = table.index
-    if index.names == [None] and index.dtype.kind in "Mmf" and not find("time", map(str, table)):
-        table = table.rename_axis("time")
-    named = [name for name in table.index.names if name is not None and name not in table]
-    return (table.reset_index(named) if named else table).reset_index(drop=True).rename(columns=str)
 
 
 def repeated_time(label: str, time: float) -> InputError:
@@ -185,5 +204,6 @@ def dataset_table(data: Any, label: str, run: str | None, reading: Reading) -> p
         [dim for dim, size in data.sizes.items() if size == 1 and dim not in along], drop=True
     )
     table = data.drop_dims(set(data.dims) - set(along)).to_dataframe(along).reset_index()
+    table.attrs["variables"] = {str(name): dict(variable.attrs) for name, variable in data.variables.items()}
     table.attrs["coordinates"] = [str(name) for name in (*data.coords, *data.dims)]
     return table

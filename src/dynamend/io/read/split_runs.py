@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Hashable
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +13,7 @@ import xarray as xr
 from dynamend.arrays import Ints
 from dynamend.errors import InputError
 from dynamend.io.calendars import to_seconds
+from dynamend.io.conventions import DEGREES
 from dynamend.io.interpret.coordinates import fitness, time_name
 from dynamend.io.lazy import lazy_variable
 from dynamend.io.reading import Reading
@@ -56,14 +58,39 @@ def joined_run(paths: list[Path], parts: list[xr.Dataset], reading: Reading) -> 
                 f"({', '.join(sorted(map(str, names ^ others)))}). Narrow the pattern to one run."
             )
     runs = [_along_time(files, reading) for files in groups.values()]
-    try:
-        return xr.merge(runs, join="exact", compat="override") if len(runs) > 1 else runs[0]
-    except ValueError as error:
-        first, second = (files[0][0] for files in list(groups.values())[:2])
-        raise InputError(
-            f"{first} and {second} hold different variables on different grids or times. Give one as the "
-            "simulation and the other with --forcing."
-        ) from error
+    merged = runs[0]
+    for number, (run, files) in enumerate(zip(runs[1:], list(groups.values())[1:], strict=True), 2):
+        try:
+            merged = xr.merge([merged, _apart(run, merged, number, reading)], join="exact", compat="override")
+        except ValueError as error:
+            raise InputError(
+                f"{paths[0]} and {files[0][0]} hold different variables at different times. Give one as the "
+                "simulation and the other with --forcing."
+            ) from error
+    return merged
+
+
+def _apart(run: xr.Dataset, others: xr.Dataset, number: int, reading: Reading) -> xr.Dataset:
+    """With names of its own for a grid that differs, as NEMO's U and V points and ERA5's waves have."""
+    placing = [
+        name
+        for name in run.variables
+        if any(fitness(run, name, r, reading) for r in ("lon", "lat", "x", "y"))
+    ]
+    time = time_name(run, reading)
+    fixed = [name for name in placing if not (time and set(run[time].dims) & set(run[name].dims))]
+    if all(run.variables[name].equals(others.variables[name]) for name in fixed if name in others.variables):
+        return run
+    names = {
+        name: f"{name}_{number}" for name in {*fixed, *(dim for name in fixed for dim in run[name].dims)}
+    }
+    run = run.copy()
+    for name in fixed:  # the new name may no longer show the role
+        role = next(role for role in ("lon", "lat", "x", "y") if fitness(run, name, role, reading))
+        run.variables[name].attrs = DEGREES.get(role, {"axis": role.upper()}) | run.variables[name].attrs
+    for variable in run.variables.values():
+        variable.encoding.pop("coordinates", None)
+    return run.rename(names)
 
 
 def _along_time(files: list[tuple[Path, xr.Dataset]], reading: Reading) -> xr.Dataset:
@@ -88,11 +115,25 @@ def _along_time(files: list[tuple[Path, xr.Dataset]], reading: Reading) -> xr.Da
         parts.append(later)
     edges = np.cumsum([0, *(part[time].size for part in parts)])
     moving = (
-        [time, *first.data_vars] if stacking else [n for n, v in first.variables.items() if dim in v.dims]
+        [time, *first.data_vars, *_changing_scalars(parts, time)]
+        if stacking
+        else [n for n, v in first.variables.items() if dim in v.dims]
     )
     variables = {name: _joined([part.variables[name] for part in parts], dim, edges) for name in moving}
     coordinates = [*first.coords, time]
     return first.drop_vars(moving).assign(variables).set_coords(coordinates)
+
+
+def _changing_scalars(parts: list[xr.Dataset], time: str) -> list[Hashable]:
+    """Such as each snapshot's issue time."""
+    names = [
+        name for name in parts[0].coords if not parts[0][name].ndim and all(name in part for part in parts)
+    ]
+    return [
+        n
+        for n in names
+        if n != time and any(not part.variables[n].equals(parts[0].variables[n]) for part in parts)
+    ]
 
 
 def _seconds(part: xr.Dataset, time: str) -> np.ndarray:

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats, Ints
+from dynamend.core.field import Scale
+from dynamend.core.periods import DAY
 from dynamend.core.sampling import unwrapped
 from dynamend.core.trajectories import Forecast, Run, Schema
 from dynamend.errors import InputError
@@ -27,29 +29,36 @@ from dynamend.io.read.run_tables import (
 from dynamend.io.reading import DEFAULT, Reading
 
 MOST_STEPS = 20_000_000
-_MONTH = 365.2425 / 12 * calendars.DAY
+_MONTH = 365.2425 / 12 * DAY
 
 
 @dataclass(frozen=True)
 class Request:
-    """`rows` places each of `runs` in a table whose states are `given`. `wrap` builds the result."""
+    """`rows` places each of `runs` in a table whose states are `given`. `stored` leads to its own units.
+
+    `wrap` builds the result.
+    """
 
     runs: list[Run]
     labels: list[str]
     rows: list[Ints]
     given: Floats
     names: list[str]
+    stored: list[Scale]
     schema: Schema
     wrap: Callable[[dict[str, Floats]], Any]
     takes_intervals: bool
     timed: bool
 
     def answer(self, forecasts: Sequence[Forecast]) -> Any:
+        factor, offset = np.array(self.stored).T
         parts = {suffix: given.copy() for suffix, (given, _) in forecasts[0].columns(self.given).items()}
         for rows, forecast in zip(self.rows, forecasts, strict=True):
             filled, turns = rows[len(rows) - len(forecast.states) :], self._turns(forecast.states)
             for suffix, (_, values) in forecast.columns(self.given[:0]).items():
-                parts[suffix][filled] = values if suffix == "_std" else values + turns
+                parts[suffix][filled] = (
+                    factor * values if suffix == "_std" else factor * (values + turns) + offset
+                )
         return self.wrap({n + s: part[:, i] for i, n in enumerate(self.names) for s, part in parts.items()})
 
     def _turns(self, states: Floats) -> Floats | float:
@@ -77,14 +86,17 @@ def read_start(source: Any, schema: Schema, steps: int | None, reading: Reading 
         wrap = _table_wrapper(longer.table, data, appended=bool(steps))
     else:
         wrap = _dataset_wrapper(longer, data, series_dims(data, run, reading))
-    return _request(longer, schema, reading, wrap, takes_intervals=not is_array)
+    return _request(longer, schema, wrap, takes_intervals=not is_array)
 
 
-def _request(opened: RunTable, schema: Schema, reading: Reading, wrap: Any, takes_intervals: bool) -> Request:
-    states, inputs = (opened.numbers(names, "", reading) for names in (schema.states, schema.inputs))
+def _request(opened: RunTable, schema: Schema, wrap: Any, takes_intervals: bool) -> Request:
+    states, inputs = (
+        opened.numbers(names, "", schema.units or {}) for names in (schema.states, schema.inputs)
+    )
+    stored = [opened.scale(name, schema.units or {}).inverse for name in schema.states]
     runs, places = [], opened.runs()
     for label, rows in places.items():
-        times = opened.clock(rows, schema.dt, schema.epoch)
+        times = opened.clock(rows, schema.dt, schema.epoch, schema.time_units)
         if np.isnan(times).any():
             raise InputError(
                 f"{label}: data row {rows[np.isnan(times)][0] + 1} has no time. Fill it in or remove the row."
@@ -109,8 +121,10 @@ def _request(opened: RunTable, schema: Schema, reading: Reading, wrap: Any, take
         )
     names = [find(name, opened.table) or name for name in schema.states]
     timed = opened.times is not None
+    if any(scale != (1, 0) for scale in stored):
+        states = np.column_stack([opened.columns.values(name) for name in names])
     return Request(
-        runs, list(places), list(places.values()), states, names, schema, wrap, takes_intervals, timed
+        runs, list(places), list(places.values()), states, names, stored, schema, wrap, takes_intervals, timed
     )
 
 
@@ -144,21 +158,23 @@ def _appended(opened: RunTable, schema: Schema, steps: int) -> RunTable:
     order = np.argsort(np.r_[np.arange(len(table)), np.repeat([r.max() for r in runs], steps)], kind="stable")
     longer = pd.concat([table, table[kept].iloc[ends]], ignore_index=True).iloc[order].reset_index(drop=True)
     if opened.times is None:
-        return replace(opened, table=longer)
+        return replace(opened, columns=opened.columns.with_rows(longer))
     name, *others = opened.time_names
     zone = getattr(table[name].dtype, "tz", None)
+    schema = replace(schema, dt=schema.dt / opened.stretch(schema.time_units))
     later = (_later(opened.times[rows], schema, steps, opened.calendar, zone) for rows in runs)
     times = np.concatenate([opened.times, *later])[order]
     longer = longer.drop(columns=others).assign(**{name: _like(table[name], times, opened.calendar)})
-    return replace(opened, table=longer.rename(columns={name: "time"} if others else {}), times=times)
+    longer = longer.rename(columns={name: "time"} if others else {})
+    return replace(opened, columns=opened.columns.with_rows(longer), times=times)
 
 
 def _later(times: Floats, schema: Schema, steps: int, calendar: str | None, zone: Any) -> Floats:
     """The next times. If the training steps were months or days of unequal length, so are these."""
     counts = np.arange(1, steps + 1)
-    months, days = round(schema.dt / _MONTH), round(schema.dt / calendars.DAY)
+    months, days = round(schema.dt / _MONTH), round(schema.dt / DAY)
     monthly = abs(schema.dt - months * _MONTH) < 0.01 * schema.dt
-    daily = abs(schema.dt - days * calendars.DAY) < 0.003 * schema.dt
+    daily = abs(schema.dt - days * DAY) < 0.003 * schema.dt
     if calendar != "standard" or not (schema.jitter and (monthly or daily) and np.isfinite(times).all()):
         return times[-1] + schema.dt * counts
     local = pd.DatetimeIndex(calendars.to_dates(times, calendar), tz="UTC").tz_convert(zone or "UTC")

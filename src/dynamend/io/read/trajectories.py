@@ -12,6 +12,7 @@ from dynamend.core.intervals import checked_bounds
 from dynamend.core.sampling import sampling_of, unwrapped, without_rounding, wrapping
 from dynamend.core.trajectories import Run, Schema, Trajectories
 from dynamend.errors import InputError
+from dynamend.io.interpret.table import Table
 from dynamend.io.names import label_of, listed, plain, require
 from dynamend.io.read.files import open_data
 from dynamend.io.read.run_tables import (
@@ -53,7 +54,14 @@ def read_trajectories(sources: Any, columns: Columns, reading: Reading = DEFAULT
             f"{listed(t.label for t in tables)}: some have dates as time and some do not. Use one kind."
         )
     epoch = float(np.floor(np.nanmin(first.times))) if first.calendar and first.times is not None else None
-    runs = [run for table in tables for run in _runs(table, states, inputs, columns.dt, epoch, reading)]
+    units = {
+        name: own for table in reversed(tables) for name in states + inputs if (own := table.units(name))
+    }
+    time_units = next((table.time_units for table in tables if table.time_units), None)
+    given = replace(
+        Schema.plain(states, inputs, columns.dt or np.nan), epoch=epoch, units=units, time_units=time_units
+    )
+    runs = [run for table in tables for run in _runs(table, given)]
     constant = [all(map(is_constant, each)) for each in _series(runs, "inputs")]
     runs = _usable_runs(runs, constant, inputs)
     _check_content(runs, states, first.label)
@@ -66,7 +74,7 @@ def read_trajectories(sources: Any, columns: Columns, reading: Reading = DEFAULT
     schema = Schema(
         states, inputs, sampling.dt, periods, wraps_from, read_bounds(states, columns.bounds, first.label),
         sampling.regular, sampling.jitter, tuple(n for n, c in zip(inputs, constant, strict=True) if c),
-        epoch, reading.time, columns.run,
+        epoch, reading.time, columns.run, units, time_units,
     )  # fmt: skip
     data = Trajectories(tuple(unwrapped(without_rounding(run, sampling), periods) for run in runs), schema)
     _check_bounds(data, first.label)
@@ -115,8 +123,8 @@ def _named(wanted: Any, names: Sequence[str], label: str, option: str) -> tuple[
 
 
 def _roles(opened: RunTable, columns: Columns) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    inputs = _named(columns.inputs, list(opened.table), opened.label, "--input")
-    states = _named(columns.states, list(opened.table), opened.label, "--state")
+    inputs = _named(columns.inputs, opened.names, opened.label, "--input")
+    states = _named(columns.states, opened.names, opened.label, "--state")
     if both := set(states) & set(inputs):
         raise InputError(f"{opened.label}: {listed(both)} cannot be both a state and an input. Choose one.")
     return states or _default_states(opened, inputs), inputs
@@ -124,8 +132,10 @@ def _roles(opened: RunTable, columns: Columns) -> tuple[tuple[str, ...], tuple[s
 
 def _default_states(opened: RunTable, inputs: Sequence[str]) -> tuple[str, ...]:
     table = opened.table
-    taken = {*opened.time_names, opened.run_name, *inputs, *table.attrs.get("coordinates", ())}
-    states = tuple(name for name in table if name not in taken and _could_be_state(table[name]))
+    taken = {*opened.time_names, opened.run_name, *inputs, *opened.columns.flags.get("", ())}
+    states = tuple(
+        name for name in opened.names if name not in taken and _could_be_state(opened.columns, name)
+    )
     if not states:
         raise InputError(
             f"{opened.label}: has no column of numbers besides time, run and inputs. Its columns are"
@@ -134,34 +144,36 @@ def _default_states(opened: RunTable, inputs: Sequence[str]) -> tuple[str, ...]:
     return states
 
 
-def _could_be_state(column: pd.Series) -> bool:
-    """Mostly numbers, so that a bad cell is reported and drops no state; and not a saved row index."""
-    if column.dtype.kind == "O":
-        return bool(pd.to_numeric(column.dropna(), errors="coerce").notna().mean() > 0.5)
-    name = plain(column.name)
-    if name in ("", "index", "row", "step", "sample") or name.startswith(("unnamed", "column")):
-        return column.dtype.kind in "iuf" and column.notna().any() and column.diff().eq(1).mean() < 0.5
-    return column.dtype.kind in "iuf" and bool(column.notna().any())
+def _could_be_state(columns: Table, name: str) -> bool:
+    """Numbers, but neither a switch nor a saved row index."""
+    if name in columns.parameters:
+        return True
+    column, spelt = columns.table[name], plain(name)
+    if (
+        columns.is_coordinate(name)
+        or column.dtype.kind == "b"
+        or not (columns.holds_numbers(name) and column.notna().any())
+    ):
+        return False
+    counts = spelt in ("", "index", "row", "step", "sample") or spelt.startswith(("unnamed", "column"))
+    return not (counts and column.dtype.kind != "O" and column.diff().eq(1).mean() >= 0.5)
 
 
-def _runs(
-    table: RunTable,
-    states: Sequence[str],
-    inputs: Sequence[str],
-    dt: float | None,
-    epoch: float | None,
-    reading: Reading,
-) -> list[Run]:
-    values = np.hstack([table.numbers(states, "--state", reading), table.numbers(inputs, "--input", reading)])
-    runs = []
+def _runs(table: RunTable, schema: Schema) -> list[Run]:
+    """Rows of one time become one, where they agree or fill each other's gaps."""
+    units, runs = schema.units or {}, []
+    values = np.hstack(
+        [table.numbers(schema.states, "--state", units), table.numbers(schema.inputs, "--input", units)]
+    )
     for label, rows in table.runs().items():
-        times = table.clock(rows, dt, epoch)
+        times = table.clock(rows, schema.dt, schema.epoch, schema.time_units)
         times, own = times[np.isfinite(times)], values[rows[np.isfinite(times)]]
-        again = np.flatnonzero(np.diff(times) == 0)
-        differ = ~np.isclose(own[again], own[again + 1], rtol=0, atol=0, equal_nan=True).all(axis=1)
-        if differ.any():
-            raise repeated_time(label, times[again[differ][0]] + (epoch or 0))
-        runs.append(Run(np.delete(times, again), *np.hsplit(np.delete(own, again, axis=0), [len(states)])))
+        if (np.diff(times) == 0).any():
+            times, firsts = np.unique(times, return_index=True)
+            own, other = np.fmax.reduceat(own, firsts), np.fmin.reduceat(own, firsts)
+            if (differ := (own > other).any(axis=1)).any():
+                raise repeated_time(label, times[differ][0] + (schema.epoch or 0))
+        runs.append(Run(times, *np.hsplit(own, [len(schema.states)])))
     return runs
 
 

@@ -15,9 +15,8 @@ from dynamend.io.write.saving import format_of, staged
 
 _LARGE = 100_000
 _CHUNK_VALUES = 2**20
+_INTEGER_ENCODING = ("dtype", "_FillValue")
 _KEPT_ENCODING = ("units", "calendar", "coordinates", "bounds", "grid_mapping")
-# These describe packed values, and would mask or mislabel unpacked ones.
-_PACKING = ("valid_range", "valid_min", "valid_max")
 
 
 def write(
@@ -40,7 +39,9 @@ def write(
         lazy = [name for name in large if name not in pending and data.variables[name].chunks]
         if lazy:
             _store(
-                [data.variables[name].data for name in lazy], [arrays[name] for name in lazy], store is _zarr
+                [_encoded(data.variables[name]).data for name in lazy],
+                [arrays[name] for name in lazy],
+                store is _zarr,
             )
         for name in large:
             if name not in pending and name not in lazy:
@@ -60,14 +61,23 @@ def _store(sources: list[Any], targets: list[Any], zarr: bool) -> None:
     dask.array.store(aligned, targets, lock=False)
 
 
+def _is_integer(variable: xr.Variable) -> bool:
+    """In its file. A fill value makes it a float once it is read."""
+    encoding = variable.encoding
+    plain = (
+        not encoding.keys() & {"scale_factor", "add_offset", "_Unsigned"}
+        and encoding.get("_FillValue") is not None
+    )
+    return plain and variable.dtype.kind == "f" and np.dtype(encoding.get("dtype", float)).kind in "iu"
+
+
 def _unpacked(data: xr.Dataset) -> xr.Dataset:
     data = data.copy()
     data.encoding = {}
     for name, variable in data.variables.items():
-        if "scale_factor" in variable.encoding or "add_offset" in variable.encoding:
-            variable.attrs = {key: value for key, value in variable.attrs.items() if key not in _PACKING}
+        kept = _KEPT_ENCODING + _INTEGER_ENCODING * _is_integer(variable)
         variable.encoding = {
-            key: variable.encoding[key] for key in _KEPT_ENCODING if variable.encoding.get(key)
+            key: value for key in kept if (value := variable.encoding.get(key)) is not None and value != ""
         }
         if variable.dtype.kind == "M" and "units" in variable.encoding:
             variable.encoding["dtype"] = "float64"
@@ -92,11 +102,23 @@ def _described(data: xr.Dataset, name: str) -> xr.Variable:
     return variable
 
 
+def _encoded(variable: xr.Variable) -> xr.Variable:
+    dtype, gap = _stored_as(variable)
+    return variable.fillna(gap).astype(dtype) if _is_integer(variable) else variable
+
+
+def _stored_as(variable: xr.Variable) -> tuple[np.dtype, Any]:
+    """The type, and the fill value."""
+    if _is_integer(variable):
+        return np.dtype(variable.encoding["dtype"]), variable.encoding["_FillValue"]
+    return variable.dtype, np.nan if variable.dtype.kind == "f" else None
+
+
 def _copy(variable: xr.Variable, array: Any, time_dim: str | None) -> None:
     axis = variable.dims.index(time_dim) if time_dim in variable.dims else 0
     for start, stop in spans(variable.shape[axis], variable.size // variable.shape[axis]):
         part = (*[slice(None)] * axis, slice(start, stop))
-        array[part] = variable[part].values
+        array[part] = _encoded(variable[part]).values
 
 
 @contextmanager
@@ -107,8 +129,8 @@ def _netcdf(small: xr.Dataset, path: Path) -> Iterator[Callable[..., Any]]:
         for dim, size in variable.sizes.items():
             if dim not in file.dimensions:
                 file.createDimension(str(dim), size)
-        gap = np.nan if variable.dtype.kind == "f" else None
-        array = file.createVariable(name, variable.dtype, tuple(map(str, variable.dims)), fill_value=gap)
+        dtype, gap = _stored_as(variable)
+        array = file.createVariable(name, dtype, tuple(map(str, variable.dims)), fill_value=gap)
         array.setncatts(variable.attrs)
         array.set_auto_maskandscale(False)
         return array
@@ -136,9 +158,9 @@ def _zarr(small: xr.Dataset, path: Path) -> Iterator[Callable[..., Any]]:
         return group.create_array(
             name,
             shape=variable.shape,
-            dtype=variable.dtype,
+            dtype=_stored_as(variable)[0],
             chunks=tuple(min(size, frames) if dim == along else size for dim, size in variable.sizes.items()),
-            fill_value=np.nan if variable.dtype.kind == "f" else None,
+            fill_value=_stored_as(variable)[1],
             attributes=attrs | {"_ARRAY_DIMENSIONS": list(map(str, variable.dims))},
         )
 

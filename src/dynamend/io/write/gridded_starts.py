@@ -43,7 +43,7 @@ class GriddedRequest:
         filled = [self._filled(*each) for each in zip(self.parts, self.runs, forecasts, strict=True)]
         result, suffixes = self.data.copy(), list(forecasts[0].columns(np.empty(0)))
         result.encoding = {}
-        for name in (find(layer.name, self.parts[0].fields.names) for layer in self.layers):
+        for name in (find(layer.name, self.parts[0].fields.layout.variables) for layer in self.layers):
             for column in (f"{name}{suffix}" for suffix in suffixes):
                 each = [one.variables[column] for one in filled]
                 joined = xr.Variable.concat(each, self.run_dim) if self.run_dim else each[0]
@@ -57,7 +57,15 @@ class GriddedRequest:
         pairs = forecast.columns(run.states[:known])
         blocks = {
             layer.name: [
-                (*span, {layer.name + s: layer.on_sites(pair[side][:, cells]) for s, pair in pairs.items()})
+                (
+                    *span,
+                    {
+                        layer.name + s: layer.on_sites(
+                            part.scale(layer).inverse.of_column(pair[side][:, cells], s)
+                        )
+                        for s, pair in pairs.items()
+                    },
+                )
                 for side, span in enumerate([(0, known), (known, len(run))])
             ]
             for layer, cells in columns(self.layers)
@@ -122,7 +130,9 @@ def _run(
     part: GriddedRun, schema: Schema, layers: tuple[Layer, ...], input_layers: tuple[Layer, ...], given: int
 ) -> Run:
     """Only the `given` frames can have states, so the others' are left out."""
-    run = with_filled_inputs(Run(part.times(schema.epoch), part.rows(layers, given), part.rows(input_layers)))
+    run = with_filled_inputs(
+        Run(part.times(schema.epoch, schema.time_units), part.rows(layers, given), part.rows(input_layers))
+    )
     if np.isnan(run.inputs).any():
         frame, cell = np.argwhere(np.isnan(run.inputs))[0]
         raise InputError(
@@ -135,7 +145,7 @@ def _appended(data: Any, first: GriddedRun, schema: Schema, steps: int) -> Any:
     """`steps` more frames, empty but for the constant inputs."""
     layout: Any = first.fields.layout
     time, dim = data[layout.time], layout.time_dim
-    later = _later(time.values, schema, steps)
+    later = _later(time.values, replace(schema, dt=schema.dt / first.stretch(schema.time_units)), steps)
     kept = [find(name, map(str, data.variables)) for name in schema.constants]
     edges = {**time.encoding, **time.attrs}.get("bounds")
     rest = data.drop_vars([layout.time, edges], errors="ignore")

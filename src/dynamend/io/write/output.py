@@ -14,7 +14,6 @@ from dynamend.io.conventions import DESCRIPTIONS, completed, corrected_attrs, va
 from dynamend.io.interpret.layout import Layout
 from dynamend.io.interpret.table_layout import TableLayout
 from dynamend.io.names import find
-from dynamend.io.read.fields import units_of
 from dynamend.io.read.layouts import Input, Opened, layout_of, opened
 from dynamend.io.reading import DEFAULT, Data, Reading
 from dynamend.io.write.saving import GRIDDED, format_of, save_data
@@ -79,6 +78,8 @@ def lazily_corrected(
         own = _own(layout, name)
         for column, values in parts.items():
             variable = template.variables[own + column.removeprefix(name)]
+            if accumulation := layout.accumulations.get(own):
+                values = accumulation.whole(column, values)
             arrays[own + column.removeprefix(name)] = variable.copy(
                 data=layout.whole(own, values).astype(variable.dtype)
             )
@@ -112,7 +113,11 @@ def write_corrected(
             for name, v in result.variables.items()
             if set(v.dims) <= set(dims) and (v.ndim or name in result.coords)
         ]
-        save_data(result[kept].to_dataframe(dims), path, reading)
+        table = result[kept].to_dataframe(dims)
+        table.attrs["units"] = {
+            name: str(result[name].attrs["units"]) for name in kept if "units" in result[name].attrs
+        }
+        save_data(table, path, reading)
 
 
 def with_columns(table: pd.DataFrame, columns: Mapping[str, Floats]) -> pd.DataFrame:
@@ -121,6 +126,8 @@ def with_columns(table: pd.DataFrame, columns: Mapping[str, Floats]) -> pd.DataF
     for name, values in columns.items():
         result[name] = values
     result.attrs = {key: value for key, value in table.attrs.items() if key != "source"}
+    if "integers" in result.attrs:
+        result.attrs["integers"] = [name for name in result.attrs["integers"] if name not in columns]
     return result
 
 
@@ -129,9 +136,15 @@ def _own(layout: Layout, name: str) -> str:
     return find(name, layout.variables) or name
 
 
+def _as_stored(layout: Layout, blocks: Blocks) -> Blocks:
+    """What was read as steps adds up again."""
+    running = {name: layout.accumulations.get(_own(layout, name)) for name in blocks}
+    return {name: each.totals(blocks[name]) if each else blocks[name] for name, each in running.items()}
+
+
 def _table_columns(layout: TableLayout, blocks: Blocks) -> dict[str, Floats]:
     cells, columns = layout.cells, {}
-    for name, parts in blocks.items():
+    for name, parts in _as_stored(layout, blocks).items():
         for start, stop, values in parts:
             part = cells.within(start, stop)
             for column, block in values.items():
@@ -185,7 +198,7 @@ def _template(layout: Any, blocks: Blocks) -> tuple[Any, list[str]]:
 
 def _fill(layout: Any, blocks: Blocks, arrays: Mapping[str, Any]) -> None:
     """Side by side, so that variables which are computed together need not wait in memory."""
-    for parts in zip_longest(*blocks.values()):
+    for parts in zip_longest(*_as_stored(layout, blocks).values()):
         for name, part in zip(blocks, parts, strict=True):
             own = _own(layout, name)
             start, stop, values = part or (0, 0, {})
@@ -194,7 +207,7 @@ def _fill(layout: Any, blocks: Blocks, arrays: Mapping[str, Any]) -> None:
 
 
 def _attrs(layout: Layout, name: str, suffix: str) -> dict[str, Any]:
-    return corrected_attrs(layout.attrs(name), units_of(layout, name, "sim"), name, suffix)
+    return corrected_attrs(layout.attrs(name), layout.units_of(name, "sim"), name, suffix)
 
 
 def _described(data: Any, layout: Layout, blocks: Blocks) -> Any:
@@ -203,6 +216,6 @@ def _described(data: Any, layout: Layout, blocks: Blocks) -> Any:
         stored = name if name in data else variable_name(name)
         for suffix in ("", *DESCRIPTIONS):
             if stored + suffix in data:
-                units = units_of(layout, name, "sim")
+                units = layout.units_of(name, "sim")
                 data[stored + suffix].attrs = corrected_attrs(layout.attrs(name), units, stored, suffix)
     return completed(data, layout.roles, blocks)

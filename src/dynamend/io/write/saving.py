@@ -14,9 +14,11 @@ import pandas as pd
 
 from dynamend.errors import InputError
 from dynamend.io.extras import needed
+from dynamend.io.interpret.masks import mask_option
 from dynamend.io.names import without_index
 from dynamend.io.reading import DEFAULT, Data, Reading
-from dynamend.store.atomic import atomic
+from dynamend.store.archive import require_replaceable
+from dynamend.store.atomic import atomic, keep_permissions
 
 GRIDDED = (".nc", ".nc4", ".zarr")
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
@@ -27,15 +29,17 @@ _SHEET_ROWS = 1_048_575
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*([eE][+-]?\d+)?$)")
 
 
-def check_outputs(data: Any = None, others: Iterable[Any] = (), inputs: Iterable[Any] = ()) -> None:
+def check_outputs(
+    data: Any = None, others: Iterable[Any] = (), inputs: Iterable[Any] = (), model: Any = None
+) -> None:
     """Refuse, before any work, outputs that cannot be written or that would replace an input or each other.
 
-    `data` is the output whose extension picks a format. Entries that are not paths are skipped.
+    `data` is the output whose extension picks a format. `inputs` are paths, or objects that were read from some.
     """
     if data is not None:
         format_of(data)
-    outputs = [Path(path) for path in (data, *others) if path is not None]
-    named = [os.path.expanduser(source) for source in inputs if isinstance(source, str | os.PathLike)]  # noqa: PTH111
+    outputs = [Path(path) for path in (data, model, *others) if path is not None]
+    named = sources_of(inputs)
     sources = [Path(path) for source in named for path in (source, *glob.glob(source, recursive=True))]  # noqa: PTH207
     for number, path in enumerate(outputs):
         if any(_overlap(path, source) for source in sources if source.exists()):
@@ -52,6 +56,36 @@ def check_outputs(data: Any = None, others: Iterable[Any] = (), inputs: Iterable
             )
         if not os.access(path.parent, os.W_OK | os.X_OK):
             raise InputError(f"{path}: cannot write in {path.parent}. Choose another folder.")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise InputError(f"{path}: is read-only. Choose another name, or allow writing to it.")
+    if model is not None:
+        require_replaceable(model)
+
+
+def sources_of(inputs: Iterable[Any]) -> list[str]:
+    """The paths and patterns among them, and those that the others were read or computed from."""
+    found = []
+    for source in inputs:
+        if isinstance(source, str | os.PathLike):
+            found.append(os.path.abspath(os.path.expanduser(source)))  # noqa: PTH100, PTH111 (patterns stay as they are)
+            continue
+        data = source if hasattr(source, "attrs") else getattr(source, "data", None)
+        notes = data.attrs if isinstance(data, pd.DataFrame) else getattr(data, "encoding", {})
+        found += sources_of([notes.get("source"), *notes.get("inputs", ())]) if notes else []
+    return found
+
+
+def noting_inputs[T](result: T, inputs: Iterable[Any]) -> T:
+    """So that saving the result cannot replace them."""
+    notes = result.attrs if isinstance(result, pd.DataFrame) else getattr(result, "encoding", {})
+    if sources := sources_of(inputs):
+        notes["inputs"] = sources
+    return result
+
+
+def side_files(reading: Reading) -> list[Any]:
+    """The inputs that options name."""
+    return [reading.stations, mask_option(reading).file]
 
 
 def is_zarr(folder: Path) -> bool:
@@ -59,6 +93,10 @@ def is_zarr(folder: Path) -> bool:
 
 
 def _overlap(output: Path, source: Path) -> bool:
+    if (
+        source.is_dir() and source.resolve() in output.resolve().parents
+    ):  # a new file would become part of a table
+        return is_zarr(source) or source.suffix == ".parquet"
     if not output.exists():
         return False
     return output.samefile(source) or output.resolve() in source.resolve().parents
@@ -89,17 +127,20 @@ def staged(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 @contextmanager
-def _atomic_folder(final: Path) -> Iterator[Path]:
+def _atomic_folder(path: Path) -> Iterator[Path]:
+    final = path.resolve()
     with tempfile.TemporaryDirectory(prefix=".dynamend-", dir=final.parent) as name:
         folder = Path(name)
-        yield folder / final.name
+        yield folder / path.name
+        keep_permissions(final, folder / path.name)
         if final.exists():
             final.rename(folder / "earlier")
-        (folder / final.name).rename(final)
+        (folder / path.name).rename(final)
 
 
 def save_data(data: Data, path: str | os.PathLike[str], reading: Reading = DEFAULT) -> None:
-    """Write atomically, in the format that the extension names."""
+    """Write atomically, in the format that the extension names. The data's own sources are not replaced."""
+    check_outputs(path, inputs=[data])
     suffix = format_of(path)
     if suffix in GRIDDED:
         from dynamend.io.interpret import rows
@@ -108,6 +149,7 @@ def save_data(data: Data, path: str | os.PathLike[str], reading: Reading = DEFAU
         gridded_output.write(rows.to_dataset(data, reading) if isinstance(data, pd.DataFrame) else data, path)
         return
     table = without_index(data if isinstance(data, pd.DataFrame) else data.to_dataframe())
+    table = _with_integers(table)
     with staged(path) as scratch:
         if suffix in _SEPARATORS:
             _as_plain_text(table).to_csv(scratch, sep=_SEPARATORS[suffix], index=False)
@@ -117,6 +159,14 @@ def save_data(data: Data, path: str | os.PathLike[str], reading: Reading = DEFAU
             table.to_parquet(scratch, index=False)
         else:
             _write_workbook(table, scratch, path)
+
+
+def _with_integers(table: pd.DataFrame) -> pd.DataFrame:
+    """pandas holds a column of whole numbers as floats once one is missing."""
+    floats = [
+        name for name in table.attrs.get("integers", ()) if name in table and table[name].dtype.kind == "f"
+    ]
+    return table.astype({name: "Int64" for name in floats if not (table[name].dropna() % 1).any()})
 
 
 def _as_plain_text(table: pd.DataFrame) -> pd.DataFrame:
@@ -132,12 +182,24 @@ def _as_plain_text(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
+def _escaped(cell: Any) -> Any:
+    """XML has no control characters, so a workbook spells them as _x000B_."""
+    return (
+        re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", lambda c: f"_x{ord(c[0]):04X}_", cell)
+        if isinstance(cell, str)
+        else cell
+    )
+
+
 def _write_workbook(table: pd.DataFrame, scratch: Path, path: object) -> None:
     if len(table) > _SHEET_ROWS:
         raise InputError(
             f"{path}: a sheet holds {_SHEET_ROWS:,} rows, not {len(table):,}. Write .csv or .parquet."
         )
     zoned = table.select_dtypes("datetimetz").columns
+    table = table.rename(columns=_escaped)
+    for name in table.columns[[dtype.kind == "O" for dtype in table.dtypes]]:
+        table[name] = table[name].map(_escaped)
     with pd.ExcelWriter(scratch, engine="openpyxl") as workbook:
         table.astype(dict.fromkeys(zoned, "str")).to_excel(workbook, index=False)
         for row in workbook.sheets["Sheet1"].iter_rows():
