@@ -150,8 +150,8 @@ class TestSavedModel:
     def test_it_says_what_differs(self, fitted):
         with pytest.raises(dm.InputError, match="lacks wind"):
             fitted.apply(self.TABLE.drop(columns="wind"))
-        with pytest.raises(dm.InputError, match="in cm, but the model was fitted on m"):
-            fitted.apply(self.TABLE, reading=dm.Reading(units={"h": "cm"}))
+        with pytest.raises(dm.InputError, match="'kg' and 'm' measure different things"):
+            fitted.apply(self.TABLE, reading=dm.Reading(units={"h": "kg"}))
         with pytest.raises(dm.InputError, match=r"1 of its 12 sites.*elsewhere"):
             fitted.apply(self.TABLE.replace({"station": {"s3": "elsewhere"}}))
 

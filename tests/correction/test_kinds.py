@@ -166,10 +166,14 @@ def test_snow_that_the_run_lacks_is_taken_from_readings():
     assert corrector.apply(series(h=snow), observations=series(h=late)).h[900] == pytest.approx(8, rel=0.2)
 
 
-def test_a_direction_in_radians_is_refused():
-    angles = series(**{"w [rad]": red_noise(100, 0.5, 0) % (2 * np.pi)})
-    with pytest.raises(dm.InputError, match="degrees"):
-        quickly(angles, angles, errors={"w": "circular"})
+def test_a_direction_in_radians_is_corrected_and_stays_in_radians():
+    angles = 3 * red_noise(200, 0.5, 0)
+    run, seen = (
+        series(**{"w [rad]": angles % (2 * np.pi)}),
+        series(**{"w [deg]": (np.degrees(angles) + 30) % 360}),
+    )
+    out = quickly(run, seen, errors={"w": "circular"}).apply(run)["w [rad]"]
+    np.testing.assert_allclose((out - angles) % (2 * np.pi), np.pi / 6, atol=0.01)
 
 
 def test_a_constant_simulation_gets_the_observed_mean():

@@ -97,7 +97,7 @@ def test_runs_are_forecast_each_by_itself(sea):
         (lambda start: start.assign_coords(lon=start.lon + 0.5), None, "not on the grid"),
         (lambda start: start.drop_vars("source"), None, "lacks 'source'"),
         (lambda start: start.assign(source=start.source.shift(time=-1)), None, "has a gap"),
-        (lambda start: start.assign(sst=start.sst.assign_attrs(units="degC")), None, "degC"),
+        (lambda start: start.assign(sst=start.sst.assign_attrs(units="m/s")), None, "different things"),
         (lambda start: start.assign_coords(time=np.arange(6)), None, "plain numbers"),
         (lambda start: start.isel(time=[0, 1]), None, "nothing to forecast"),
         (lambda start: start, 3, "future of source"),

@@ -7,7 +7,7 @@ import pytest
 import scipy.io
 import xarray as xr
 
-from dynamend import InputError, Reading, open_data
+from dynamend import InputError, Reading, open_data, score
 from dynamend.io.read.description import as_text, describe
 from dynamend.io.read.problem import gather, gather_fields
 
@@ -196,6 +196,9 @@ def test_an_openfoam_case(tmp_path, values):
     field = gather_fields(tmp_path)["p"]
     assert (field.times.tolist(), field.sites.positions.tolist()) == ([0, 0.5], [[0.5], [1.5]])
     assert values(field).tolist() == [[7, 7], [1, 2]]
+    write("system/fvSchemes", "dictionary", "ddtSchemes { default steadyState; }")
+    probes = pd.DataFrame({"x": [0.5, 1.0], "y": 0.5, "z": 0.5, "p": [1, 1.5]})
+    assert score(tmp_path, probes).summary()["estimate"]["p"]["rmse"] == 0
 
 
 def test_named_arrays_make_a_grid_or_a_table(plane, tmp_path, assert_same):

@@ -6,7 +6,7 @@ from dynamend.arrays import Bools, Floats, Ints
 from dynamend.store.schema import storable
 
 EXTREMES = ("maximum", "minimum")
-_STEADY_STEPS = 4
+_STEADY_STEPS = 12  # so many equal gaps in a row are no chance
 
 
 @storable("spans")

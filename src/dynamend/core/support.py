@@ -8,6 +8,7 @@ from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.frames import usual_step
 from dynamend.core.interpolation import interpolation
+from dynamend.core.matching import sample, sample_over
 from dynamend.core.observations import Observations, Points
 from dynamend.core.periods import DAY, Periods
 from dynamend.core.sites import Sites
@@ -15,6 +16,7 @@ from dynamend.core.spans import Spans, logging_steps, summarised
 
 ALIKE = 1.5  # lengths within this ratio count as the same
 COVERED = 0.75  # of a period, by the readings that stand for it
+_TESTED_READINGS, _FEWEST_READINGS = 5000, 10
 
 
 def in_cells(field: Field, pixels: Observations) -> Observations:
@@ -62,7 +64,8 @@ def in_periods(field: Field, readings: Observations, pooling: bool = True) -> Ob
         return readings
     length = spans.length if spans else np.zeros(len(points))
     middle = points.times + (spans.before + spans.after) / 2 if spans else points.times
-    own = Periods.of(field, points, spans).around(middle)
+    periods = Periods.of(field, points, spans)
+    own = periods.around(middle)
     longer, finer, steps = length >= ALIKE * own.length, np.zeros(len(points), bool), length
     # Within a day, interpolation follows a smooth signal better than the nearest frame does.
     moved = (own.length > 0.9 * DAY) & bool(field.calendar)
@@ -75,7 +78,15 @@ def in_periods(field: Field, readings: Observations, pooling: bool = True) -> Ob
     times = np.where(longer, middle, np.where(moved, own.times, points.times))
     before = np.where(longer, -length / 2, own.start - times)
     spans = Spans(spans.statistic if spans else "mean", before, before + np.where(longer, length, own.length))
-    readings = Observations(replace(points, times=times), readings.values, spans)
+    values = readings.values
+    if field.spans:  # a period in a gap cannot be interpolated
+        first, last = np.asarray(field.times)[[0, -1]]
+        values = np.where(
+            moved & ~longer & (first < times) & (times < last) & ~np.isin(times, periods.times),
+            np.nan,
+            values,
+        )
+    readings = Observations(replace(points, times=times), values, spans)
     if pooling and field.spans and finer.any():
         kept = np.isfinite(readings.values) | ~finer
         shares = np.where(finer, steps / own.length, 1)[kept]
@@ -84,6 +95,34 @@ def in_periods(field: Field, readings: Observations, pooling: bool = True) -> Ob
         )
         readings.values[covered < COVERED] = np.nan
     return readings if longer.any() else replace(readings, spans=None)
+
+
+def follow_instants(field: Field, readings: Observations) -> bool:
+    """Whether readings that may be means over their spans are clearly snapshots instead.
+
+    They are if the simulation's instants leave under half the variance that its means leave, 1 - r², at each place.
+    """
+    known = np.flatnonzero(
+        np.isfinite(readings.values) & (readings.points.times >= np.asarray(field.times)[0])
+    )
+    some = readings.take(known[np.argsort(readings.points.times[known], kind="stable")[:_TESTED_READINGS]])
+    if len(some.values) < _FEWEST_READINGS or not some.spans or field.circular:
+        return False
+    operator = interpolation(field.sites, some.points.places)
+    sides = np.c_[
+        some.values,
+        sample(field, some.points, operator),
+        sample_over(field, some.points, some.spans, operator)[0],
+    ]
+    place, sides = some.points.place[both := np.isfinite(sides).all(axis=1)], sides[both]
+    anomalies = (
+        sides
+        - np.column_stack([np.bincount(place, side) / np.bincount(place).clip(1) for side in sides.T])[place]
+    )
+    if len(place) < _FEWEST_READINGS or not anomalies.any(axis=0).all():
+        return False
+    instants, means = 1 - np.corrcoef(anomalies.T)[0, 1:] ** 2
+    return bool(instants < means / 2)
 
 
 def frame_lengths(field: Field, readings: Observations) -> Floats:

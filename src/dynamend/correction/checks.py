@@ -79,7 +79,7 @@ def _other_factor(observed: Floats, simulated: Floats, stated: bool) -> str | No
         min(observed.min(), simulated.min()) >= 0
         and min(np.sum(side > 0) for side in (observed, simulated)) > 30
     )
-    dry = showers and np.mean(observed == 0) > 0.3 and abs(sizes) > (1.25 if stated else 0.9)
+    dry = showers and np.mean(observed == 0) > 0.3 and abs(sizes) > (0.75 if in_step and not stated else 1.15)
     if abs(spreads - sizes) < 0.7 and (tenfold or dry or (abs(sizes) > 1.7 and (in_step or same_shape))):
         return f"one is about {10 ** abs(sizes):.3g} times the other"
     return None

@@ -57,7 +57,7 @@ def dressed(
     upper: Floats,
 ) -> Floats:
     """In the units that are `stored`. An inferred bound that gave way for the mean does so for the members."""
-    members, mean, lower, upper = map(stored.inverse, (members, mean, lower, upper))
+    members, mean, lower, upper = (stored.inverse(each) for each in (members, mean, lower, upper))
     inside = ((bounds[0] <= mean) & (mean <= bounds[1]))[..., None]
     found = dressing(members, mean, upper - lower, circular)
     return stored(np.where(inside, found.clip(*bounds), found))

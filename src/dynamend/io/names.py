@@ -71,12 +71,11 @@ def require(wanted: str, names: Collection[str], label: str, option: str) -> str
 
 
 def option_for(options: Mapping[str, str], prefix: str, names: Iterable[str]) -> str | None:
-    """What NAME=VALUE options with that `prefix` ("sim:", "obs:" or none) say of the first of `names` that they have."""
-    own = {
-        key[len(prefix) :]: value
-        for key, value in options.items()
-        if re.match(r"sim:|obs:|", key)[0] == prefix
-    }  # type: ignore[index]
+    """What options with that `prefix` ("sim:", "obs:" or none) say of the first of `names` that they have."""
+    plain_keys = {
+        key: value for key, value in options.items() if prefix or not key.startswith(("sim:", "obs:"))
+    }
+    own = {key.removeprefix(prefix): value for key, value in plain_keys.items() if key.startswith(prefix)}
     return next((own[key] for name in names if (key := find(name, own))), None)
 
 

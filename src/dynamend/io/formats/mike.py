@@ -18,7 +18,7 @@ from dynamend.io.lazy import lazy_variable
 from dynamend.io.reading import Reading
 
 # By DataValueType: instantaneous, accumulated, step accumulated, mean step backward and forward.
-_STATISTICS = (
+_STATISTICS: tuple[dict[str, str], ...] = (
     {},
     {"cell_methods": ACCUMULATED},
     {"cell_methods": "time: sum (up to the stamp)"},
@@ -37,12 +37,13 @@ def read_mike(path: Path, reading: Reading) -> xr.Dataset:
     sizes, coordinates = (_mesh if path.suffix.lower() == ".dfsu" else _grid)(geometry)
     mapping = _mapping(geometry.projection_string)
     data = xr.Dataset({"crs": ((), 0, mapping)} if mapping else {}, coordinates | {"time": times})
+    whole: dict[Any, int] = {"time": len(times), **sizes}
     for item in file.items:
         attrs = _attrs(item) | ({"grid_mapping": "crs"} if mapping else {})
         if "row" in sizes and item.type.name in _ALONG:
             attrs["standard_name"] = _ALONG[item.type.name]
         read = partial(_frames, path, item.name, tuple(sizes.values()))
-        data[variable_name(item.name)] = lazy_variable({"time": len(times), **sizes}, np.float32, read, attrs)
+        data[variable_name(item.name)] = lazy_variable(whole, np.float32, read, attrs)
     read(len(times) - 1, len(times))  # fails now if the file is cut short
     if "element" in sizes and "z" not in coordinates:
         data["bed_level"] = "element", geometry.element_coordinates[:, 2]
@@ -51,7 +52,7 @@ def read_mike(path: Path, reading: Reading) -> xr.Dataset:
 
 def _series(items: Any) -> xr.Dataset:
     """Items that are named "place: quantity", as MIKE writes points, become a variable along `station`."""
-    data, found = xr.Dataset(coords={"time": items.time}), defaultdict(dict)
+    data, found = xr.Dataset(coords={"time": items.time}), defaultdict[str, dict[str, Any]](dict)
     for item in items:
         place, _, quantity = item.name.rpartition(": ")
         found[quantity][place] = item
@@ -138,7 +139,9 @@ def _mesh(geometry: Any) -> tuple[dict[str, int], dict[str, Any]]:
 
 def _grid(geometry: Any) -> tuple[dict[str, int], dict[str, Any]]:
     """A turned grid counts from its origin, and its `orientation` is clockwise from north."""
-    lines = {axis: (axis, getattr(geometry, axis)) for axis in "zyx" if hasattr(geometry, f"n{axis}")}
+    lines: dict[str, tuple[Any, Floats]] = {
+        axis: (axis, getattr(geometry, axis)) for axis in "zyx" if hasattr(geometry, f"n{axis}")
+    }
     sizes = {axis: len(line) for axis, (_, line) in lines.items()}
     if "y" in lines and abs(geometry.orientation) > 1e-6:
         sizes = {{"x": "column", "y": "row"}.get(axis, axis): size for axis, size in sizes.items()}

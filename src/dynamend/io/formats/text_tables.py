@@ -159,14 +159,18 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def _separator(lines: list[str], given: str | None) -> str:
     """The first separator that splits most lines alike. Commas come late, since they may be decimal marks."""
+    marks = ("\t", ";", "|", ",", _BLANKS)
     lines = [line for line in lines if line.strip()]
-    lines = [line for line in lines if not re.match(r"\s*#(?!N/A|\w{0,8}\d+[,;\t])", line)][-60:] or lines
+    lines = [s for s in lines if not _COMMENT.match(s) or any(_cells(s, m)[0] != "#" for m in marks[:-1])][
+        -60:
+    ]
     if given and len(given := _SEPARATOR_NAMES.get(given, given)) != 1:
         raise InputError(f"--separator {given}: give one character, or tab or space.")
     if given and 2 * sum(len(_cells(line, given)) > 1 for line in lines) > len(lines):
         return given
     counts = {
-        mark: Counter(len(_cells(line, mark)) for line in lines) for mark in ("\t", ";", "|", ",", _BLANKS)
+        mark: Counter(len(row) * (row[0] != "#") for row in (_cells(s, mark) for s in lines))
+        for mark in marks
     }
     for mark, count in counts.items():
         if sum(n for width, n in count.items() if width > 1) > len(lines) / 2:

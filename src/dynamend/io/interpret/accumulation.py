@@ -10,6 +10,7 @@ from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.frames import BLOCK_VALUES, spans
 from dynamend.core.observations import Points
+from dynamend.core.periods import DAY
 from dynamend.core.spans import Spans
 from dynamend.errors import InputError
 from dynamend.io.interpret.timing import Stated
@@ -96,12 +97,12 @@ def by_values(field: Field, stated: Stated, what: str) -> Accumulation | None:
             return None
         sample = field.read(0, min(count, _SAMPLE_FRAMES, max(4 * BLOCK_VALUES // len(field.sites), 8)))
         rises, drops = _changes(sample[:-1], sample[1:])
-        hours = np.asarray(field.times)[1 : len(sample)] % 86400
+        hours = np.asarray(field.times)[1 : len(sample)] % DAY
         rising, falling = (np.unique(hours[moves.any(axis=1)]) for moves in (rises, drops))
         daily = bool(field.calendar) and len(falling) <= min(2, len(rising) // 4)
         if not (_are_enough(rises.sum(), rises.any(axis=1).sum()) and (daily or not drops.any())):
             return None
-    fresh, moving = np.ones(count, bool), np.zeros(count, bool)
+    fresh, (moving, wet) = np.ones(count, bool), np.zeros((2, count), bool)
     for start, stop in spans(count - 1, len(field.sites)):
         block = field.read(start, stop + 1)
         rises, drops = _changes(block[:-1], block[1:])
@@ -109,8 +110,13 @@ def by_values(field: Field, stated: Stated, what: str) -> Accumulation | None:
             drops.any(axis=1),
             (rises | drops).any(axis=1),
         )
+        wet[start + 1 : stop + 1] = (block[:-1] > 0).any(axis=1)
     if stated.statistic == "accumulated":
         _refuse_falling(fresh[1:].sum(), moving.sum(), what)
+    hours = np.asarray(field.times) % DAY
+    for hour in np.unique(hours[fresh & wet]) if field.calendar else ():
+        shown = fresh[wet & (hours == hour)]
+        fresh[hours == hour] |= shown.sum() > max(len(shown) / 2, 1)  # a wetter start hides the fall
     return Accumulation(np.arange(-1, count - 1).clip(0), 1.0 * ~fresh, np.ones(count), field.read(0, 1)[0])
 
 

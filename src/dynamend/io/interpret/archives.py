@@ -16,6 +16,7 @@ import pandas as pd
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.intervals import SUFFIXES
+from dynamend.core.periods import DAY
 from dynamend.errors import InputError
 from dynamend.io.calendars import to_dates, to_seconds
 from dynamend.io.interpret.accumulation import only_rises
@@ -92,7 +93,7 @@ class Archive(ABC):
         totals: Callable[[Ints], Floats],
         start: Floats | None,
     ) -> LeadSteps | None:
-        """If the variable adds up along each forecast: as its `start`s show, as is said, or as it never falls."""
+        """For a sum. It adds up along each forecast if its `start`s show that, or it is said to, or it never falls."""
         stated = stated_of(
             [name], "sim", attrs, attrs.get("units"), description_of(name, attrs), self.reading
         )
@@ -100,10 +101,14 @@ class Archive(ABC):
             return None
         steps = LeadSteps.of(self.issue, self.valid, place, self.issue if start is None else start)
         some = np.flatnonzero(steps.carries)
-        if len(some) and start is None and stated.statistic == "sum":
-            some = some[:: 1 + len(some) // 200]
-            return steps if only_rises(totals(steps.previous[some]), totals(some)) else None
-        return steps if len(some) else None
+        if start is not None or (len(some) and stated.statistic == "accumulated"):
+            return steps
+        some = some[:: 1 + len(some) // 200]
+        if len(some) and only_rises(totals(steps.previous[some]), totals(some)):
+            return steps
+        # A band's frames may be further apart than the steps that they hold. Dates need no such help.
+        step = np.diff(np.unique(self.valid - self.issue)).min(initial=np.inf)
+        return LeadSteps.of(self.issue, self.valid, place, self.valid - step) if step < DAY else None
 
     @abstractmethod
     def _part(self, cells: Ints) -> Data: ...
@@ -183,9 +188,11 @@ class _TableArchive(Archive):
             part[heading] = totals[source] - np.where(
                 steps.carries[source], totals[steps.previous[source]], 0
             )
-        part.attrs["variables"] = part.attrs.get("variables", {}) | {
-            split_units(h)[0]: STEPS for h in self._running
-        }
+            name = split_units(heading)[0]
+            part[f"{name}_span"] = steps.length[cells]
+            part.attrs["variables"] = part.attrs.get("variables", {}) | {
+                name: {**STEPS, "span": f"{name}_span"}
+            }
         return part
 
     def assembled(self, bands: Sequence[Band], results: Sequence[Any]) -> Data:

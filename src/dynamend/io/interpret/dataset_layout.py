@@ -251,7 +251,7 @@ class DatasetLayout(Layout):
             counts.append(seen.sum(axis=1))
             if sum(map(np.sum, counts)) > most:
                 raise InputError(
-                    f"{self.label}: {name} has over {most:,} observations, which is the limit. Give fewer times or stations."
+                    f"{self.label}: {name} has over {most:,} observations, the limit. Give fewer times or stations."
                 )
             places.append(np.nonzero(seen)[1].astype(np.int32))
             parts.append(block[seen])

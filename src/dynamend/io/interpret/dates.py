@@ -231,7 +231,7 @@ def _are_compact_dates(numbers: Floats) -> bool:
 
 
 def _from_text(text: pd.Series, reading: Reading, where: str, calendar: str) -> tuple[Floats, Floats, bool]:
-    """The times as their clocks show them, how far those are ahead of UTC (NaN if unsaid), and whether they are dates."""
+    """The times on their own clocks, how far those are ahead of UTC (NaN if unsaid), and whether they are dates."""
     seconds, ahead = np.full((2, len(text)), np.nan)
     filled = (text != "").to_numpy()
     text = text[filled]

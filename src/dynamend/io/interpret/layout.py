@@ -34,7 +34,7 @@ class Axis(NamedTuple):
 class Layout(ABC):
     """Where each value of an opened file lies in time and space.
 
-    Of its `names`, `variables` are the numeric ones that are neither a time nor a position. A wide table has one, and is
+    Of its `names`, `variables` are the numbers that are neither a time nor a position. A wide table has one, and is
     `nameless`: it takes the name that it is asked for. `roles` says which name plays time, lon and so on.
     `superseded` maps a vector's component along the grid to the variable that stands for it, and those in
     `turned` have no partner to be turned with.

@@ -132,7 +132,8 @@ def _converted(field: Field, places: Sites, system: CoordinateSystem, label: str
 def _other_coordinates(places: Sites, target: Sites, label: str) -> InputError:
     return InputError(
         f"{label}: has positions as {', '.join(places.axes)}, but the simulation has {', '.join(target.axes)}, and no "
-        "grid mapping relates them. Give both in the same coordinates, or name other columns with --lon/--lat or --x/--y."
+        "grid mapping relates them. Give both in the same coordinates, or name other columns with "
+        "--lon/--lat or --x/--y."
     )
 
 

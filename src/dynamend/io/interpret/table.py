@@ -97,7 +97,8 @@ class Table:
     @cached_property
     def _describing(self) -> set[str | None]:
         own = (flag for name, flags in self.flags.items() if name for flag in flags)
-        return {*own, self._parameter if self.parameters else None}
+        spans = (attrs.get("span") for attrs in self._attrs.get("variables", {}).values())
+        return {*own, *spans, self._parameter if self.parameters else None}
 
     def attrs(self, name: str) -> Mapping[Any, Any]:
         column = self._column(name)

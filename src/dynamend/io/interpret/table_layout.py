@@ -264,7 +264,10 @@ class TableLayout(Table, Layout):
     def frame_stamps(self, name: str) -> Stamps:
         cells = self.cells
         rows = cells.rows[np.searchsorted(cells.frame, np.arange(len(cells.times)))]
-        return replace(self.stamps.take(rows), times=cells.times)
+        stamps = replace(self.stamps.take(rows), times=cells.times)
+        if (length := self.attrs(name).get("span")) in self.table.columns:
+            return replace(stamps, bounds=(-self.table[length].to_numpy()[rows], np.zeros(len(rows))))
+        return stamps
 
     @cached_property
     def cells(self) -> Cells:

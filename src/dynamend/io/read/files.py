@@ -69,7 +69,7 @@ def paths_of(source: str | os.PathLike[str]) -> list[Path]:
 
 
 def _unzipped(path: Path) -> list[Path]:
-    """The data files of a zip, such as the Climate Data Store sends under any name. They last as long as the process."""
+    """The data files of a zip, which the Climate Data Store sends under any name. They last as the process does."""
     if path.suffix.lower() in _ZIPPED_FORMATS or not path.is_file() or _start(path) != b"PK\3\4":
         return [path]
     with _reading(path, "a zip"), zipfile.ZipFile(path) as archive:

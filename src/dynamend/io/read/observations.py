@@ -10,9 +10,9 @@ from dynamend.core.field import Field, Scale
 from dynamend.core.frames import usual_step
 from dynamend.core.interpolation import interpolation
 from dynamend.core.observations import Observations, Points
-from dynamend.core.periods import DAY
+from dynamend.core.periods import DAY, Periods
 from dynamend.core.spans import EXTREMES, Spans
-from dynamend.core.support import ALIKE, COVERED, frame_lengths, in_cells, in_periods
+from dynamend.core.support import ALIKE, COVERED, follow_instants, frame_lengths, in_cells, in_periods
 from dynamend.errors import InputError
 from dynamend.io import calendars
 from dynamend.io.interpret.accumulation import steps_of_rows
@@ -64,6 +64,12 @@ def read_observations(layout: Layout, name: str, field: Field, most: float = np.
     values = scale(values) / spans.length if spans and totals else scale(values)
     points = beside(field, found.points, found.stamps.calendar, layout, name)
     given = _in_field_time(Observations(points, values, spans), found, field, layout, name)
+    snapshots = _may_be_snapshots(given, found, stated, field) and follow_instants(field, given)
+    if snapshots:
+        log.info(
+            "%s follows the simulation at midnight, not its daily means, so it is taken as instants.", what
+        )
+        given = replace(given, spans=None)
     gridded = in_cells(field, given) if found.gridded else given
     result = in_periods(field, gridded)
     lost = _mention_pooling(given, gridded, result, what)
@@ -81,7 +87,7 @@ def read_observations(layout: Layout, name: str, field: Field, most: float = np.
     if result.spans and totals:
         result = replace(result, spans=replace(result.spans, statistic="mean"))
     statistic = "accumulated" if running else "sum" if totals else result.spans and result.spans.statistic
-    return Read(result, statistic or None, lost)
+    return Read(result, "point" if snapshots else statistic or None, lost)
 
 
 def beside(field: Field, points: Points, calendar: str | None, layout: Layout, name: str) -> Points:
@@ -129,9 +135,24 @@ def _spans(found: Measured, stated: Stated, field: Field, words: str) -> Spans |
     dated = (stamps.all_at(0) and (daily or (bare and (several or not stamps.clocked)))) or (
         stamps.all_at(12) and (daily or bool(stated.statistic and several))
     )
-    if own and step > ALIKE * DAY and (not several or abs(np.diff(stamps.distinct).min() / step - 1) < 0.15):
-        dated = dated and not stated.statistic  # they stand for the simulation's own weeks or months
-    if not (spans := spans_of(stamps, stated, dated, own, step)):
+    shared = bool(np.isin(stamps.times[: 10**4], np.asarray(field.times)).any())
+    alike = not several or abs(np.diff(stamps.distinct).min() / step - 1) < 0.15
+    if (
+        own
+        and dated
+        and alike
+        and stated.statistic
+        and step > ALIKE * DAY
+        and not (stated.span or stamps.bounds)
+    ):
+        # Such dates stand for the simulation's own weeks or months.
+        times = stamps.times
+        if shared:
+            dated = False
+        elif not several:
+            period = Periods.of(field, found.points, None).around(times + DAY / 2)
+            stamps = replace(stamps, bounds=(period.start - times, period.start + period.length - times))
+    if not (spans := spans_of(stamps, stated, dated, own if shared else None, step)):
         return None
     named = re.search(_EXTREME, words.lower())
     if stated.statistic is None and np.nanmax(spans.length) < ALIKE * DAY:
@@ -143,9 +164,16 @@ def _spans(found: Measured, stated: Stated, field: Field, words: str) -> Spans |
         and not spans.after.any()
         and np.nanmedian(spans.length) >= ALIKE * step
     ):
-        shift = step * np.isin(stamps.times, np.asarray(field.times)).any()  # the instant at its end counts
+        shift = step * shared  # the instant at its end counts
         spans = Spans("sum", spans.before + shift, spans.after + shift)
     return spans.take(found.stamp)
+
+
+def _may_be_snapshots(given: Observations, found: Measured, stated: Stated, field: Field) -> bool:
+    """Programs write times that are all at midnight as bare dates."""
+    unsaid = not (stated.statistic or stated.span or found.stamps.bounds or field.spans)
+    days = given.spans and given.spans.statistic == "mean" and np.nanmax(given.spans.length) == DAY
+    return bool(unsaid and days and ALIKE * usual_step(np.asarray(field.times)) <= DAY)
 
 
 def _in_field_time(
