@@ -52,8 +52,8 @@ def require_values(field: Field, label: str, name: str) -> None:
             return
         start = stop
     raise InputError(
-        f"{label}: {name} has no values: all are missing, flagged, outside its valid range or masked. Check the file, or which value of its "
-        "mask is land (--mask NAME=VALUE)."
+        f"{label}: {name} has no values: all are missing, flagged, outside its valid range or masked. Check the "
+        "file, or which value of its mask is land (--mask NAME=VALUE)."
     )
 
 
