@@ -279,3 +279,9 @@ def test_ragged_profiles_with_room_to_spare():
     ).assign(depth=("obs", [0.0, 5, 0, 0]))
     field = gather_fields(data, static=())["h"]
     assert (field.sites.names, np.nansum(field.read(0, 2), axis=1).tolist()) == (("a", "b", "b"), [3, 3])
+
+
+def test_grib_runs_in_files_of_their_own_are_an_archive_too(tmp_path):
+    for day in range(3):
+        write_grib(tmp_path / f"{day}.grib", [rain(0, lead, 20210101 + day) for lead in (12, 24, 36, 48)])
+    assert dm.open_data(tmp_path / "*.grib").tp.shape == (3, 4, 3, 3)

@@ -198,3 +198,12 @@ def test_wind_along_a_projected_grid_is_turned_to_east_and_north():
     )
     with pytest.raises(dm.InputError, match="both of the simulation's components"):
         gather(run.drop_vars("v"), mast)
+
+
+@pytest.mark.parametrize("placed", [True, False])
+def test_a_named_sensor_meets_its_own_depth_at_its_station(placed):
+    depth = np.array([1.0, 3, 7])
+    axes = {"station": list("ABC"), "depth": depth}
+    axes |= {"lon": ("station", [1.0, 2, 3]), "lat": ("station", [50.0, 52, 51])} if placed else {}
+    run = steady(np.add.outer([0, 10, 20], depth), ("station", "depth"), axes)
+    assert simulated_at(run, station="B", depth=4.0) == pytest.approx(14)

@@ -201,7 +201,7 @@ def test_zones_and_hours_give_the_same_times(columns, order):
 
 
 def test_an_abbreviation_of_several_zones_is_refused():
-    with pytest.raises(dm.InputError, match=r"IST names several.*--time-zone"):
+    with pytest.raises(dm.InputError, match=r"IST names no one.*--time-zone"):
         gather_fields(pd.DataFrame({"time (IST)": HOURS, "h": RAIN}))
 
 
@@ -212,3 +212,51 @@ def test_stations_with_their_own_clocks_share_frames_and_still_pair_exactly():
     )
     assert len(gather_fields(rows)["h"].times) <= 51
     assert agreement(rows, rows[1:]) == (0, 749)
+
+
+TENS = pd.date_range("2021-03-01", periods=200, freq="10min")
+YMD = {"Year": TENS.year, "Month": TENS.month, "Day": TENS.day}
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"date": TENS.strftime("%Y-%m-%d"), "hour": TENS.hour, "minute": TENS.minute},
+        {"date": TENS.strftime("%Y%m%d"), "time": TENS.strftime("%H%M%S")},
+        {"date": TENS.strftime("%Y-%m-%d"), "time": TENS.strftime("%H.%M")},
+        {**YMD, "Hour": TENS.hour, "Min": TENS.minute},
+        {**YMD, "Time": TENS.strftime("%H:%M")},
+        {"time (utc − 5)": TENS - 5 * HOUR},
+        {"time": TENS + HOUR, "zone": "CET"},
+    ],
+    ids=lambda columns: ",".join(columns),
+)
+def test_a_time_of_day_in_parts(columns):
+    times = gather_fields(pd.DataFrame({**columns, "h": np.arange(200.0)}))["h"].times
+    assert times.tolist() == [time.timestamp() for time in TENS]
+
+
+def test_a_column_that_tells_the_rows_of_a_day_apart_is_not_passed_over():
+    seen = pd.DataFrame({"date": HOURS.strftime("%Y-%m-%d"), "slot": HOURS.hour, "h": RAIN})
+    with pytest.raises(dm.InputError, match="slot tells apart"):
+        gather(table(HOURS, h=RAIN), seen)
+
+
+def test_only_dates_mean_months():
+    days = pd.date_range("2021-01-01 10:00", periods=365)
+    run = table(days, h=red_noise(365, 0.5, 0))
+    assert agreement(run, run[days.day == 1]) == (0, 12)
+    assert agreement(run, table(["2021-02"], h=run.h[days.month == 2].mean())) == (0, 1)
+
+
+def test_a_total_of_either_sign_that_starts_afresh_each_day():
+    steps = -(0.8 + np.sin(np.arange(480.0)))
+    totals = np.r_[0, steps.reshape(-1, 24).cumsum(axis=1).ravel()]
+    run = series(HOURS.append(HOURS[-1:] + HOUR), totals, "evaporation", units="mm", GRIB_stepType="accum")
+    assert agreement(run, table(HOURS + HOUR, **{"evaporation [mm]": steps})) == (0, 480)
+
+
+def test_a_maximum_is_not_paired_with_a_mean_of_the_same_day():
+    mean, highest = (series(DAYS, DAILY, "t", cell_methods=f"time: {kind}") for kind in ("mean", "maximum"))
+    with pytest.raises(dm.InputError, match="another statistic"):
+        gather(mean, highest)

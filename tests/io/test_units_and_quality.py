@@ -220,3 +220,18 @@ def test_thousands_marks_are_refused_until_the_decimal_mark_is_given(separator, 
 def test_options_give_the_separator_and_the_header(written):
     path = written("time:h\nsecond:cm\n1:2.5\n2:3.5\n")
     assert read(path, "cm", separator=":", header_row=2, time="second") == [2.5, 3.5]
+
+
+@pytest.mark.parametrize("heading", ["h (ft-NAVD88)", "h (US survey ft)", "h (ft) NAVD88", "h_ft"])
+def test_feet_anywhere_in_a_heading(heading):
+    case = gather(table(**{"h [m]": [0.0, 1]}), table(**{heading: [10.0, 20]}), variables=f"h={heading}")
+    assert case.observations["h"].values == pytest.approx([3.048, 6.096])
+
+
+@pytest.mark.parametrize(
+    "others",
+    [{"quarter": [1, 3, 4]}, {"Q2": [0.1, 0.2, 0.3]}, {"qc": [0, 0.5, 0]}, {"t": 0, "t_qc": [1, 4, 4]}],
+)
+def test_what_is_no_flag_of_a_variable_rejects_none_of_it(others):
+    run = table(h=[1.0, 2, 3])
+    assert gather(run, run.assign(**others)).observations["h"].values.tolist() == [1, 2, 3]

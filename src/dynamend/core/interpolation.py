@@ -1,5 +1,6 @@
 """Sparse interpolation from a field's sites to any places, which never reads land."""
 
+from collections import Counter
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -48,13 +49,15 @@ def interpolation(sites: Sites, places: Sites, clamp: bool = False) -> Interpola
     """By name where both have one, else linear between sites. `clamp` moves outside places to the edge."""
     if not sites.axes and not sites.names:
         return _from_corners(np.zeros((len(places), 1), int), np.ones((len(places), 1)), len(sites))
+    if not sites.lines and sites.columns and set(sites.axes) <= set(places.axes):
+        return _from_corners(*_layered(sites, places, clamp), len(sites))
     named = match_names(sites, places)
     placed = (named < 0) & np.isfinite(places.positions).all(axis=1) & bool(sites.axes and places.axes)
     corners: Ints = np.zeros((0, 1), int)
     weights: Floats = np.zeros((0, 1))
     if placed.any():
         positions = places.positions[placed][:, [places.axes.index(axis) for axis in sites.axes]]
-        corners, weights = _weights(sites, positions, clamp)
+        corners, weights = (_multilinear if sites.lines else _simplices)(sites, positions, clamp)
     all_corners = np.zeros((len(places), corners.shape[1]), int)
     all_weights = np.zeros(all_corners.shape)
     all_corners[placed], all_weights[placed] = corners, weights
@@ -63,8 +66,9 @@ def interpolation(sites: Sites, places: Sites, clamp: bool = False) -> Interpola
 
 
 def match_names(sites: Sites, places: Sites) -> Ints:
-    """For each place, the site of the same name, or -1."""
-    index = {name: site for site, name in enumerate(sites.names)}
+    """For each place, the one site of the same name, or -1."""
+    counts = Counter(sites.names)
+    index = {name: site for site, name in enumerate(sites.names) if counts[name] == 1 or not sites.axes}
     return (
         np.array([index.get(name, -1) for name in places.names]) if places.names else np.full(len(places), -1)
     )
@@ -98,17 +102,15 @@ def _from_corners(corners: Ints, weights: Floats, count: int) -> Interpolation:
     return Interpolation(sparse.csr_array(entries, shape=(len(corners), count)))
 
 
-def _weights(sites: Sites, positions: Floats, clamp: bool) -> tuple[Ints, Floats]:
-    if sites.lines:
-        return _multilinear(sites, positions, clamp)
-    return _layered(sites, positions, clamp) if sites.columns else _simplices(sites, positions, clamp)
-
-
-def _layered(sites: Sites, positions: Floats, clamp: bool) -> tuple[Ints, Floats]:
+def _layered(sites: Sites, places: Sites, clamp: bool) -> tuple[Ints, Floats]:
     """Across the columns, and then within each. One that does not reach the level gives its weight to the others."""
     assert sites.columns
     plan, levels = sites.columns
-    column, across = _weights(plan, positions[:, :-1], clamp)
+    positions = places.positions[:, [places.axes.index(axis) for axis in sites.axes]]
+    flat = interpolation(plan, Sites(plan.axes, positions[:, :-1], names=places.names), clamp).weights
+    used = np.arange(max(np.diff(flat.indptr).max(initial=0), 1)) < np.diff(flat.indptr)[:, None]
+    column, across = np.zeros(used.shape, int), np.zeros(used.shape)
+    column[used], across[used] = flat.indices, flat.data
     stacked = levels[column]  # (place, column, level)
     heights, z = np.where(stacked >= 0, sites.positions[stacked, -1], np.inf), positions[:, -1, None]
     top = (stacked >= 0).sum(axis=-1) - 1
@@ -117,11 +119,14 @@ def _layered(sites: Sites, positions: Floats, clamp: bool) -> tuple[Ints, Floats
     below, above = np.moveaxis(np.take_along_axis(heights, ends, axis=-1), -1, 0)
     share = (z - below) / np.where(above > below, above - below, np.inf)
     # An end layer may be thicker than its neighbour, so the column reaches a whole spacing past its centre.
-    across = across * (clamp | ((share > -1) & (share < 2)))
+    across *= (clamp & np.isfinite(share)) | ((share > -1) & (share < 2))
+    share = np.nan_to_num(share)
     across /= np.maximum(across.sum(axis=1, keepdims=True), 1e-300)
     share = np.where(np.abs(share - share.round()) < 100 * _SLACK, share.round(), share).clip(0, 1)
     weights = across[..., None] * np.stack([1 - share, share], axis=-1)
-    return np.take_along_axis(stacked, ends, axis=-1).reshape(len(z), -1), weights.reshape(len(z), -1)
+    return np.take_along_axis(stacked, ends, axis=-1).reshape(len(z), 2 * used.shape[1]), weights.reshape(
+        len(z), 2 * used.shape[1]
+    )
 
 
 def _multilinear(sites: Sites, positions: Floats, clamp: bool) -> tuple[Ints, Floats]:

@@ -67,18 +67,23 @@ class Sites:
     @cached_property
     def columns(self) -> tuple[Sites, Ints] | None:
         """If sites are stacked in z: their plan, and (column, level) sites from below, padded with -1."""
-        if self.axes[-1:] != ("z",) or len(self.axes) < 2:
+        if self.axes[-1:] != ("z",) or not (len(self.axes) > 1 or self.names):
             return None
-        order = np.lexsort(self.positions.T[::-1])
+        station = np.unique(self.names, return_inverse=True)[1] if self.names else np.zeros(len(self))
+        keys = np.column_stack([self.positions[:, :-1], station])
+        order = np.lexsort((self.positions[:, -1], *keys.T[::-1]))
         flat = self.positions[order, :-1]
-        firsts = np.flatnonzero(np.r_[True, (flat[1:] != flat[:-1]).any(axis=1)])
+        firsts = np.flatnonzero(np.r_[True, np.diff(keys[order], axis=0).any(axis=1)])
         counts = np.diff(firsts, append=len(order))
         if len(order) < 2 * len(firsts) or len(firsts) * counts.max() > 50 * len(order):
             return None
         levels = np.full((len(firsts), counts.max()), -1)
         levels[np.arange(counts.max()) < counts[:, None]] = order
         shape = tuple(len(np.unique(along)) for along in flat[firsts].T)
-        return Sites(self.axes[:-1], flat[firsts], shape if np.prod(shape) == len(firsts) else ()), levels
+        names = tuple(self.names[site] for site in order[firsts]) if self.names else ()
+        return Sites(
+            self.axes[:-1], flat[firsts], shape if np.prod(shape) == len(firsts) else (), names
+        ), levels
 
     @cached_property
     def embedded(self) -> Floats:

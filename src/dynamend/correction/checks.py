@@ -36,10 +36,10 @@ def require_enough(field: Field, observations: Observations, matches: Matches) -
     )
 
 
-def require_same_units(name: str, matches: Matches, stated: bool = False) -> None:
-    """Units that both files have `stated` are doubted only on stronger evidence."""
+def require_same_units(name: str, matches: Matches, stated: bool = False, totals: bool = False) -> None:
+    """Units that both files have `stated` are doubted only on stronger evidence. `totals` may be of another span."""
     observed, simulated = matches.observed, matches.simulated
-    if hint := _other_temperature(observed, simulated) or _other_factor(observed, simulated, stated):
+    if hint := _other_temperature(observed, simulated) or _other_factor(observed, simulated, stated, totals):
         raise InputError(
             f"{name}: the observations (mean {observed.mean():.4g}, spread {observed.std():.3g}) and the simulation "
             f"(mean {simulated.mean():.4g}, spread {simulated.std():.3g}) look like different units"
@@ -65,7 +65,7 @@ def _other_temperature(observed: Floats, simulated: Floats) -> str | None:
     return None
 
 
-def _other_factor(observed: Floats, simulated: Floats, stated: bool) -> str | None:
+def _other_factor(observed: Floats, simulated: Floats, stated: bool, totals: bool) -> str | None:
     if not (observed.std() > 0 and simulated.std() > 0):
         return None
     spreads = np.log10(observed.std() / simulated.std())
@@ -79,7 +79,11 @@ def _other_factor(observed: Floats, simulated: Floats, stated: bool) -> str | No
         min(observed.min(), simulated.min()) >= 0
         and min(np.sum(side > 0) for side in (observed, simulated)) > 30
     )
-    dry = showers and np.mean(observed == 0) > 0.3 and abs(sizes) > (0.75 if in_step and not stated else 1.15)
+    dry = (
+        showers
+        and (totals or np.mean(observed == 0) > 0.3)
+        and abs(sizes) > (0.75 if in_step and not stated else 1.15)
+    )
     if abs(spreads - sizes) < 0.7 and (tenfold or dry or (abs(sizes) > 1.7 and (in_step or same_shape))):
         return f"one is about {10 ** abs(sizes):.3g} times the other"
     return None

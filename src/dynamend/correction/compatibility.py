@@ -165,7 +165,7 @@ def _site_numbers(now: Sites, then: Sites, what: str) -> Ints | None:
     )
     if _same_columns(now, then, tolerance):
         return None
-    if now.names and then.names:
+    if now.names and len(set(then.names)) == len(then):
         index = match_names(then, replace(now, names=respelled(now.names, then.names)))
     elif len(now) == len(then) and np.allclose(now.embedded, then.embedded, rtol=0, atol=tolerance):
         return None

@@ -207,7 +207,9 @@ class _BandFitter:
             matches = match(case.fields[name], observations)
             checks.require_enough(case.fields[name], observations, matches)
             if name not in case.units_declared and not case.fields[name].circular:
-                checks.require_same_units(name, matches, stated=name not in case.units_unconfirmed)
+                checks.require_same_units(
+                    name, matches, name not in case.units_unconfirmed, f"sim:{name}" in case.statistics
+                )
             if options.method == "paper":
                 self.matches[name] = disaggregated(case.fields[name], matches).frames
             else:

@@ -156,7 +156,7 @@ def _row_by_row(sides: list[Data], asked: dict[str, str], reading: Reading) -> d
             scale, power = _relation(side.units_of(key, role, [name]), own_units, side.label, f"{name} {key}")
             if power:  # an amount against a rate needs the spans
                 return {}
-            columns[column] = scale(side.values(key))
+            columns[column] = scale(side.values(key, observed=role == "obs"))
         turn = turn_of(name, own.attrs(name), own_units, reading, columns["truth"].copy)
         if turn not in (0, 360):
             columns, own_units = {key: np.degrees(values) for key, values in columns.items()}, "degree"

@@ -41,7 +41,7 @@ class _Kind(NamedTuple):
 class _Message(NamedTuple):
     """Times are seconds since 1970. The value is a statistic over the `span` that ends at `valid`."""
 
-    offset: Any
+    offset: tuple[Path, Any]
     issued: int
     valid: int
     span: int
@@ -57,10 +57,16 @@ class _Grid(NamedTuple):
     coordinates: dict[str, Any]
 
 
-def read_grib(path: Path, reading: Reading) -> xr.Dataset:
-    """Frames are at their valid times. If runs overlap in those, it is an archive along `time` and `step`."""
+def read_grib(path: Path, reading: Reading, *others: Path) -> xr.Dataset:
+    """Frames are at their valid times. If runs overlap in those, it is an archive along `time` and `step`.
+
+    Files whose runs share only their last and first frames are one series, in which the later run wins.
+    """
     found, attrs, grids = defaultdict[_Kind, list[_Message]](list), {}, dict[str, _Grid]()
-    for offset, field in needed("cfgrib", path).FileStream(str(path), errors="raise").items():
+    streams = {file: needed("cfgrib", file).FileStream(str(file), errors="raise") for file in (path, *others)}
+    for file, (offset, field) in (
+        (file, item) for file, stream in streams.items() for item in stream.items()
+    ):
         name = field.get("cfVarName", "unknown")
         name = variable_name(field["shortName"] if name in ("unknown", "~") else name)
         if name == "unknown":
@@ -71,10 +77,12 @@ def read_grib(path: Path, reading: Reading) -> xr.Dataset:
             attrs[kind] = {key: value for key, value in stated.items() if value not in ("unknown", "~")}
         if kind.grid not in grids:
             grids[kind.grid] = _grid(field, list(grids.values()))
-        found[kind].append(_message(offset, field))
+        found[kind].append(_message((file, offset), field))
     every = [message for messages in found.values() for message in messages]
+    shared = len({message.issued for message in every}) - 1 if others else 0
     overlap = any(
-        len({(m.issued, m.valid) for m in each}) > len({m.valid for m in each}) for each in found.values()
+        len({(m.issued, m.valid) for m in each}) > len({m.valid for m in each}) + shared
+        for each in found.values()
     )
     clock = (
         {"time": lambda m: m.issued, "step": lambda m: m.valid - m.issued}
@@ -89,8 +97,9 @@ def read_grib(path: Path, reading: Reading) -> xr.Dataset:
         data.coords["valid_time"] = data["time"] + data["step"]
         data["time"].attrs["standard_name"] = "forecast_reference_time"
     for kind, messages in found.items():
+        messages.sort(key=lambda message: (message.span > 0, message.issued))
         index = {dim: np.searchsorted(lines[dim], [key(m) for m in messages]) for dim, key in clock.items()}
-        _add(data, path, kind, messages, index, attrs[kind], grids[kind.grid])
+        _add(data, kind, messages, index, attrs[kind], grids[kind.grid])
     return data
 
 
@@ -143,7 +152,6 @@ def _grid(field: Any, earlier: list[_Grid]) -> _Grid:
 
 def _add(
     data: xr.Dataset,
-    path: Path,
     kind: _Kind,
     messages: list[_Message],
     index: dict[str, Ints],
@@ -176,17 +184,15 @@ def _add(
     for at, message in zip(zip(*index.values(), strict=True), messages, strict=True):
         offsets[at] = message.offset
     data.coords.update(grid.coordinates)
-    data[name] = lazy_variable(
-        sizes | grid.sizes, np.float32, partial(_frames, path, offsets, grid.order), attrs
-    )
+    data[name] = lazy_variable(sizes | grid.sizes, np.float32, partial(_frames, offsets, grid.order), attrs)
 
 
-def _frames(path: Path, offsets: np.ndarray, order: Ints, start: int, stop: int) -> Floats:
-    stream, wanted = needed("cfgrib", path).FileStream(str(path)), offsets[start:stop]
+def _frames(offsets: np.ndarray, order: Ints, start: int, stop: int) -> Floats:
+    wanted = offsets[start:stop]
     block = np.full((*wanted.shape, *order.shape), np.nan, np.float32)
     for at, offset in np.ndenumerate(wanted):
         if offset is not None:
-            field = stream[offset]
+            field = needed("cfgrib", offset[0]).FileStream(str(offset[0]))[offset[1]]
             field["missingValue"] = gap = np.finfo(np.float32).max.item()
             values = np.atleast_1d(field["values"])
             block[at] = np.where(values == gap, np.nan, values)[order]

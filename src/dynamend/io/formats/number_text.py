@@ -8,7 +8,7 @@ import pandas as pd
 from dynamend.arrays import Floats
 from dynamend.errors import InputError
 
-_LOOSE = re.compile(r"(?:[<>]=? ?)?[+\-−]?[\d.,]*\d(?:[ '’\u00a0\u202f]?\d|[.,])*(?:[eE][+\-−]?\d+)?")
+_LOOSE = re.compile(r"(?:[<>≤≥]=? ?)?[+\-−]?[\d.,]*\d(?:[ '’\u00a0\u202f]?\d|[.,])*(?:[eE][+\-−]?\d+)?")
 _SPACED = re.compile(r"[+-]?\d{1,3}([ '’\u00a0\u202f]\d{3})+([.,]\d*)?")
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}({re.escape(mark)}\d{{3}})+([.,]\d*)?") for mark in ".,"}
 

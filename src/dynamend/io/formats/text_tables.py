@@ -152,7 +152,7 @@ def _cells(line: str, separator: str) -> list[str]:
     if not _COMMENT.match(line):
         return cells
     hashed_name = re.fullmatch(r"#[^\s#]+( \S+)?", cells[0]) and not is_date(cells[0][1:])
-    if hashed_name and len(cells) > 2 and is_value(cells[-1] or "0") and sum(map(is_value, cells[1:])) > 1:
+    if hashed_name and sum(map(is_value, cells[1:])) > 1:
         return cells
     return ["#", *_cells(line.lstrip("# \t"), separator)]
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,28 @@ def read_openfoam(path: Path, reading: Reading) -> xr.Dataset:
     times = _case_reader(case).time_values
     if not times:
         raise InputError(f"{path}: the case has no results. Run the solver first.")
-    return _series(path, times[-1:] if _is_steady(case) else times, _TimedReader(partial(_case_reader, case)))
+    data = _series(path, times[-1:] if _is_steady(case) else times, _TimedReader(partial(_case_reader, case)))
+    for name, variable in data.variables.items():
+        units = {"x": "m", "y": "m", "z": "m", "time": "s"}.get(str(name)) or _units(case, str(name))
+        variable.attrs |= {"units": units} if units else {}
+    return data
+
+
+def _units(case: Path, name: str) -> str | None:
+    """From the `dimensions` at the head of the field's file."""
+    for stem in (name, name.rpartition("_")[0] or name):
+        for path in islice(chain(case.glob(f"[0-9]*/{stem}"), case.glob(f"processor0/[0-9]*/{stem}")), 1):
+            with path.open("rb") as file:
+                found = re.search(rb"dimensions\s*\[([-\d\s]+)\]", file.read(4000))
+            powers = zip(
+                ("kg", "m", "s", "K", "mol", "A", "cd"),
+                map(int, found[1].split()) if found else (),
+                strict=False,
+            )
+            return (
+                " ".join(unit if power == 1 else f"{unit}{power}" for unit, power in powers if power) or None
+            )
+    return None
 
 
 def _is_steady(case: Path) -> bool:

@@ -1,5 +1,6 @@
 """Running totals, such as a forecast's rain since its start, as the amount of each step and back."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +18,7 @@ from dynamend.io.interpret.timing import Stated
 
 _ROUNDING = 1e-4  # of the largest total: packed values may fall by their last digit
 _FEWEST_RISES, _FEWEST_RISING_STEPS = 12, 4
+_SIGNED = r"flux|evapo|net|thermal"  # such totals fall without starting afresh
 _SAMPLE_FRAMES = 200
 
 
@@ -37,7 +39,7 @@ class Accumulation:
         totals = read(origin, stop)
         earlier = np.where(self.carry[own] > 0, totals[self.previous[start:stop] - origin], 0)
         steps = (totals[start - origin :] - self.carry[own] * earlier) / self.gain[own]
-        steps[(steps < 0) & (steps > -_ROUNDING * np.abs(earlier))] = 0
+        steps[(steps < 0) & (steps > -_ROUNDING * earlier)] = 0
         if start == 0 and self.first is not None:
             steps[0, self.first != 0] = np.nan
         return steps
@@ -91,17 +93,20 @@ def by_bounds(times: Floats, own: Spans) -> tuple[Accumulation, Spans] | None:
 
 def by_values(field: Field, stated: Stated, what: str) -> Accumulation | None:
     """If it is said to accumulate, or is a sum that falls at one or two times of day at most. A fall is a new start."""
-    count = len(np.asarray(field.times))
-    if stated.statistic != "accumulated":
-        if stated.by_option or count < 3:
-            return None
-        sample = field.read(0, min(count, _SAMPLE_FRAMES, max(4 * BLOCK_VALUES // len(field.sites), 8)))
-        rises, drops = _changes(sample[:-1], sample[1:])
-        hours = np.asarray(field.times)[1 : len(sample)] % DAY
-        rising, falling = (np.unique(hours[moves.any(axis=1)]) for moves in (rises, drops))
-        daily = bool(field.calendar) and len(falling) <= min(2, len(rising) // 4)
-        if not (_are_enough(rises.sum(), rises.any(axis=1).sum()) and (daily or not drops.any())):
-            return None
+    count, hours = len(np.asarray(field.times)), np.asarray(field.times) % DAY
+    said = stated.statistic == "accumulated"
+    if not said and (stated.by_option or count < 3):
+        return None
+    sample = field.read(0, min(count, _SAMPLE_FRAMES, max(4 * BLOCK_VALUES // len(field.sites), 8)))
+    rises, drops = _changes(sample[:-1], sample[1:])
+    rising, falling = (np.unique(hours[1 : len(sample)][moves.any(axis=1)]) for moves in (rises, drops))
+    grows = not drops.any() or (bool(field.calendar) and len(falling) <= min(2, len(rising) // 4))
+    if re.search(_SIGNED, field.description.lower()) and not grows:
+        starts = _sawtooth(sample, hours[: len(sample)])
+        fresh = np.isin(hours, starts) | (np.arange(count) == 0)
+        return _stepping(fresh, sample[0]) if said or len(starts) else None
+    if not (said or (grows and _are_enough(rises.sum(), rises.any(axis=1).sum()))):
+        return None
     fresh, (moving, wet) = np.ones(count, bool), np.zeros((2, count), bool)
     for start, stop in spans(count - 1, len(field.sites)):
         block = field.read(start, stop + 1)
@@ -113,11 +118,24 @@ def by_values(field: Field, stated: Stated, what: str) -> Accumulation | None:
         wet[start + 1 : stop + 1] = (block[:-1] > 0).any(axis=1)
     if stated.statistic == "accumulated":
         _refuse_falling(fresh[1:].sum(), moving.sum(), what)
-    hours = np.asarray(field.times) % DAY
     for hour in np.unique(hours[fresh & wet]) if field.calendar else ():
         shown = fresh[wet & (hours == hour)]
         fresh[hours == hour] |= shown.sum() > max(len(shown) / 2, 1)  # a wetter start hides the fall
-    return Accumulation(np.arange(-1, count - 1).clip(0), 1.0 * ~fresh, np.ones(count), field.read(0, 1)[0])
+    return _stepping(fresh, sample[0])
+
+
+def _stepping(fresh: Bools, first: Floats) -> Accumulation:
+    return Accumulation(
+        np.arange(-1, len(fresh) - 1).clip(0), 1.0 * ~fresh, np.ones(len(fresh)), first.copy()
+    )
+
+
+def _sawtooth(frames: Floats, hours: Floats) -> Floats:
+    """The time of day at which a total of either sign starts afresh: its size collapses there, and else grows."""
+    distinct, hour = np.unique(hours[1:], return_inverse=True)
+    sizes = np.nansum(np.abs(frames), axis=1)
+    ratio = np.bincount(hour, sizes[1:]) / np.bincount(hour, sizes[:-1]).clip(1e-300)
+    return distinct[ratio < 0.3] if (ratio < 0.3).sum() == 1 and np.mean(ratio > 0.9) > 0.8 else distinct[:0]
 
 
 def steps_of_rows(points: Points, values: Floats, stated: Stated, what: str) -> tuple[Floats, Floats] | None:

@@ -55,6 +55,7 @@ class DatasetLayout(Layout):
         self.time_dim = str(data[self.time].dims[0]) if self.time and data[self.time].ndim else None
         numeric = [str(name) for name in data.variables if self._is_variable(str(name))]
         moving = [name for name in numeric if not self.is_static(name)] or numeric
+        moving.sort(key=data.coords.__contains__)  # a coordinate may place the others, but not itself
         self.variables = [name for name in moving if self._space(name)]
         grids = [set(self._dims(name)) for name in self.variables]
         self.roles = {"time": self.time} if self.time else {}
@@ -69,7 +70,8 @@ class DatasetLayout(Layout):
             and (space.sites.axes or space.sites.names)
             and (space.sites.spherical or "lon" not in self.roles)
         ]
-        self.variables = [name for name in self.variables if name not in self.roles.values()]
+        placing = {name for space in self._spaces.values() if space for name in space.roles.values()}
+        self.variables = [name for name in self.variables if name not in (*self.roles.values(), *placing)]
         for name in wanted:
             if name in numeric and name not in self.superseded:
                 self.space(name)
@@ -184,7 +186,7 @@ class DatasetLayout(Layout):
     def field(self, name: str, static: bool) -> Field:
         return self._field(name, static, self._placed(name))
 
-    def _field(self, name: str, static: bool, space: Space) -> Field:
+    def _field(self, name: str, static: bool, space: Space, observed: bool = False) -> Field:
         variable = self.data.variables[name]
         moving = self.time_dim in variable.dims
         if self.is_static(name) and self.timed:
@@ -195,7 +197,7 @@ class DatasetLayout(Layout):
             return whole.isel({dim: 0 for dim in whole.dims if dim not in dims})
 
         flags = {
-            (flag, bool(owner)): squeezed(self.data.variables[flag])
+            (flag, bool(owner) or observed): squeezed(self.data.variables[flag])
             for owner in (name, "")
             for flag in self._flags.get(owner, [])
             if flag != name and set() < set(self.data[flag].dims) <= set(variable.dims)
@@ -239,7 +241,7 @@ class DatasetLayout(Layout):
         )
 
     def measured(self, name: str, most: float) -> Measured:
-        field = self._field(name, False, self.space(name))
+        field = self._field(name, False, self.space(name), observed=True)
         if field.times is None:
             raise InputError(
                 f"{self.label}: {name} does not change in time. Choose another variable with --var."

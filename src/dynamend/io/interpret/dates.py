@@ -22,7 +22,7 @@ _CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([AaPp][Mm]|Z|UTC|[+-]\d\d:
 _STATED_ZONE = (
     rf"\d:?\d\d(?:\.\d+)?\s*(?:[AaPp][Mm]\s*)?({'|'.join(zones.HOURS)}|(?:UTC|GMT)?[+-]\d\d?(?::?\d\d)?)$"
 )
-_CLOCK_NAMES = "time timeutc uhrzeit zeit hora heure tid tijd hour hr hh hhmm stunde localtime timelocal"
+_CLOCK_NAMES = "time timeutc uhrzeit zeit hora heure tid tijd hour hourutc hourofday hhmm hhmmss stunde localtime timelocal hr hh"
 
 
 def moment_of(given: object, option: str, calendar: str | None, reading: Reading) -> float:
@@ -42,12 +42,21 @@ def time_columns(table: pd.DataFrame, reading: Reading) -> list[str]:
     found = with_role("time", table.columns, reading)
     named = bool(reading.time and found and plain(found) == plain(reading.time))
     for date in dict.fromkeys([found] if named else [found, spelt.get("date"), spelt.get("datum")]):
-        if date is not None and (clock := _clock_column(table, date, spelt)):
-            return [date, clock]
+        if (
+            date is not None
+            and _holds_bare_dates(table[date])
+            and (clock := _clock_columns(table, [date], spelt))
+        ):
+            return [date, *clock]
     if named:
         return [str(found)]
-    if plain(found) not in ("time", "date", "datetime", "timestamp") and (parts := date_parts(table.columns)):
-        return list(parts.values())
+    parts = date_parts(table.columns)
+    clock_only = found is not None and plain(found) == "time" and _CLOCK.fullmatch(_first(table[found]))
+    if parts and (clock_only or plain(found) not in ("time", "date", "datetime", "timestamp")):
+        own = list(parts.values())
+        if "hour" in parts:
+            return own + (_minute_column(table, spelt) if "minute" not in parts else [])
+        return own + (_clock_columns(table, own, spelt) if parts.keys() & {"day", "day of year"} else [])
     if found is not None:
         return [found]
     if edges := bounds_columns(table):
@@ -69,29 +78,38 @@ def bounds_columns(table: pd.DataFrame) -> list[str]:
     return []
 
 
-def _clock_column(table: pd.DataFrame, date: str, spelt: Mapping[str, str]) -> str | None:
-    """The time of day that goes with a column of bare dates."""
-    column = table[date]
+def _holds_bare_dates(column: pd.Series) -> bool:
     if column.dtype.kind == "M":
-        bare = bool((column.dropna() == column.dropna().dt.normalize()).all())
-    else:
-        bare = bool(re.fullmatch(r"(\d{8}(\.0)?|\d+[/. -]\w+[/. -]\d+\.?)([T ]00:00(:00)?)?", _first(column)))
-        bare = bare and not (
-            ":" in _first(column) and column.astype("str").str.contains(r"[T ](?!00:00)\d+:").any()
-        )
-    if not bare:
-        return None
-    named = [spelt[word] for word in _CLOCK_NAMES.split() if spelt.get(word, date) != date]
-    for name in named:
+        return bool((column.dropna() == column.dropna().dt.normalize()).all())
+    if not re.fullmatch(r"(\d{8}(\.0)?|\d+[/. -]\w+[/. -]\d+\.?)([T ]00:00(:00)?)?", _first(column)):
+        return False
+    return not (":" in _first(column) and column.astype("str").str.contains(r"[T ](?!00:00)\d+:").any())
+
+
+def _clock_columns(table: pd.DataFrame, date: list[str], spelt: Mapping[str, str]) -> list[str]:
+    """The time of day that goes with bare dates: one column, an hour and a minute, or none."""
+    for name in (spelt[word] for word in _CLOCK_NAMES.split() if word in spelt and spelt[word] not in date):
         if _CLOCK.fullmatch(first := _first(table[name])):
-            return name
-        if re.fullmatch(r"\d{1,4}(\.\d*)?", first):
-            hours = pd.to_numeric(table[name], errors="coerce")  # hr may as well be a humidity
-            if plain(name) not in ("hr", "hh") or (hours.max() <= 24 and not (hours % 1).any()):
-                return name
+            return [name]
+        if re.fullmatch(r"\d{1,6}(\.\d*)?", first):
+            hours = _counts_to(table[name], 24)
+            if hours or plain(name) not in ("hr", "hh"):  # hr may as well be a humidity
+                return [name, *(_minute_column(table, spelt) if hours else [])]
     # Under any name, if it tells the rows of a day apart.
-    texts = [name for name in table.columns[:20] if name != date and _CLOCK.fullmatch(_first(table[name]))]
-    return next((name for name in texts if table[name].groupby(column).nunique().median() > 3), None)
+    texts = [
+        name for name in table.columns[:20] if name not in date and _CLOCK.fullmatch(_first(table[name]))
+    ]
+    return [name for name in texts if table.groupby(date)[name].nunique().median() > 3][:1]
+
+
+def _minute_column(table: pd.DataFrame, spelt: Mapping[str, str]) -> list[str]:
+    names = [spelt[word] for word in ("minute", "minutes", "min") if word in spelt and "max" not in spelt]
+    return [name for name in names if _counts_to(table[name], 59)][:1]
+
+
+def _counts_to(column: pd.Series, most: int) -> bool:
+    numbers = pd.to_numeric(column, errors="coerce")
+    return bool(numbers.min() >= 0 and numbers.max() <= most and not (numbers % 1).any())
 
 
 def _first(column: pd.Series) -> str:
@@ -122,11 +140,17 @@ def row_stamps(
 ) -> Stamps:
     """Each row's time, or NaN if it has none. The calendar is None for plain numbers."""
     where, column = f"{label}, column {columns[0]!r}", table[columns[0]]
-    clocked = len(columns) == 2
-    if parts := date_parts(columns):
-        column, clocked = _joined_parts({part: table[name] for part, name in parts.items()}), "hour" in parts
-    elif clocked:
-        column = _joined_clock(column, table[columns[1]])
+    parts = date_parts(columns)
+    rest = [name for name in columns[1:] if name not in parts.values()]
+    clocked, monthly = (
+        bool(rest) or "hour" in parts,
+        bool(parts) and not parts.keys() & {"day", "day of year"},
+    )
+    if parts:
+        parts |= {"minute": rest.pop()} if rest and "hour" in parts else {}
+        column = _joined_parts({part: table[name] for part, name in parts.items()})
+    if rest:
+        column = _joined_clock(column, *(table[name] for name in rest))
     if column.dtype.kind in "iuf":
         numbers = column.to_numpy(float, na_value=np.nan)
         own = units.get(columns[0]) or split_units(columns[0])[1] or ""
@@ -156,14 +180,15 @@ def row_stamps(
         clock, ahead, dated = _from_text(text, reading, where, calendar)
         clock, ahead, found = np.append(clock, np.nan)[codes], np.append(ahead, np.nan)[codes], calendar
         clocked = clocked if parts else bool(text.str.contains(r":|^\d{10}").any())
+        monthly = monthly or bool(text.str.fullmatch(r"\d{4}[/-]\d\d").all())
         if not dated:
             return Stamps(clock, None)
-    heading = " ".join([*columns, *(units.get(name, "") for name in columns)])
+    heading = " ".join([*columns, *(f"({units[name]})" for name in columns if name in units)])
     if (free := np.isnan(ahead)).any():
         stated = zones.zones_of(table, heading, reading) if found == "standard" else None
         local = 0 if stated is None else zones.ahead_of_utc(clock, stated, table, reading, where)
         ahead = np.where(free, local, ahead)
-    return Stamps(clock - ahead, found, ahead if ahead.any() else 0.0, clocked)
+    return Stamps(clock - ahead, found, ahead if ahead.any() else 0.0, clocked, monthly=monthly)
 
 
 def _joined_parts(parts: dict[str, pd.Series]) -> pd.Series:
@@ -189,13 +214,25 @@ def _joined_parts(parts: dict[str, pd.Series]) -> pd.Series:
     return year + "-" + month + "-" + day + " " + hour + ":" + minute + ":" + second
 
 
-def _joined_clock(date: pd.Series, clock: pd.Series) -> pd.Series:
+def _joined_clock(date: pd.Series, clock: pd.Series, minute: pd.Series | None = None) -> pd.Series:
+    """A clock that is a number counts hours, or is H.MM, HHMM or HHMMSS."""
     date = date.astype("Int64") if date.dtype.kind == "f" else date
     if not _CLOCK.fullmatch(_first(clock)):
         number = pd.to_numeric(clock, errors="coerce")
-        minutes = (number * 60 if number.max() <= 24 else number // 100 * 60 + number % 100).round()
-        hour, minute = (part.astype("Int64").astype("str").str.zfill(2) for part in divmod(minutes, 60))
-        clock = hour + ":" + minute
+        hundredths = (100 * (number % 1)).round(6)
+        if hundredths.max() < 60 and not (hundredths % 1).any() and (hundredths % 25).any():
+            number = (100 * number).round()
+        if number.max() <= 24:
+            seconds = 3600 * number + (0 if minute is None else 60 * pd.to_numeric(minute, errors="coerce"))
+        else:
+            number = number * (100 if number.max() <= 2400 else 1)
+            seconds = number // 10**4 * 3600 + number // 100 % 100 * 60 + number % 100
+        seconds = (seconds / 60).round() * 60 if hundredths.any() else seconds
+        hour, rest, second = (
+            part.astype("Int64").astype("str").str.zfill(2)
+            for part in (seconds // 3600, seconds // 60 % 60, seconds % 60)
+        )
+        clock = hour + ":" + rest + ":" + second
     day = date.astype("str").str.strip().str.replace(r"[T ]00:00(:00)?$", "", regex=True)
     return day + " " + clock.astype("str").str.strip()
 

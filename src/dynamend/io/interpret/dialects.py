@@ -72,7 +72,7 @@ def _fvcom(data: xr.Dataset) -> xr.Dataset:
 
 
 def _icon(data: xr.Dataset) -> xr.Dataset:
-    """Times may be written as 20200131.5. The grid's file calls the cells `cell`, and the output `ncells`."""
+    """Times may be written as 20200131.5, and means run from the origin of time. The grid's file calls `ncells` `cell`."""
     for name, variable in list(data.variables.items()):
         if variable.attrs.get("units") == "day as %Y%m%d.%f":
             day, share = np.divmod(np.ravel(variable.values), 1)
@@ -80,6 +80,15 @@ def _icon(data: xr.Dataset) -> xr.Dataset:
                 share, "D"
             ).round("s")
             data = data.assign_coords({name: (variable.dims, dates.to_numpy().reshape(variable.shape))})
+    for name, variable in list(data.data_vars.variables.items()):
+        running = "mean since" in str(variable.attrs.get("long_name")) and "span" not in variable.attrs
+        if running and "time" in variable.dims and data["time"].dtype.kind == "M":
+            origin = data["time"].encoding.get("units", "").partition(" since ")[2]
+            seconds = (
+                data["time"].values - np.datetime64(pd.Timestamp(origin or data["time"].values[0]))
+            ) / np.timedelta64(1, "s")
+            variable.attrs |= {"cell_methods": "time: mean", "span": f"{name}_span"}
+            data = data.assign({f"{name}_span": ("time", seconds, {"units": "s"})})
     if {"clon", "clat", "vertex_of_cell"} <= data.variables.keys() and "cell" in data.dims:
         data = xr.Dataset(coords={name: data.variables[name] for name in ("clon", "clat")}).rename_dims(
             cell="ncells"

@@ -11,26 +11,13 @@ from dynamend.arrays import Floats
 from dynamend.errors import InputError
 from dynamend.io.reading import Reading
 
+_DIGITS = (
+    ["9" * n for n in range(3, 9)] + [d + "999" for d in "678"] + ["888", "8888", "88888", "7777", "77777"]
+)
 _USUAL_CODES = (
-    *(
-        99,
-        99.9,
-        99.99,
-        999,
-        999.9,
-        999.99,
-        888,
-        888.8,
-        777.7,
-        7777,
-        8888,
-        9999,
-        9999.9,
-        9999.99,
-        88888,
-        99999,
-    ),
-    *(999999, 9999999, 32767, 32768, 65535, 1e10, 1e20),
+    *(99, 99.9, 99.99),
+    *(code for digits in _DIGITS for shift in (0, 1, 2) if (code := int(digits) / 10**shift) > 700),
+    *(32767, 32768, 65535, 1e10, 1e20),
 )
 _FILL = 1e30  # NetCDF leaves 9.97e36 where nothing was written
 

@@ -198,10 +198,12 @@ def _refuse_other_length(field: Field, positions: Floats, system: CoordinateSyst
 def _borrow_positions(positions: Floats, places: Sites, target: Sites) -> None:
     if len(target) == 1 and not (places.names and target.names):
         positions[:] = np.where(np.isnan(positions) & (len(places) == 1), target.positions, positions)
-    elif places.names and len(set(target.names)) == len(target):
+    elif places.names and target.names:
         index = {name: site for site, name in enumerate(target.names)}
         namesakes = np.array([index.get(name, -1) for name in places.names])
         lacking = np.isnan(positions) & (namesakes >= 0)[:, None]
+        if len(index) < len(target):  # a station with several levels says nothing of a sensor's
+            lacking &= np.array(target.axes) != "z"
         positions[lacking] = target.positions[namesakes][lacking]
 
 
@@ -214,7 +216,8 @@ def _require_positions(positions: Floats, places: Sites, target: Sites, label: s
             )
         return
     absent = [axis for axis, values in zip(target.axes, positions.T, strict=True) if np.isnan(values).all()]
-    if not absent or not len(places) or set(places.names) & set(target.names):
+    levels = "z" in absent and len(set(target.names)) < len(target)
+    if not absent or not len(places) or (set(places.names) & set(target.names) and not levels):
         return
     if absent == ["z"]:
         raise InputError(

@@ -59,6 +59,8 @@ def _transformer(system: CoordinateSystem, label: str) -> tuple[Any, float] | No
     code = re.search(
         r"[1-9]\d{3,}", str(mapping.get("epsg") or mapping.get("EPSG_code") or mapping.get("epsg_code"))
     )
+    if zone := mapping.get("utm_zone_number"):
+        code = code or re.match(r"\d+", str(32600 + int(zone) if zone > 0 else 32700 - int(zone)))
     if not code and str(mapping.get("grid_mapping_name", "")).lower().startswith("unknown"):
         return None
     units = system.units.get("x", "")

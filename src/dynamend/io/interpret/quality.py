@@ -12,10 +12,10 @@ from dynamend.errors import InputError
 from dynamend.io.names import find, listed, plain, station_text
 from dynamend.io.reading import Reading
 
-_FLAG = r"qc|qa|qf|q?flags?|qcflags?|quality(flag|code|control|level)?|status(flag)?"
+_FLAG = r"(?:qc|qa|qf|qartod|quality|q?flags?)(?:flags?|code|control|level|agg)?"
 _REJECTS = re.compile(
-    r"(?<!not.)(?<![a-z])(bad|fail|suspect|missing|invalid|erro|doubt|dubious|question|reject|spike|poor|worst"
-    r"|unusable|no.data|low.quality|out.of.range|not.(good|valid|usable))"
+    r"(?<!not.)(?<!no.)(?<![a-z])(bad|fail|suspect|missing|invalid|erro|doubt|dubious|question|reject|spike|poor"
+    r"|worst|fault|unusable|(non|mal).?function|no.data|low.quality|out(side|.of)|not.(good|valid|usable))"
 )
 _IOC_GOOD, _IOC_BAD = (0, 1, 2, 5, 7, 8), (3, 4, 9)  # as Argo, OceanSITES and QARTOD count
 
@@ -29,54 +29,51 @@ def flags_by_variable(variables: Mapping[str, Mapping[Any, Any]], reading: Readi
     spelt = {plain(name): name for name in variables}
     for name, attrs in variables.items():
         for other in str(attrs.get("ancillary_variables", "")).split():
-            if "flag_meanings" in variables.get(other, {}):
+            about = variables.get(other, {})
+            if "flag_meanings" in about or "flag" in str(about.get("standard_name")):
                 found.setdefault(name, []).append(other)
     named = {flag for flags in found.values() for flag in flags}
     for word, name in spelt.items():
-        parts = re.fullmatch(rf"(.*?)(?:{_FLAG})|(?:{_FLAG}|q)(.+)", word)
-        owner = parts and (parts[1] or parts[2] or "")
+        prefix = f"{_FLAG}|q" if name.lower().startswith("q_") else _FLAG
+        parts = re.fullmatch(rf"(.+?){_FLAG}|(?:{prefix})(.+)", word)
         if name in named:
             continue
-        if owner and owner in spelt and (parts[1] or re.match(r"(?i)q_|qc|qf|flag|quality", name)):  # type: ignore[index]
-            found.setdefault(spelt[owner], []).append(name)
-        elif owner == "" or find(name, reading.keep):
+        if parts and (owner := spelt.get(parts[1] or parts[2])) and not re.fullmatch(_FLAG, word):
+            found.setdefault(owner, []).append(name)
+        elif re.fullmatch(_FLAG, word) or find(name, reading.keep):
             found.setdefault("", []).append(name)
     return found
 
 
 def rejected(
-    flags: np.ndarray, name: str, attrs: Mapping[Any, Any], reading: Reading, label: str, own: bool
+    flags: np.ndarray, name: str, attrs: Mapping[Any, Any], reading: Reading, label: str, sure: bool
 ) -> Bools:
-    """By --keep, CF's `flag_meanings`, the words themselves, or the usual numbers of a variable's `own` flag."""
-    codes, distinct = pd.factorize(flags.ravel())
+    """By --keep, CF's `flag_meanings`, or the words themselves. Bare codes count only in what is `sure` to be a flag."""
+    codes, distinct = pd.factorize(flags.ravel(), use_na_sentinel=False)
     words = [station_text(value) for value in distinct.tolist()]
     numbers = pd.to_numeric(pd.Series(words, dtype=object), errors="coerce").to_numpy(float)
+    known, bad = np.isfinite(numbers), np.array([bool(_REJECTS.search(word.lower())) for word in words], bool)
+    given = set(numbers[known])
     if key := find(name, reading.keep):
         kept = {station_text(code).casefold() for code in reading.keep[key]}
         bad = np.array(["all" not in kept and word.casefold() not in kept for word in words], bool)
-        return np.append(bad, not kept & {"all", ""})[codes].reshape(flags.shape)
-    if (
-        "flag_meanings" in attrs
-        and ("flag_values" in attrs or "flag_masks" in attrs)
-        and np.isfinite(numbers).all()
-    ):
-        bad = _by_meanings(numbers.astype(np.int64), attrs)
-    elif np.isnan(numbers).any() or not (own or re.match(r"q", plain(name))):
-        bad = np.array([bool(_REJECTS.search(word.lower())) for word in words], bool)
+    elif "flag_meanings" in attrs and attrs.keys() & {"flag_values", "flag_masks"} and given:
+        bad[known] = _by_meanings(numbers[known].astype(np.int64), attrs)
     elif (
-        np.isin(numbers, _IOC_GOOD + _IOC_BAD).all()
-        and not {0, 1} <= set(numbers)
-        and set(numbers) - {0, 9, 2}
+        bad.any() or not sure or (numbers[known] % 1).any()
+    ):  # fractions are measurements, such as cloud water
+        pass
+    elif (
+        given <= {*_IOC_GOOD, *_IOC_BAD} and 1 in given and 0 not in given and (known.all() or len(given) > 1)
     ):
         bad = np.isin(numbers, _IOC_BAD)
-    elif len(words) > 1 and (own or len(words) < 12):
+    elif 1 < len(words) < 30 and all(len(word) < 3 or word.isdigit() for word in words):
+        usual = words[np.bincount(codes).argmax()]
         raise InputError(
-            f"{label}: the flag {name} holds {listed(sorted(words), 12)}, and does not say which mean good. Give "
-            f"those, as in --keep {name}={words[np.bincount(codes[codes >= 0]).argmax()]}, or --keep {name}=all."
+            f"{label}: the flag {name} holds {listed(sorted(word or 'blanks' for word in words), 12)}, and does not "
+            f"say which mean good. Give those, as in --keep {name}={usual or ','}, or --keep {name}=all."
         )
-    else:
-        bad = np.zeros(len(words), bool)
-    return np.append(bad, False)[codes].reshape(flags.shape)
+    return bad[codes].reshape(flags.shape)
 
 
 def _by_meanings(flags: np.ndarray, attrs: Mapping[Any, Any]) -> Bools:

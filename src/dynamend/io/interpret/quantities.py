@@ -16,7 +16,7 @@ _STOCKS = r"precipitable|content|depth|height|(?<![a-z])(ter|g|d|st)rain|rate|in
 
 
 def description_of(name: str, attrs: Mapping[Any, Any]) -> str:
-    keys = ("standard_name", "long_name", "description", "units_metadata")
+    keys = ("standard_name", "long_name", "description", "units_metadata", "cell_methods")
     return " ".join([name, *(str(attrs[key]) for key in keys if key in attrs)])
 
 

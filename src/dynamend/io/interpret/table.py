@@ -14,7 +14,7 @@ from dynamend.io import calendars
 from dynamend.io.interpret import missing, quality
 from dynamend.io.interpret.dates import bounds_columns, row_stamps, time_columns
 from dynamend.io.interpret.timing import Stamps
-from dynamend.io.interpret.units import bracketed_units, scale_between
+from dynamend.io.interpret.units import bracketed_units, scale_between, trailing_units
 from dynamend.io.names import find, listed, plain, station_text, without_index
 from dynamend.io.reading import Reading
 
@@ -27,10 +27,14 @@ _PARAMETER = (
     "quantity",
     "element",
     "determinand",
+    "datatype",
+    "parametercd",
+    "pollutant",
+    "characteristicname",
 )
-_VALUE, _UNIT = ("value", "result", "reading", "val"), ("unit", "units", "uom")
+_VALUE, _UNIT = ("value", "result", "reading", "val", "resultmeasurevalue"), ("unit", "units", "uom")
 _TRACE = ("t", "tr", "trace")
-_LIMIT = r"^([<>])=? ?"
+_LIMIT = r"^[<>≤≥]=? ?"
 
 
 class Table:
@@ -102,16 +106,22 @@ class Table:
 
     def attrs(self, name: str) -> Mapping[Any, Any]:
         column = self._column(name)
-        units = self._attrs["units"].get(column) or bracketed_units(name)
+        units = self._attrs["units"].get(column) or bracketed_units(name) or trailing_units(name)
         if self._unit and column == self.value_column:
             units = next(iter(self._row_units(name).dropna()), units)
-        return self._attrs.get("variables", {}).get(column, {}) | ({"units": units} if units else {})
+        described = self._attrs.get("variables", {}).get(column, {})
+        return described | (
+            {"units": units} if units and (column in self._attrs["units"] or "units" not in described) else {}
+        )
 
     def units(self, name: str) -> str | None:
         return str(self.attrs(name).get("units", "")).strip() or None
 
-    def values(self, name: str) -> Floats:
-        """One for each row, with NaN for what is missing, flagged as bad, or of another parameter."""
+    def values(self, name: str, observed: bool = False) -> Floats:
+        """One for each row, with NaN for what is missing, flagged as bad, or of another parameter.
+
+        A bare `flag` beside values that are not `observed` may as well be a switch.
+        """
         if name == self.value_column and len(self.parameters) > 1:
             raise InputError(
                 f"{self.label}: {name} holds several quantities, which the column {self._parameter} tells apart. "
@@ -124,7 +134,9 @@ class Table:
             for flag in self.flags.get(owner, []) if source not in self.flags.get("", []) else []:
                 flags, attrs = self.table[flag].to_numpy()[present], self.attrs(flag)
                 unused = np.broadcast_to(unused, present.shape).copy()
-                unused[present] |= quality.rejected(flags, flag, attrs, self.reading, self.label, bool(owner))
+                unused[present] |= quality.rejected(
+                    flags, flag, attrs, self.reading, self.label, bool(owner) or observed
+                )
         values = numbers(
             column.mask(unused) if unused.any() else column, self.reading, self.label, self.attrs(name)
         )
@@ -200,7 +212,7 @@ def numbers(column: pd.Series, reading: Reading, label: str, attrs: Mapping[Any,
     codes, cells = pd.factorize(column)
     text = pd.Series(cells).astype("str").str.strip()
     text = text.mask(text.isin(["", *map(str, reading.missing)]) | (text.str.lower() == "nan"))
-    trace, below = text.str.lower().isin(_TRACE).to_numpy(), text.str.startswith("<").to_numpy(bool)
+    trace, below = text.str.lower().isin(_TRACE).to_numpy(), text.str.startswith(("<", "≤")).to_numpy(bool)
     text = text.str.replace(_LIMIT, "", regex=True).mask(trace)
     if (bad := (text.notna() & pd.to_numeric(text, errors="coerce").isna()).to_numpy()).any():
         cell = str(cells[bad.argmax()]).strip()

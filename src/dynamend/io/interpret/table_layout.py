@@ -26,6 +26,7 @@ from dynamend.io.interpret.units import bracketed_units
 from dynamend.io.names import (
     DATE_PARTS,
     SPELLINGS,
+    find,
     listed,
     plain,
     respelled,
@@ -166,10 +167,10 @@ class TableLayout(Table, Layout):
             name
         )
 
-    def values(self, name: str) -> Floats:
+    def values(self, name: str, observed: bool = False) -> Floats:
         if self._stations and name not in self.table.columns and name not in self.parameters:
             return self._from_stations(self._stations.values(name))
-        return super().values(name)
+        return super().values(name, observed)
 
     def axes(self, name: str) -> dict[str, Axis]:
         roles = self.roles | ({"z": self.vertical} if self.vertical else {})
@@ -213,6 +214,10 @@ class TableLayout(Table, Layout):
             for axis in positions.AXES
             if axis in roles
         }
+        for axis in found.keys() & {"lon", "lat"}:
+            found[axis] = (
+                np.degrees(found[axis]) if str(self.units(roles[axis])).startswith("rad") else found[axis]
+            )
         if "station" not in roles:
             return found
         codes, names = self._named_rows
@@ -250,7 +255,8 @@ class TableLayout(Table, Layout):
         return Points(self.stamps.times, place, places), self.stamps.calendar
 
     def measured(self, name: str, most: float) -> Measured:
-        points, values = self.points[0], self.values(name)
+        points, values = self.points[0], self.values(name, observed=True)
+        self._refuse_mixed_rows(name, np.flatnonzero(np.isfinite(values)))
         stamps, rows = replace(self.stamps, series=points.place), self.parameters.get(name, slice(None))
         places = points.places
         gridded = (
@@ -260,6 +266,26 @@ class TableLayout(Table, Layout):
         )
         own = Points(points.times[rows], points.place[rows], places)
         return Measured(own, values[rows], stamps.take(rows), slice(None), bool(gridded))
+
+    def _refuse_mixed_rows(self, name: str, rows: Ints) -> None:
+        """Rows of one time and place are repeats, unless a column runs through its values in each such group."""
+        points = self.points[0]
+        group = pd.factorize(points.times[rows])[0] * len(points.places) + points.place[rows]
+        if not self.timed or len(pd.unique(group)) > 0.6 * len(rows):
+            return
+        for other, column in self.table.iloc[rows].items():
+            if (
+                other in (name, self.value_column)
+                or find(str(other), self.reading.keep)
+                or not 1 < column.nunique() <= 1440
+            ):
+                continue
+            if column.groupby(group).nunique().median() >= 0.8 * column.nunique():
+                raise InputError(
+                    f"{self.label}: {name} has several values for one time and place, which {other} tells apart. Join "
+                    f"that to the time, name it with --station or --z, or choose rows with --keep {other}=VALUE. If "
+                    f"they are repeats, pass --keep {other}=all."
+                )
 
     def frame_stamps(self, name: str) -> Stamps:
         cells = self.cells

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -24,7 +24,8 @@ _GRIB = {"accum": "sum", "avg": "mean", "max": "maximum", "min": "minimum"}
 
 @dataclass(frozen=True)
 class Stamps:
-    """Times in UTC, which the file's own clock is `ahead` of. A table's text is `clocked` if it has a time of day.
+    """Times in UTC, which the file's own clock is `ahead` of. A table's text is `clocked` if it has a time of day,
+    and `monthly` if it has no day.
 
     `series` tells the stations of a table apart. `bounds` are the offsets to each value's start and end.
     """
@@ -35,6 +36,7 @@ class Stamps:
     clocked: bool = False
     series: Ints | None = None
     bounds: tuple[Floats, Floats] | None = None
+    monthly: bool = False
 
     @cached_property
     def local(self) -> Floats:
@@ -48,7 +50,7 @@ class Stamps:
         ahead = self.ahead if isinstance(self.ahead, float) else self.ahead[rows]
         series = None if self.series is None else self.series[rows]
         bounds = self.bounds and (self.bounds[0][rows], self.bounds[1][rows])
-        return Stamps(self.times[rows], self.calendar, ahead, self.clocked, series, bounds)
+        return Stamps(self.times[rows], self.calendar, ahead, self.clocked, series, bounds, self.monthly)
 
     def all_at(self, *hours: int) -> bool:
         return bool(self.calendar) and any((self.distinct % DAY == 3600 * hour).all() for hour in hours)
@@ -125,7 +127,7 @@ def spans_of(stamps: Stamps, stated: Stated, dated: bool, beside: Spans | None, 
         return Spans("mean" if statistic == "point" else statistic, *offsets)
     if stamps.bounds:
         return Spans(statistic, *stamps.bounds)
-    if not stated.ends_at_stamp and (months := _months(stamps, middles=stamps.series is None)):
+    if not stated.ends_at_stamp and (months := _months(stamps, stated)):
         return Spans(statistic, *months)
     if dated and not stated.ends_at_stamp:
         before = -(stamps.local % DAY)
@@ -144,17 +146,29 @@ def spans_of(stamps: Stamps, stated: Stated, dated: bool, beside: Spans | None, 
     return Spans(statistic, before, before + steps)
 
 
-def _months(stamps: Stamps, middles: bool) -> tuple[Floats, Floats] | None:
-    """If every stamp is the first or last day of a month, or all are `middles`: the offsets to that month or year."""
-    if not stamps.calendar or len(stamps.distinct) < 2 or np.diff(stamps.distinct).min() < 28 * DAY:
+def with_named_extreme(spans: Spans, stated: Stated, words: str, otherwise: str = "mean") -> Spans:
+    """A day's tmax is its maximum. A month's is a mean of those."""
+    if stated.statistic or np.nanmax(spans.length) > DAY:
+        return spans
+    named = re.search(
+        r"(?:^|[\W_]|\bt|tas|temp)(max|min)(?:imum)?(?:$|[\W_]|temp)", words.lower().replace("_", " ")
+    )
+    return replace(spans, statistic=f"{named[1]}imum" if named else otherwise)
+
+
+def _months(stamps: Stamps, stated: Stated) -> tuple[Floats, Floats] | None:
+    """The offsets to each stamp's month or year, if all are its first or last date, or a dataset's are its middle."""
+    gaps = np.diff(stamps.distinct)
+    if not stamps.calendar or not (stamps.monthly or (len(gaps) and gaps.min() >= 28 * DAY)):
         return None
     year, month, day = parts_of(np.nan_to_num(stamps.local, nan=stamps.distinct[0]), stamps.calendar)
-    last = parts_of(stamps.distinct + DAY, stamps.calendar)[2] == 1
-    if not ((day == 1).all() or last.all() or (middles and (abs(day - 15.5) < 2).all())):
+    last = (parts_of(stamps.distinct + DAY, stamps.calendar)[2] == 1).all()
+    ends = ((day == 1).all() or last) and (stamps.all_at(0) or stated.statistic)
+    if not (ends or (stamps.series is None and (abs(day - 15.5) < 2).all())):
         return None
     number = 12 * year + month - 1
-    count = np.diff(np.unique(number)).min()
-    if count == 12 and month[0] == (12 if last.all() else 1):
+    count = 1 if stamps.monthly else np.diff(np.unique(number)).min()
+    if count == 12 and month[0] == (12 if last else 1):
         number -= month - 1
     elif count != 1:
         return None

@@ -25,6 +25,14 @@ _WORDS = {
     "mb|millibars?|hpa": "hPa",
     "kts?|(?-i:kn)": "knot",
     "kph|kmh": "(km/h)",
+    "kmph": "(km/h)",
+    "fps": "(ft/s)",
+    "mgd": "(1e6 gallon/day)",
+    r"(?-i:ms)(?=\^?-1)": "m s",
+    "(?-i:([mµμun])M)": r"(\1mol/L)",
+    "(?-i:([mµu]?g)[ -][NPC])": r"\1",
+    "cubic[ _]([a-z]+)": r"\1^3",
+    "square[ _]([a-z]+)": r"\1^2",
     "mph": "(mile/h)",
     "nmi": "nautical_mile",
     "cfs": "(ft3/s)",
@@ -39,9 +47,12 @@ _WORDS = {
 _DATUM = (
     r"((?:0\.1 ?)?(?:[kcm]?m|ft|feet|foot|met(?:er|re)s?))[ ,+]+(?:[a-z][a-z.]+|a\.|[ö.ü])(?!.*[/^*]|.*-\d).*"
 )
+_LENGTH_AMONG_WORDS = (
+    r"^(?!.*[/^*])(?!(.*\W)?\d+ ?(?:ft|feet|met))(?:.*\W)?(?P<unit>ft|feet|met(?:er|re)s)(?!\w)"
+)
 _SALINITIES = {"psu", "ppt", "1", "1e-3", "1e-03", "1.e-3", "0.001", "g/kg", "g kg-1", "g kg**-1"}
-_NOT_WATER = r"snow.?depth|(?<![a-z])(ice|air|gas|oil)(?![a-z])|dust|aerosol|sand|sediment|biomass|carbon"
-_IN_WATER = r"water|sea|ocean|dissolved|river|lake|discharge|runoff|/ ?l\b|\bl-1"
+_NOT_WATER = r"snow.?(depth|thick)|vapou?r|humid|ozone|(?<![a-z])(ice|air|gas|oil)(?![a-z])|dust|aerosol|sand|sediment|biomass|carbon"
+_IN_WATER = r"water|sea(?!son)|ocean|dissolved|river|lake|discharge|runoff|/ ?l\b|\bl-1"
 _MASS_RATIO = r"[mkuµn]?g( ?/ ?| )k?g(\*\*|\^)?(-1)?"
 _MOLE_RATIO = r"pp[mbt]v|[munµ]?mole?( ?/ ?| )mole?(\*\*|\^)?(-1)?"
 
@@ -69,6 +80,8 @@ def standard_spelling(units: str) -> str:
         text = re.sub(rf"(?<![A-Za-z_])(?:{pattern})(?![A-Za-z_])", spelling, text, flags=re.IGNORECASE)
     found = re.fullmatch(_DATUM, text, re.IGNORECASE) or re.fullmatch(r"(.+?)(?:,| as | of ).*", text)
     text = found[1] if found else text
+    if not _parsed(text) and (length := re.search(_LENGTH_AMONG_WORDS, text, re.IGNORECASE)):
+        text = length["unit"]
     return text.lower() if text and not _parsed(text) and _parsed(text.lower()) else text
 
 
@@ -132,6 +145,15 @@ def _refuse_moles_for_mass(both: set[str], words: str, what: str) -> None:
             f"{what}: of the units {' and '.join(sorted(both))}, one is a ratio of masses and the other of moles, "
             "and the molar mass is unknown. Convert one side."
         )
+
+
+def trailing_units(name: str) -> str | None:
+    """Those of level_ft or "level (ft) NAVD88". Single letters mean too much else, and soil_5_cm is a depth."""
+    found = re.search(
+        r"(?i)[a-z\])](?:_|, ?| )(ft|feet|[cmk]m|inches|deg_?[cf]|cfs|mph|kts|knots|hpa)$", name
+    )
+    inner = re.fullmatch(r"(.+[\])]) ?[\w. ]+", name)
+    return found[1] if found else inner and bracketed_units(inner[1])
 
 
 def bracketed_units(name: str) -> str | None:

@@ -32,7 +32,9 @@ def levels_of(
         return numbered
     terms = {term.lower(): _first_frame(data.variables[source], dims) for term, source in sources.items()}
     attrs: dict[str, Any] = {"units": "m", "positive": "up"}
-    if kind.startswith("ocean"):
+    if "bedlevel" in terms:  # Delft3D-FM's term
+        terms["depth"] = -terms["bedlevel"]
+    if kind.startswith("ocean") and "depth" in terms:
         # The names only label the result's datum, but cf-xarray wants a matching set.
         terms["eta"] = xr.DataArray(0.0, attrs={"standard_name": "sea_surface_height_above_geoid"})
         terms["depth"].attrs["standard_name"] = "sea_floor_depth_below_geoid"
@@ -41,7 +43,10 @@ def levels_of(
         attrs = {"units": terms[max(pressure)].attrs.get("units", "Pa")}
     else:
         terms.get("orog", xr.DataArray()).attrs["standard_name"] = "surface_altitude"
-    found = TRANSFORM_FROM_STDNAME[kind].from_terms(terms).decode()
+    try:
+        found = TRANSFORM_FROM_STDNAME[kind].from_terms(terms).decode()
+    except KeyError:  # a term is lacking
+        return numbered
     # Land has no depth, and its levels still need a place and an order.
     across = [dim for dim in found.dims if dim not in level.dims[:1]]
     return xr.Variable(found.dims, found.fillna(found.mean(across)).values, attrs)

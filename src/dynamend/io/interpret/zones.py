@@ -35,19 +35,22 @@ _SEASONAL = {
     "PDT": "America/Los_Angeles", "AKDT": "America/Anchorage", "AEDT": "Australia/Sydney", "NZDT": "Pacific/Auckland",
 }  # fmt: skip
 _ABBREVIATION = "|".join(name for name in (*HOURS, *_UNCLEAR) if name != "Z")
+_OFFSET = r"[+-]\d\d?(?::?\d\d)?"
+_REGION = r"(?:Africa|America|Antarctica|Asia|Atlantic|Australia|Europe|Indian|Pacific|US)/[\w/-]+"
 _IN_HEADING = (
-    r"(?:UTC|GMT) ?[+-]\d\d?(?::?\d\d)?|(?:Africa|America|Antarctica|Asia|Atlantic|Australia|Europe|Indian|Pacific|US)"
-    rf"/[\w/-]+|(?<![A-Za-z])(?:{_ABBREVIATION})(?: ?[/_-] ?(?:{_ABBREVIATION}))?(?![A-Za-z])"
+    rf"(?i:UTC|GMT){_OFFSET}|{_REGION}|(?<![A-Za-z])(?i:(?:{_ABBREVIATION})(?:[/_-](?:{_ABBREVIATION}))?)(?![A-Za-z])"
+    rf"|(?<=[\[(])(?:{_OFFSET}|[A-Z]{{1,3}}T)(?=[\])])"
 )
-_COLUMNS = ("tz", "tzcd", "timezone", "zeitzone", "utcoffset")
+_COLUMNS = ("tz", "tzcd", "tzname", "timezone", "zeitzone", "utcoffset", "gmtoffset")
 
 
 def zones_of(table: pd.DataFrame, heading: str, reading: Reading) -> pd.Series | str | None:
     """For each row or for all: from a column, or else the time's heading, or else the option."""
     given = None if (reading.time_zone or "obs:").startswith("obs:") else reading.time_zone
-    stated = re.search(_IN_HEADING, heading)
-    zone = given if not stated or (given and stated[0] in _UNCLEAR) else stated[0]
-    column = next((name for name in table.columns if plain(name) in _COLUMNS), None)
+    found = re.search(_IN_HEADING, re.sub(r" ?([+/-]) ?", r"\1", heading.replace("−", "-")))
+    stated = found and (found[0] if re.match(_REGION, found[0]) else found[0].upper())
+    zone = given if not stated or (given and _is_unclear(stated)) else stated
+    column = next((name for name in table.columns if _holds_zones(table, name)), None)
     if column is None:
         return zone
     zones = table[column].astype("str").str.strip().fillna(zone or "UTC")
@@ -57,6 +60,16 @@ def zones_of(table: pd.DataFrame, heading: str, reading: Reading) -> pd.Series |
     if "GMT" in words:
         zones = zones.replace({"BST": "+01:00"})
     return zones.replace(dict.fromkeys(_UNCLEAR, given)) if given else zones
+
+
+def _is_unclear(name: str) -> bool:
+    return bool(re.fullmatch(r"[A-Z]{2,4}", name)) and name not in HOURS
+
+
+def _holds_zones(table: pd.DataFrame, name: str) -> bool:
+    if plain(name) not in ("zone", "offset"):
+        return plain(name) in _COLUMNS
+    return bool(re.fullmatch(rf"{_ABBREVIATION}|{_REGION}|[+-]\d\d:\d\d", str(table[name].iloc[0])))
 
 
 def offset_of(text: str) -> float | None:
@@ -115,7 +128,7 @@ def _zone(name: str, where: str) -> tzinfo:
             else timezone(timedelta(seconds=seconds))
         )
     except (KeyError, ValueError, OSError) as error:
-        cause = f"{name} names several time zones" if name in _UNCLEAR else f"there is no time zone {name!r}"
+        cause = f"{name} names no one time zone" if _is_unclear(name) else f"there is no time zone {name!r}"
         raise InputError(
             f"{where}: {cause}. Give --time-zone a name such as Europe/Oslo or an offset such as +01:00."
         ) from error

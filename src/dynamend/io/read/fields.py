@@ -20,7 +20,7 @@ from dynamend.io.interpret.layout import Layout
 from dynamend.io.interpret.placing import axis_factor, forcing_sites
 from dynamend.io.interpret.quantities import description_of, turn_of
 from dynamend.io.interpret.table_layout import TableLayout
-from dynamend.io.interpret.timing import spans_of, stated_of
+from dynamend.io.interpret.timing import spans_of, stated_of, with_named_extreme
 from dynamend.io.read.land import Masked, blows_over_land, masks_of
 from dynamend.io.read.layouts import layout_of
 from dynamend.io.reading import Reading
@@ -71,6 +71,19 @@ class Fields:
         dated = daily and stamps.all_at(0) and bool(stated.statistic or (table and not stamps.clocked))
         if not (own := spans_of(stamps, stated, dated, None, DAY if field.calendar else 1)):
             return field
+        if (
+            "expver" in layout.names
+            and stated.ends_at_stamp
+            and not (stated.span or stamps.bounds)
+            and own.statistic == "sum"
+            and np.median(own.length) > 3600
+            and len(times) > 1
+        ):
+            raise InputError(
+                f"{what} is ERA5's, whose totals may be of the last hour, however far apart its times are. Give their "
+                f"span, as in --statistic sim:{name}=sum,-1h."
+            )
+        own = with_named_extreme(own, stated, field.description)
         field, accumulation = replace(field, spans=own), None
         if stamps.bounds and (found := by_bounds(times, own)):
             accumulation, own = found

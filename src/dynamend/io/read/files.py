@@ -50,8 +50,9 @@ def open_data(source: Source, reading: Reading = DEFAULT) -> Data:
     if not isinstance(source, str | os.PathLike):
         return _as_dataset(source)
     paths = [member for path in paths_of(source) for member in _unzipped(path)]
-    data = _read(paths[0], reading)
-    if len(paths) > 1:
+    together = all(_reader(path) == _BY_SUFFIX[".grib"] for path in paths)  # its messages stand alone
+    data = _read(paths[0], reading, *(paths[1:] if together else ()))
+    if len(paths) > 1 and not together:
         from dynamend.io.read.joining import joined
 
         data = joined(paths, [data, *(_read(path, reading) for path in paths[1:])], reading)
@@ -105,13 +106,13 @@ def _as_dataset(source: Any) -> Data:
     return decoded(source, label_of(source, "the dataset"))
 
 
-def _read(path: Path, reading: Reading) -> Data:
+def _read(path: Path, reading: Reading, *others: Path) -> Data:
     """By its absolute path, so that frames are found from any working folder."""
     module, function = _reader(path).split(".")
     read = getattr(import_module(f"dynamend.io.formats.{module}"), function)
     lazy = module in ("grib", "mike", "vtk")
     with _reading(path, function.removeprefix("read_").replace("_", " ")):
-        data = read(path.absolute() if lazy else path, reading)
+        data = read(path.absolute() if lazy else path, reading, *(other.absolute() for other in others))
         if module not in ("netcdf", "grib"):
             return data
         from dynamend.io.interpret.decoding import decoded

@@ -1,6 +1,5 @@
 """Observations in a simulation's terms: its calendar, coordinates, units, cells and steps."""
 
-import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,12 +19,10 @@ from dynamend.io.interpret.altitude import altitude_of
 from dynamend.io.interpret.layout import Layout, Measured
 from dynamend.io.interpret.placing import axis_factor, placed
 from dynamend.io.interpret.quantities import description_of, falls
-from dynamend.io.interpret.timing import Stated, spans_of, stated_of
+from dynamend.io.interpret.timing import Stated, spans_of, stated_of, with_named_extreme
 from dynamend.io.interpret.units import relation
 from dynamend.io.names import find, option_for
 from dynamend.progress import log
-
-_EXTREME = r"(?:^|[\W_]|t|tas|temp)(max|min)(?:imum)?(?:$|[\W_]|temp)"
 
 
 class Read(NamedTuple):
@@ -81,6 +78,12 @@ def read_observations(layout: Layout, name: str, field: Field, most: float = np.
         raise InputError(
             f"{what} has another step than the simulation, and neither has units, so they could be totals or rates. "
             f"State them, as in --units {field.name}=mm or --units {field.name}=mm/h."
+        )
+    differs = stated.statistic in EXTREMES and field.spans and field.spans.statistic != stated.statistic
+    if differs and "time:" in field.description and not (stated.by_option or lost or result.spans):
+        raise InputError(
+            f"{what} is a {stated.statistic}, but the simulation's is another statistic of the same span. Pair "
+            f"others with --var, or pass --statistic obs:{name}={stated.statistic} if that is meant."
         )
     if power > 0 or (totals and not power):
         result = replace(result, values=result.values * frame_lengths(field, result))
@@ -154,10 +157,9 @@ def _spans(found: Measured, stated: Stated, field: Field, words: str) -> Spans |
             stamps = replace(stamps, bounds=(period.start - times, period.start + period.length - times))
     if not (spans := spans_of(stamps, stated, dated, own if shared else None, step)):
         return None
-    named = re.search(_EXTREME, words.lower())
-    if stated.statistic is None and np.nanmax(spans.length) < ALIKE * DAY:
-        usual = own.statistic if own and own.statistic in EXTREMES else "mean"
-        spans = replace(spans, statistic=f"{named[1]}imum" if named else usual)
+    spans = with_named_extreme(
+        spans, stated, words, own.statistic if own and own.statistic in EXTREMES else "mean"
+    )
     if (
         not own
         and spans.statistic == "sum"
