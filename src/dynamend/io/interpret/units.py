@@ -59,6 +59,8 @@ _MOLE_RATIO = r"pp[mbt]v|[munµ]?mole?( ?/ ?| )mole?(\*\*|\^)?(-1)?"
 
 @cache
 def _parsed(text: str) -> Any:
+    if not text:
+        return None
     from cf_units import Unit
 
     try:
