@@ -20,10 +20,11 @@ from dynamend.core.periods import DAY
 from dynamend.errors import InputError
 from dynamend.io.calendars import to_dates, to_seconds
 from dynamend.io.interpret.accumulation import only_rises
-from dynamend.io.interpret.dates import row_times, time_columns
+from dynamend.io.interpret.dates import row_times
 from dynamend.io.interpret.leads import LeadSteps
 from dynamend.io.interpret.quantities import description_of
 from dynamend.io.interpret.table_layout import TableLayout
+from dynamend.io.interpret.time_columns import time_columns
 from dynamend.io.interpret.timing import STEPS, span_of, stated_of
 from dynamend.io.names import find, label_of, plain, split_units, without_index
 from dynamend.io.reading import Data, Reading

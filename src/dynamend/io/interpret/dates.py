@@ -11,18 +11,17 @@ from dynamend.arrays import Floats
 from dynamend.errors import InputError
 from dynamend.io import calendars
 from dynamend.io.interpret import zones
+from dynamend.io.interpret.time_columns import CLOCK, first_cell
 from dynamend.io.interpret.timing import Stamps
-from dynamend.io.names import date_parts, find, plain, split_units, with_role
+from dynamend.io.names import date_parts, find, split_units
 from dynamend.io.reading import Reading
 
 _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _DAY_AND_MONTH = r"^(\d{1,2})([/.-])(\d{1,2})[/.-](\d{4}|\d{2})(?!\d)\.?,?(.*)$"
 _YEAR_FIRST = r"^(\d{1,4})[/-](\d{1,2})[/-](\d{1,2})(?:[T ]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d*)?))?)?Z?$"
-_CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([AaPp][Mm]|Z|UTC|[+-]\d\d:?\d\d)?")
 _STATED_ZONE = (
     rf"\d:?\d\d(?:\.\d+)?\s*(?:[AaPp][Mm]\s*)?({'|'.join(zones.HOURS)}|(?:UTC|GMT)?[+-]\d\d?(?::?\d\d)?)$"
 )
-_CLOCK_NAMES = "time timeutc uhrzeit zeit hora heure tid tijd hour hourutc hourofday hhmm hhmmss stunde localtime timelocal hr hh"
 
 
 def moment_of(given: object, option: str, calendar: str | None, reading: Reading) -> float:
@@ -34,93 +33,6 @@ def moment_of(given: object, option: str, calendar: str | None, reading: Reading
             f"{option} {given}: give {'a date' if calendar else 'a number'}, as the simulation has."
         )
     return float(times[0])
-
-
-def time_columns(table: pd.DataFrame, reading: Reading) -> list[str]:
-    """One column; or a date and a time of day; or year, month and so on; or none."""
-    spelt = {plain(name): name for name in table.columns}
-    found = with_role("time", table.columns, reading)
-    named = bool(reading.time and found and plain(found) == plain(reading.time))
-    for date in dict.fromkeys([found] if named else [found, spelt.get("date"), spelt.get("datum")]):
-        if (
-            date is not None
-            and _holds_bare_dates(table[date])
-            and (clock := _clock_columns(table, [date], spelt))
-        ):
-            return [date, *clock]
-    if named:
-        return [str(found)]
-    parts = date_parts(table.columns)
-    clock_only = found is not None and plain(found) == "time" and _CLOCK.fullmatch(_first(table[found]))
-    if parts and (clock_only or plain(found) not in ("time", "date", "datetime", "timestamp")):
-        own = list(parts.values())
-        if "hour" in parts:
-            return own + (_minute_column(table, spelt) if "minute" not in parts else [])
-        return own + (_clock_columns(table, own, spelt) if parts.keys() & {"day", "day of year"} else [])
-    if found is not None:
-        return [found]
-    if edges := bounds_columns(table):
-        return edges[:1]
-    dated = [name for name in table.columns if _holds_dates(table[name])]
-    return (
-        dated if len(dated) == 1 else [spelt[word] for word in ("year", "day", "hour") if word in spelt][:1]
-    )
-
-
-def bounds_columns(table: pd.DataFrame) -> list[str]:
-    """Those of each row's start and end, or none."""
-    spelt = {plain(name): name for name in table.columns}
-    for stem in ("time{}", "{}time", "timestamp{}", "datetime{}", "{}"):
-        for start in ("start", "begin"):
-            pair = [spelt.get(stem.format(edge), "") for edge in (start, "end")]
-            if all(name and (_holds_dates(table[name]) or stem != "{}") for name in pair):
-                return pair
-    return []
-
-
-def _holds_bare_dates(column: pd.Series) -> bool:
-    if column.dtype.kind == "M":
-        return bool((column.dropna() == column.dropna().dt.normalize()).all())
-    if not re.fullmatch(r"(\d{8}(\.0)?|\d+[/. -]\w+[/. -]\d+\.?)([T ]00:00(:00)?)?", _first(column)):
-        return False
-    return not (":" in _first(column) and column.astype("str").str.contains(r"[T ](?!00:00)\d+:").any())
-
-
-def _clock_columns(table: pd.DataFrame, date: list[str], spelt: Mapping[str, str]) -> list[str]:
-    """The time of day that goes with bare dates: one column, an hour and a minute, or none."""
-    for name in (spelt[word] for word in _CLOCK_NAMES.split() if word in spelt and spelt[word] not in date):
-        if _CLOCK.fullmatch(first := _first(table[name])):
-            return [name]
-        if re.fullmatch(r"\d{1,6}(\.\d*)?", first):
-            hours = _counts_to(table[name], 24)
-            if hours or plain(name) not in ("hr", "hh"):  # hr may as well be a humidity
-                return [name, *(_minute_column(table, spelt) if hours else [])]
-    # Under any name, if it tells the rows of a day apart.
-    texts = [
-        name for name in table.columns[:20] if name not in date and _CLOCK.fullmatch(_first(table[name]))
-    ]
-    return [name for name in texts if table.groupby(date)[name].nunique().median() > 3][:1]
-
-
-def _minute_column(table: pd.DataFrame, spelt: Mapping[str, str]) -> list[str]:
-    names = [spelt[word] for word in ("minute", "minutes", "min") if word in spelt and "max" not in spelt]
-    return [name for name in names if _counts_to(table[name], 59)][:1]
-
-
-def _counts_to(column: pd.Series, most: int) -> bool:
-    numbers = pd.to_numeric(column, errors="coerce")
-    return bool(numbers.min() >= 0 and numbers.max() <= most and not (numbers % 1).any())
-
-
-def _first(column: pd.Series) -> str:
-    index = column.notna().to_numpy().argmax() if len(column) else None
-    return "" if index is None else str(column.iloc[index]).strip()
-
-
-def _holds_dates(column: pd.Series) -> bool:
-    if column.dtype.kind != "O":
-        return column.dtype.kind == "M"
-    return bool(re.match(r"\d{4}[/-]\d\d?[/-]\d|\d{4}-\d\d$|\d\d?[/.-]\d\d?[/.-]\d{4}", _first(column)))
 
 
 def row_times(
@@ -217,7 +129,7 @@ def _joined_parts(parts: dict[str, pd.Series]) -> pd.Series:
 def _joined_clock(date: pd.Series, clock: pd.Series, minute: pd.Series | None = None) -> pd.Series:
     """A clock that is a number counts hours, or is H.MM, HHMM or HHMMSS."""
     date = date.astype("Int64") if date.dtype.kind == "f" else date
-    if not _CLOCK.fullmatch(_first(clock)):
+    if not CLOCK.fullmatch(first_cell(clock)):
         number = pd.to_numeric(clock, errors="coerce")
         hundredths = (100 * (number % 1)).round(6)
         if hundredths.max() < 60 and not (hundredths % 1).any() and (hundredths % 25).any():
@@ -282,7 +194,7 @@ def _from_text(text: pd.Series, reading: Reading, where: str, calendar: str) -> 
         raise InputError(
             f"{where}: {text[np.isnan(numbers)].iloc[0]!r} is not a time. Mend or remove that row."
         )
-    elif _CLOCK.fullmatch(text.iloc[0]):
+    elif CLOCK.fullmatch(text.iloc[0]):
         raise InputError(f"{where}: {text.iloc[0]!r} has no date. Add a column named 'date'.")
     text = _year_first(text, reading, where)
     bare, ahead[filled] = _without_zones(text)

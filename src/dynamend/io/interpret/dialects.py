@@ -72,7 +72,7 @@ def _fvcom(data: xr.Dataset) -> xr.Dataset:
 
 
 def _icon(data: xr.Dataset) -> xr.Dataset:
-    """Times may be written as 20200131.5, and means run from the origin of time. The grid's file calls `ncells` `cell`."""
+    """Times may be written as 20200131.5, and means run from their origin. The grid's file has `cell` for `ncells`."""
     for name, variable in list(data.variables.items()):
         if variable.attrs.get("units") == "day as %Y%m%d.%f":
             day, share = np.divmod(np.ravel(variable.values), 1)

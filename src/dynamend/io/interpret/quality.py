@@ -48,7 +48,7 @@ def flags_by_variable(variables: Mapping[str, Mapping[Any, Any]], reading: Readi
 def rejected(
     flags: np.ndarray, name: str, attrs: Mapping[Any, Any], reading: Reading, label: str, sure: bool
 ) -> Bools:
-    """By --keep, CF's `flag_meanings`, or the words themselves. Bare codes count only in what is `sure` to be a flag."""
+    """By --keep, CF's `flag_meanings`, or the words themselves. Bare codes count only in a `sure` flag."""
     codes, distinct = pd.factorize(flags.ravel(), use_na_sentinel=False)
     words = [station_text(value) for value in distinct.tolist()]
     numbers = pd.to_numeric(pd.Series(words, dtype=object), errors="coerce").to_numpy(float)

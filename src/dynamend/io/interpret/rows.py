@@ -11,7 +11,8 @@ from dynamend.arrays import Floats
 from dynamend.io import calendars
 from dynamend.io.conventions import DEGREES, variable_name
 from dynamend.io.interpret.coordinates import fitness, time_name
-from dynamend.io.interpret.dates import row_times, time_columns
+from dynamend.io.interpret.dates import row_times
+from dynamend.io.interpret.time_columns import time_columns
 from dynamend.io.interpret.units import bracketed_units
 from dynamend.io.names import ROLES, respelled, split_units, with_role, without_index
 from dynamend.io.reading import Reading

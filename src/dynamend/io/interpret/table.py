@@ -12,7 +12,8 @@ from dynamend.arrays import Bools, Floats
 from dynamend.errors import InputError
 from dynamend.io import calendars
 from dynamend.io.interpret import missing, quality
-from dynamend.io.interpret.dates import bounds_columns, row_stamps, time_columns
+from dynamend.io.interpret.dates import row_stamps
+from dynamend.io.interpret.time_columns import bounds_columns, time_columns
 from dynamend.io.interpret.timing import Stamps
 from dynamend.io.interpret.units import bracketed_units, scale_between, trailing_units
 from dynamend.io.names import find, listed, plain, station_text, without_index

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from dynamend.errors import InputError
-from dynamend.io.interpret.dates import row_times, time_columns
+from dynamend.io.interpret.dates import row_times
+from dynamend.io.interpret.time_columns import time_columns
 from dynamend.io.interpret.units import bracketed_units, scale_between
 from dynamend.io.names import find, with_role
 from dynamend.io.reading import Data, Reading
