@@ -50,7 +50,10 @@ _DATUM = (
 _LENGTH = r"ft|feet|met(?:er|re)s"  # but "10 ft" says where a sensor is
 _LENGTH_AMONG_WORDS = rf"^(?!.*[/^*])(?!(.*\W)?\d+ ?(?:{_LENGTH}))(?:.*\W)?(?P<unit>{_LENGTH})(?!\w)"
 _SALINITIES = {"psu", "ppt", "1", "1e-3", "1e-03", "1.e-3", "0.001", "g/kg", "g kg-1", "g kg**-1"}
-_NOT_WATER = r"snow.?(depth|thick)|vapou?r|humid|ozone|(?<![a-z])(ice|air|gas|oil)(?![a-z])|dust|aerosol|sand|sediment|biomass|carbon"
+_NOT_WATER = (
+    r"snow.?(depth|thick)|vapou?r|humid|ozone|(?<![a-z])(ice|air|gas|oil)(?![a-z])"
+    r"|dust|aerosol|sand|sediment|biomass|carbon"
+)
 _IN_WATER = r"water|sea(?!son)|ocean|dissolved|river|lake|discharge|runoff|/ ?l\b|\bl-1"
 _MASS_RATIO = r"[mkuµn]?g( ?/ ?| )k?g(\*\*|\^)?(-1)?"
 _MOLE_RATIO = r"pp[mbt]v|[munµ]?mole?( ?/ ?| )mole?(\*\*|\^)?(-1)?"
