@@ -41,6 +41,9 @@ def swing():
     [
         {"method": "basis", "angles": [0]},
         {"method": "delay"},
+        {"method": "linear"},
+        {"method": "kernel"},
+        {"method": "sparse"},
         {"method": "lecture", "epochs": 2},
     ],
     ids=lambda options: options["method"],

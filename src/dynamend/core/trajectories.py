@@ -93,6 +93,11 @@ class Schema:
         free = np.full(len(names), np.inf)
         return cls(names, tuple(inputs), dt, np.zeros(len(names)), free * np.nan, np.stack([-free, free]))
 
+    @property
+    def driven(self) -> bool:
+        """Whether an input changes within a run."""
+        return len(self.inputs) > len(self.constants)
+
     def difference(self, estimate: Floats, truth: Floats) -> Floats:
         """`estimate - truth`, the short way round for angles."""
         gap = estimate - truth

@@ -105,7 +105,7 @@ class FieldData:
     def rates(self, most: int) -> tuple[float, Floats, Floats]:
         """Whether inputs ramp or are held over a step, whichever fits better, and the `differences`."""
         options = []
-        for ramp in (1.0, 0.0) if len(self.data.schema.inputs) > len(self.data.schema.constants) else (1.0,):
+        for ramp in (1.0, 0.0) if self.data.schema.driven else (1.0,):
             variables, rates = differences(self.data, self.pace, most, ramp)
             coordinates = Coordinates.spanning(variables[:, :-1], self.data.schema.periods)
             degree = highest_degree(len(coordinates), min(100, len(rates) / 3), 3)

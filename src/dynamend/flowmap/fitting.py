@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the threads are limited)
 
+from dynamend.core.gridded import GriddedTrajectories
 from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
 from dynamend.flowmap.ensemble import MEMBERS, Calibration, cloud_on, matched_gain
@@ -13,6 +14,7 @@ from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.flow_map import FlowMap
 from dynamend.flowmap.gridded.field_map import FieldMap
 from dynamend.flowmap.held_out import Part, Windows, check_shown, split
+from dynamend.flowmap.replay import Replay
 from dynamend.flowmap.selection import check_options, select
 from dynamend.flowmap.skill import assess
 from dynamend.flowmap.stepper import Stepper
@@ -103,12 +105,11 @@ def _affordable(stepper: Stepper, part: Part, train: Trajectories, longest: int,
 
 
 def _refitted(winner: Candidate, data: Trajectories, judged: Windows) -> Stepper:
-    """The refit has seen the validation data, so doing clearly worse on it means that it went astray."""
+    """The refit has seen all rows, so doing clearly worse on them means that it went astray."""
     if winner.refit is None:
         return winner.stepper
     stepper = winner.refit(data)
-    return (
-        stepper
-        if judged.typical_error(stepper) < 2 * judged.typical_error(winner.stepper)
-        else winner.stepper
-    )
+    errors = [judged.typical_error]
+    if data.schema.driven and not (winner.final or isinstance(data, GriddedTrajectories)):
+        errors.append(Replay.of(data).error)
+    return stepper if all(error(stepper) <= 2 * error(winner.stepper) for error in errors) else winner.stepper

@@ -11,7 +11,7 @@ from dynamend.core.trajectories import Run, Trajectories
 from dynamend.errors import InputError
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.rollout import Course, rollout
-from dynamend.flowmap.stepper import History, Stepper
+from dynamend.flowmap.stepper import HISTORY_ROWS, History, Stepper
 
 _SHARE = 0.15  # for validation, and again for the test
 _RUNS_TO_HOLD_WHOLE = 7
@@ -41,10 +41,10 @@ def split(data: Trajectories, seed: int) -> tuple[Trajectories, Part, Part]:
         validation, test, train = (
             [data.runs[i] for i in sorted(p)] for p in np.split(order, [first, second])
         )
-        history = int(np.clip(np.median(lengths) // 10, 1, Stepper.history_rows))
+        history = int(np.clip(np.median(lengths) // 10, 1, HISTORY_ROWS))
         return data.with_runs(train), _part(validation, history), _part(test, history)
     held = [(run, round(_SHARE * len(run))) for run in data.runs]
-    history = int(np.clip(lengths.max() // 4, 1, Stepper.history_rows))
+    history = int(np.clip(lengths.max() // 4, 1, HISTORY_ROWS))
     long = [(run, count) for run, count in held if len(run) - 2 * count >= history and count]
     train = [run[: len(run) - 2 * count] if (run, count) in long else run for run, count in held]
     validation = [run[-2 * count - history : -count] for run, count in long]
@@ -99,6 +99,11 @@ class Windows:
         past = [run[row + 1 - part.history : row + 1] for run, row in chosen]
         times, states, inputs = stacked([run[row : row + steps + 1] for run, row in chosen], train.schema.dt)
         return cls(History(*stacked(past, 0)), Course(times, inputs), states[:, 1:].swapaxes(0, 1), train)
+
+    @cached_property
+    def rows(self) -> int:
+        """How many different rows are forecast."""
+        return len(np.unique(np.nan_to_num(self.truth[np.isfinite(self.truth).any(axis=2)]), axis=0))
 
     @cached_property
     def extent(self) -> Extent:

@@ -6,7 +6,7 @@ from dynamend.arrays import Floats
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.stepper import Drive, History, Stepper
 
-_GAP = 1e-8
+_ROUND_OFF, _PROBE = 1e-16, 1e-11
 _SETTLING = 0.2  # the share of steps in which the gap turns to the fastest direction
 
 
@@ -24,16 +24,28 @@ def leading_exponent(stepper: Stepper, extent: Extent, start: History, steps: in
     inputs, time = (np.concatenate([part[copies, -1]] * 2) for part in (start.inputs, start.times))
     settling = round(_SETTLING * steps)
     with np.errstate(all="ignore"):
+        first = Drive(inputs[:pairs], inputs[:pairs], time[:pairs, None], np.full((pairs, 1), dt))
+        length = _gap_length(stepper, hidden, first, gap * size, size)
         for step in range(-settling, steps):
-            gap *= _GAP / _lengths(gap)[:, None]
+            gap *= length / _lengths(gap)[:, None]
             drive = Drive(
                 inputs, inputs, (time + (step + settling) * dt)[:, None], np.full((2 * pairs, 1), dt)
             )
             hidden, other = np.split(stepper.step(np.concatenate([hidden, hidden + gap * size]), drive), 2)
             gap = (other - hidden) / size
-            growth += np.log(_lengths(gap) / _GAP) * (step >= 0)
+            growth += np.log(_lengths(gap) / length) * (step >= 0)
         sound = np.isfinite(growth) & ~extent.diverged(stepper.observe(hidden, inputs[:pairs]))
     return float(growth[sound].mean() / (steps * dt)) if sound.any() else float("nan")
+
+
+def _gap_length(stepper: Stepper, hidden: Floats, drive: Drive, direction: Floats, size: Floats) -> float:
+    """∛ε, for a step's round-off ε, which is large where terms cancel, as a delay map's do.
+
+    Round-off always lengthens a gap, whereas the errors of too long a gap largely average out.
+    """
+    before, at, after = (stepper.step(hidden + shift * direction, drive) for shift in (-_PROBE, 0, _PROBE))
+    round_off = np.median(np.nan_to_num(_lengths((before - 2 * at + after) / size)))
+    return float(np.cbrt(max(round_off, _ROUND_OFF)))
 
 
 def _lengths(gap: Floats) -> Floats:

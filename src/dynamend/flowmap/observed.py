@@ -20,7 +20,7 @@ _SMALL_MATRIX = 6
 class Observed(Stepper):
     """`mean` and `spread` stand in for a state that a history never shows."""
 
-    law: Any  # a `Regression` or an `Equation`
+    law: Any  # a `Regression`, an `Equation` or a `SparseQuadratic`
     bounds: Floats
     mean: Floats
     spread: Floats

@@ -1,6 +1,8 @@
 """Choosing among candidates by their free-running forecasts of the validation data."""
 
-from functools import cache
+from functools import cache, reduce
+
+import numpy as np
 
 from dynamend.core.gridded import GriddedTrajectories
 from dynamend.core.trajectories import Trajectories
@@ -9,6 +11,7 @@ from dynamend.errors import InputError
 from dynamend.flowmap.held_out import Windows
 from dynamend.flowmap.methods import FOR_GRIDS, METHODS, method
 from dynamend.flowmap.prior import Prior
+from dynamend.flowmap.replay import Replay
 from dynamend.flowmap.task import Candidate, Settings, Task
 from dynamend.io.names import listed
 from dynamend.progress import log
@@ -16,6 +19,9 @@ from dynamend.progress import log
 _WIDEST = 2048
 _FINAL_MARGIN = 1.1  # a fit that leaves only noise is not passed over for a rival's luck
 _CLEAR_GAIN = 0.97  # a later candidate is costlier or needs more history, so a tie is not enough
+_LUCK = 1.5  # standard errors of the logarithm of a ratio of two RMS errors
+
+type Entry = tuple[str, Candidate]  # with its method's name
 
 
 def select(
@@ -25,7 +31,7 @@ def select(
     prior = Prior.of(settings.prior, train) if settings.prior else None
     name = "prior" if prior else name
     task = Task(train, settings, cache(validation.typical_error), name != "auto", prior)
-    best: tuple[str, Candidate] | None = None
+    entries: list[Entry] = []
     errors = {}
     for current in _suited(name, train):
         module = method(current)
@@ -38,14 +44,35 @@ def select(
             task.best[current] = min(
                 task.best.get(current, candidate.stepper), candidate.stepper, key=task.judge
             )
-            if best is None or _beats(candidate, best[1], task):
-                best = current, candidate
-            settled |= candidate.final and task.judge(best[1].stepper) > error / 2
+            entries.append((current, candidate))
+            settled |= candidate.final and task.judge(_winner(entries, task)[1].stepper) > error / 2
         if settled:
             break
-    if best is None:
+    if not entries:
         raise InputError(f"method {name!r} found no model for these data. Try another, or give more data.")
-    return *best, errors
+    if not train.schema.driven or isinstance(train, GriddedTrajectories):
+        return *_winner(entries, task), errors
+    return *_safe_winner(entries, task, validation.rows), errors
+
+
+def _winner(entries: list[Entry], task: Task) -> Entry:
+    return reduce(lambda best, entry: entry if _beats(entry[1], best[1], task) else best, entries)
+
+
+def _safe_winner(entries: list[Entry], task: Task, rows: int) -> Entry:
+    """The best that replays the record and beats the linear baseline by more than luck on so many `rows`."""
+    replay, left = Replay.of(task.train), list(entries)
+    while len(entries) > 1 and left:
+        best = _winner(left, task)
+        if best[1].final:
+            return best
+        luck = np.exp(_LUCK / np.sqrt(rows)) * task.handicapped(best[1].stepper)
+        best = next((e for e in left if e[0] == "linear" and task.handicapped(e[1].stepper) < luck), best)
+        if np.isfinite(replay.error(best[1].stepper)):
+            return best
+        log.info(f"  {best[1].name} cannot replay the record.")
+        left.remove(best)
+    return _winner(entries, task)
 
 
 def _beats(candidate: Candidate, best: Candidate, task: Task) -> bool:

@@ -8,6 +8,8 @@ import numpy as np
 from dynamend.arrays import Floats
 from dynamend.errors import InputError
 
+HISTORY_ROWS = 50
+
 
 class Drive(NamedTuple):
     """What acts on one step: the inputs at its two ends (batch, input), its start and length (batch, 1)."""
@@ -51,7 +53,6 @@ class Stepper:
     noise: Floats
     wobble: Floats
     any_step: ClassVar[bool] = False  # whether `drive.dt` is obeyed; else each step is the schema's `dt`
-    history_rows: ClassVar[int] = 50  # `start` is given at most this many
 
     def start(self, history: History) -> Floats:
         """The hidden state (batch, hidden) at the history's last row. NumPy only."""
@@ -84,6 +85,11 @@ class Stepper:
         if prior is not None:
             raise InputError("this model was learned without a prior. Leave the prior out.")
         return self
+
+    @property
+    def history_rows(self) -> int:
+        """`start` is given at most this many."""
+        return HISTORY_ROWS
 
     @property
     def history_needed(self) -> int:

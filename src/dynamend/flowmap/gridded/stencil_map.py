@@ -2,7 +2,7 @@
 
 from functools import cache, cached_property
 from itertools import combinations_with_replacement
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -111,7 +111,10 @@ class StencilMap(Stepper):
     mean: Floats
     bounds: Floats
     noise = wobble = np.zeros(1)
-    history_rows: ClassVar[int] = 8
+
+    @property
+    def history_rows(self) -> int:
+        return 8
 
     def start(self, history: History) -> Floats:
         return self.start_otherwise(history, np.zeros_like(self.mean))

@@ -1,6 +1,6 @@
 """Several state-space models run side by side, each started by a Kalman filter."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import scipy
@@ -29,7 +29,10 @@ class StateSpaceStepper(Stepper):
     scatters: Floats
     misfit: Floats
     drift: Floats
-    history_rows: ClassVar[int] = 200
+
+    @property
+    def history_rows(self) -> int:
+        return 200
 
     @property
     def noise(self) -> Floats:

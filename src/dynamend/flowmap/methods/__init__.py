@@ -10,10 +10,13 @@ from types import ModuleType
 METHODS = {
     "basis": "basis",
     "field": "field",
+    "sparse": "sparse",
     "delay": "delay",
     "network": "network",
     "neural-field": "neural_field",
     "state-space": "state_space",
+    "linear": "linear",
+    "kernel": "kernel",
     "prior": "prior",
     "hierarchical": "hierarchical",
     "lecture": "lecture",

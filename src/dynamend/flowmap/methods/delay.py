@@ -3,73 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from dynamend.arrays import Floats
 from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
+from dynamend.flowmap.delay_map import DelayMap, lagged
 from dynamend.flowmap.pairs import Pairs
 from dynamend.flowmap.polynomials import Polynomials, highest_degree
 from dynamend.flowmap.regression import Coordinates, Regression
-from dynamend.flowmap.stepper import Drive, History, Stepper
 from dynamend.flowmap.task import Candidate, Task
-from dynamend.store.schema import storable
 
 _LAGS = (2, 3, 4, 6, 12, 24)
 _MOST_ROWS, _MOST_TERMS = 8000, 300
 _ROUND_OFF, _SHAKINGS = 1e-12, (0, 1e-6, 1e-4, 1e-3)  # of the states' spread
 _CLEAR_GAIN = 0.93
 _DIVERGED = 1  # the judge's error is at least this if a forecast diverges
-
-
-@storable("delay map")
-class DelayMap(Stepper):
-    """The hidden state is the last `lags` rows of states and inputs, newest first.
-
-    `mean` stands in for a state that a history never shows.
-    """
-
-    law: Regression
-    lags: int
-    mean: Floats
-    bounds: Floats
-    noise: Floats
-    wobble: Floats
-
-    def start(self, history: History) -> Floats:
-        return self.start_otherwise(history, np.zeros_like(self.mean))
-
-    def start_otherwise(self, history: History, offset: Floats) -> Floats:
-        """A gap takes the model's own forecast, and the system rests before the history begins."""
-        rows = history.states.swapaxes(0, 1)
-        first = np.broadcast_to(self.mean, rows[0].shape)
-        for row in rows[::-1]:
-            first = np.where(np.isnan(row), first, row)
-        hidden = np.tile(np.hstack([first + offset, history.inputs[:, 0]]), self.lags)
-        np.copyto(hidden[:, : len(self.mean)], rows[0], where=np.isfinite(rows[0]))
-        for number, row in enumerate(rows[1:]):
-            hidden = self.step(hidden, history.drive(number))
-            np.copyto(hidden[:, : len(self.mean)], row, where=np.isfinite(row))
-        return hidden
-
-    def step(self, hidden: Any, drive: Drive) -> Any:
-        xp, count = hidden.__array_namespace__(), len(self.mean)
-        states = hidden[:, :count] + self.law(xp.concatenate([hidden, drive.after], axis=1))
-        older = hidden[:, : -(count + drive.after.shape[1])]
-        return xp.concatenate([xp.clip(states, *self.bounds), drive.after, older], axis=1)
-
-    def observe(self, hidden: Any, inputs: Any) -> Any:
-        return hidden[:, : len(self.mean)]
-
-    @property
-    def history_needed(self) -> int:
-        return self.lags
-
-    @property
-    def arithmetic(self) -> tuple[float, float]:
-        return self.law.arithmetic
 
 
 def worth_trying(task: Task) -> bool:
@@ -125,11 +74,11 @@ def _fits(
 ) -> tuple[Polynomials, int] | None:
     """The fits up to `degree`, or else the highest that the rows support; None if they are too few."""
     latest = Pairs.of(data, most_rows // (2 if shaking else 1), span=lags).rows + lags - 1
-    columns, (count, inputs) = np.hstack([data.states, data.inputs]), (len(data.spread), data.inputs.shape[1])
+    count, inputs = len(data.spread), data.inputs.shape[1]
     terms = min(_MOST_TERMS, len(latest) / 4)
-    if lags * columns.shape[1] > terms:
+    if lags * (count + inputs) > terms:
         return None
-    variables = np.hstack([*(columns[latest - lag] for lag in range(lags)), data.inputs[latest + 1]])
+    variables = lagged(data, latest, lags)
     coordinates = Coordinates.spanning(variables, np.tile(np.pad(data.schema.periods, (0, inputs)), lags))
     after = data.states[latest + 1]
     if shaking:  # on two copies, in opposite directions
@@ -140,12 +89,10 @@ def _fits(
 
 
 def _stepper(fits: Polynomials, lags: int, degree: int, data: Trajectories) -> DelayMap:
-    misfit, width = fits.misfit(degree), lags * (len(data.spread) + data.inputs.shape[1])
-    wobble = np.pad(misfit, (0, width - len(misfit)))
-    mean = np.nanmean(data.states, axis=0)
-    return DelayMap(fits.fit(degree), lags, mean, data.schema.bounds, 0 * misfit, wobble)
+    return DelayMap.of(fits.fit(degree), lags, data, fits.misfit(degree))
 
 
 def _refit(stepper: DelayMap, shaking: float, data: Trajectories) -> DelayMap:
+    assert isinstance(stepper.law, Regression)
     fits = _fits(data, stepper.lags, shaking, 8 * _MOST_ROWS, stepper.law.degree)
     return replace(stepper, law=fits[0].fit(stepper.law.degree)) if fits else stepper

@@ -20,7 +20,7 @@ def worth_trying(task: Task) -> bool:
         return False
     others = min(task.errors.values(), default=0)
     schema = task.train.schema
-    is_rig = len(schema.states) == 1 or len(schema.inputs) > len(schema.constants)
+    is_rig = len(schema.states) == 1 or schema.driven
     if not is_rig and task.errors and task.settings.effort == "quick":
         return False
     poor = is_rig and (others > _POOR or not task.errors)
