@@ -5,27 +5,25 @@ averages their noise, and is exact to high order by the trapezoid rule (Messenge
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import scipy
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Floats, Ints
 from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
 from dynamend.flowmap.delay_ridge import window_ends
 from dynamend.flowmap.field_fitting import INTEGRATORS, Pace
 from dynamend.flowmap.observed import VectorField
 from dynamend.flowmap.pairs import Pairs, stepper_for, with_error_levels
-from dynamend.flowmap.sparse_quadratic import SparseQuadratic
+from dynamend.flowmap.sparse_quadratic import SparseQuadratic, factors
 from dynamend.flowmap.task import Candidate, Task
 
 _FEWEST_STATES, _MOST_VARIABLES = 8, 150  # `field` serves fewer
 _FEWEST_WINDOWS, _MOST_WINDOWS = 100, 1500
 _MOST_TERMS = 24  # a state
 _SMOOTHNESS, _NARROWEST, _WIDEST = 6, 10, 40  # φ = (1 - s²)^6, over so many rows on each side
-_BLOCK = 500  # terms at a time
 _FOUND = 1e-3  # of a step's change: no other family comes so close with so many states
 
 
@@ -58,8 +56,7 @@ def _fitted(reach: int, data: Trajectories) -> VectorField:
     varies = np.nanmax(variables, axis=0) > np.nanmin(variables, axis=0)
     usable = np.r_[0, 1 + np.flatnonzero(varies)]
     left, right = (usable[side] for side in np.triu_indices(len(usable)))
-    scale = np.where(varies, np.nanstd(variables, axis=0), 1)
-    law = SparseQuadratic(np.nanmean(variables, axis=0), scale, left, right, np.empty((0, count)))
+    centre, scale = np.nanmean(variables, axis=0), np.where(varies, np.nanstd(variables, axis=0), 1)
 
     rows = window_ends(data, 2 * reach, _MOST_WINDOWS)[:, None] + np.arange(1 - 2 * reach, 2)
     used, place = np.unique(rows, return_inverse=True)
@@ -71,23 +68,20 @@ def _fitted(reach: int, data: Trajectories) -> VectorField:
     along = np.linspace(-1, 1, 2 * reach + 1)
     bump = integral((1 - along**2) ** _SMOOTHNESS)
     fall = integral(2 * _SMOOTHNESS * along * (1 - along**2) ** (_SMOOTHNESS - 1) / (reach * data.schema.dt))
-    blocks = (slice(first, first + _BLOCK) for first in range(0, len(left), _BLOCK))
-    library = np.hstack(
-        [bump @ replace(law, left=left[b], right=right[b]).terms(variables[used]) for b in blocks]
-    )
+    values = factors(variables[used], centre, scale).T
+    library = np.hstack([bump @ (values[:, [one]] * values[:, usable[usable >= one]]) for one in usable])
     # Windows that overlap share their noise.
     independent = min(len(rows), 3 * len(used) / reach)
-    coefficients = _pursued(
-        library, fall @ (data.states[used] - law.centre[:count]) * varies[:count], independent
-    )
-    kept = coefficients.any(axis=1) | (right == 0)
-    return _integrated(
-        replace(law, left=left[kept], right=right[kept], coefficients=coefficients[kept]), data
-    )
+    rates = fall @ (data.states[used] - centre[:count]) * varies[:count]
+    terms, coefficients = _pursued(library, rates, independent)
+    return _integrated(SparseQuadratic(centre, scale, left[terms], right[terms], coefficients), data)
 
 
-def _pursued(library: Floats, targets: Floats, independent: float) -> Floats:
-    """(term, target). Each target takes terms after the constant; the extended BIC then prunes them."""
+def _pursued(library: Floats, targets: Floats, independent: float) -> tuple[Ints, Floats]:
+    """Each target's terms and their coefficients, as (term, target) with zeros to fill up.
+
+    It takes terms after the constant, and the extended BIC then prunes them.
+    """
     sizes = np.linalg.norm(library - library.mean(axis=0), axis=0)
     sizes[0] = np.inf
     chosen = np.zeros((targets.shape[1], 1), int)
@@ -99,7 +93,7 @@ def _pursued(library: Floats, targets: Floats, independent: float) -> Floats:
         for target, terms in enumerate(chosen):
             own = library[:, terms]
             residuals[:, target] = targets[:, target] - own @ np.linalg.lstsq(own, targets[:, target])[0]
-    coefficients = np.zeros((len(sizes), len(chosen)))
+    kept, coefficients = np.zeros_like(chosen.T), np.zeros(chosen.T.shape)
     price = np.expm1((np.log(independent) + 2 * np.log(len(sizes))) / independent)
     for target, terms in enumerate(chosen):
         while True:
@@ -110,8 +104,9 @@ def _pursued(library: Floats, targets: Floats, independent: float) -> Floats:
             if not len(losses) or losses.min() > price * left:
                 break
             terms = np.delete(terms, 1 + losses.argmin())
-        coefficients[terms, target] = values
-    return coefficients
+        kept[: len(terms), target], coefficients[: len(terms), target] = terms, values
+    most = 1 + np.count_nonzero(kept, axis=0).max()
+    return kept[:most], coefficients[:most]
 
 
 def _integrated(law: SparseQuadratic, data: Trajectories) -> VectorField:
