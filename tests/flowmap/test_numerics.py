@@ -3,9 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dynamend.core.trajectories import Run, Schema, Trajectories
 from dynamend.flowmap.equation import Equation
 from dynamend.flowmap.networks import untrained_network
-from dynamend.flowmap.polynomials import Polynomials
+from dynamend.flowmap.polynomials import Polynomials, coordinate_choices
 from dynamend.flowmap.prior import Prior
 from dynamend.flowmap.regression import Coordinates
 from dynamend.flowmap.terms import Bend, Force
@@ -92,3 +93,10 @@ def test_an_equations_derivatives_match_differences():
     np.testing.assert_allclose(
         law.slopes(variables)[..., :2], differences(law, variables)[..., :2], atol=1e-4
     )
+
+
+def test_only_a_state_that_rows_resolve_may_be_an_angle():
+    times = np.arange(50.0)
+    states = np.column_stack([3 * np.sin(times / 5), 1e5 * np.sin(times / 5)])
+    data = Trajectories((Run(times, states, np.empty((50, 0))),), Schema.plain(["angle", "count"], [], 1))
+    assert coordinate_choices(data, states)[-1].waves.tolist() == [0]

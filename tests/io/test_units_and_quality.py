@@ -8,8 +8,10 @@ import xarray as xr
 from planted import red_noise, rmse
 
 import dynamend as dm
+from dynamend.io.interpret.missing import refuse_codes
 from dynamend.io.interpret.units import bracketed_units, scale_between
 from dynamend.io.read.problem import gather, gather_fields
+from dynamend.io.reading import DEFAULT
 
 HOURS = pd.date_range("2021", periods=200, freq="h")
 LEVEL = red_noise(200, 0.9, 0)
@@ -235,3 +237,9 @@ def test_feet_anywhere_in_a_heading(heading):
 def test_what_is_no_flag_of_a_variable_rejects_none_of_it(others):
     run = table(h=[1.0, 2, 3])
     assert gather(run, run.assign(**others)).observations["h"].values.tolist() == [1, 2, 3]
+
+
+def test_a_constant_million_is_no_code():
+    refuse_codes(np.full(5, 1e6), DEFAULT, "N")
+    with pytest.raises(dm.InputError, match="missing"):
+        refuse_codes(np.full(5, 999999.0), DEFAULT, "N")

@@ -13,6 +13,7 @@ from dynamend.numerics.basis import monomials, term_count
 from dynamend.numerics.pod import triangle
 from dynamend.numerics.threads import in_threads
 
+_FASTEST_ANGLE = 4 * np.pi  # a row
 _BLOCK_ROWS, _SHARED_FLOPS = 4096, 2e8
 _RIDGE = 1e-15  # of a column's norm: enough to tame exact dependence, too little to cost accuracy
 
@@ -82,6 +83,8 @@ def coordinate_choices(data: Trajectories, variables: Floats) -> list[Coordinate
     """The plain choice; and, if some states span enough to be radians, one with their sines too."""
     periods = data.schema.periods
     span = np.nanmax(data.states, axis=0) - np.nanmin(data.states, axis=0)
-    guessed = np.flatnonzero((periods == 0) & (span > 2)).tolist()
+    # The sine of a state that turns many times from row to row is only noise, with a huge slope.
+    pace = np.median(np.abs(np.diff(data.interpolated, axis=0)), axis=0)
+    guessed = np.flatnonzero((periods == 0) & (span > 2) & (pace < _FASTEST_ANGLE)).tolist()
     choices = [Coordinates.spanning(variables, periods)]
     return [*choices, Coordinates.spanning(variables, periods, guessed)] if 0 < len(guessed) <= 6 else choices

@@ -60,7 +60,8 @@ def refuse_codes(values: Floats, reading: Reading, what: str) -> None:
         distinct = np.unique(values[np.isfinite(values)])
         others = distinct[~np.isclose(np.abs(distinct)[:, None], _USUAL_CODES[3:], rtol=1e-7).any(1)]
         others = others[others != extreme]
-        if not others.size and abs(extreme) < 999:
+        # Single precision rounds the longest codes to powers of ten, which are also ordinary constants.
+        if not others.size and (abs(extreme) < 999 or extreme in (1e6, 1e7, 1e8)):
             continue
         low, high = (others.min(), others.max()) if others.size else (0, 0)
         if (
