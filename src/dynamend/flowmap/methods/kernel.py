@@ -41,8 +41,7 @@ def propose(task: Task) -> Iterator[Candidate]:
         place = ladder.index(recipe.lags) + direction
         return tuned(ladder[place], recipe.kernel) if 0 <= place < len(ladder) else None
 
-    # Without inputs to steer it, only a chaotic record needs a kernel, and that has fine structure.
-    usual = Kernel(1, _LINEAR) if task.train.schema.driven else Kernel(0.5, _MEAN)
+    usual = Kernel(1, _LINEAR if task.train.schema.driven else _MEAN)
     best = min((tuned(lags, usual) for lags in ladder[::-2]), key=search.error)
     for moved in (wider, longer):
         best = search.descended(best, moved)
