@@ -85,9 +85,8 @@ class FieldData:
     @cached_property
     def stride(self) -> int:
         """Rows so close that they add only steps are skipped, unless an input changes between them."""
-        steady = set(self.train.schema.inputs) == set(self.train.schema.constants)
         stride = min(int(Pace.of(self.train).steps / _USUAL_PACE), max(map(len, self.train.runs)) // 50)
-        return max(stride, 1) if steady else 1
+        return 1 if self.train.schema.driven else max(stride, 1)
 
     @cached_property
     def data(self) -> Trajectories:

@@ -55,7 +55,7 @@ class _Subject:
 
     @property
     def driven(self) -> bool:
-        return not set(self.flow.schema.inputs) <= set(self.flow.schema.constants)
+        return self.flow.schema.driven
 
     @property
     def long_steps(self) -> int:
