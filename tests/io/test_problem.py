@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 from dynamend import InputError, Reading
 from dynamend.io.interpret.units import relation
@@ -139,6 +140,7 @@ def test_an_option_declares_units_where_a_side_has_none(own, units, first, uncon
 
 def test_plain_times_in_other_units_are_converted():
     simulation = pd.DataFrame({"time [s]": [0, 60, 120], "u": [1.0, 2, 3]})
+    assert gather(simulation, simulation.rename(columns={"time [s]": "t (seconds)"})).pairs == {"u": "u"}
     seen = pd.DataFrame({"t (min)": [0.5, 2], "u": [1.0, 2]})
     assert gather(simulation, seen).observations["u"].points.times.tolist() == [30, 120]
 
@@ -190,3 +192,19 @@ def test_bad_input_is_explained(change, message, grid, gauges):
 def test_a_time_zone_may_hold_for_the_observations_alone(zone, shift, gauges):
     problem = gather(gauges, gauges, reading=Reading(time_zone=zone))
     assert problem.observations["level"].points.times[0] - problem.fields["level"].times[0] == shift
+
+
+def test_spans_are_known_from_an_option_an_attribute_or_bounds(grid, gauges):
+    def window(seen, **options):
+        found = gather(grid, seen, reading=Reading(**options)).observations["level"]
+        stamp = pd.Timestamp(seen["time"].values[0]).timestamp()
+        return found.spans and (found.opening[0] - stamp, found.closing[0] - stamp)
+
+    days = grid.isel(time=[0, 4])
+    means = days.assign(level=days.level.assign_attrs(cell_methods="time: mean"))
+    bounded = means.assign(ends=means.time + xr.DataArray(pd.to_timedelta([-1, 0], "D").values, dims="two"))
+    bounded.time.attrs["bounds"] = "ends"
+    instants = days.assign(level=days.level.assign_attrs(cell_methods="time: point"))
+    assert (window(instants), window(means), window(bounded)) == (None, (0, 86400), (-86400, 0))
+    assert window(days) == (0, 86400)  # a bare date means its day
+    assert (window(gauges, mean_over="1D"), window(gauges, mean_over="1h")) == ((0, 86400), None)
