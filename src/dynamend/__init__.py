@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from dynamend.explanation.explaining import explain as explain
     from dynamend.flowmap.export import export_onnx as export_onnx
     from dynamend.flowmap.export import hidden_state as hidden_state
-    from dynamend.flowmap.fitting import fit_flow_map as fit_flow_map
+    from dynamend.flowmap.fit import fit_flow_map as fit_flow_map
     from dynamend.flowmap.flow_map import FlowMap as FlowMap
     from dynamend.io.cluster import cluster as cluster
     from dynamend.io.read.files import open_data as open_data

@@ -10,7 +10,7 @@ from dynamend.store import archive, format1
 _RECORD_HOMES = {
     "corrector": "dynamend.migration.correctors",
     "flow map": "dynamend.flowmap.flow_map",
-    "field map": "dynamend.flowmap.gridded.field_map",
+    "field map": "dynamend.flowmap.field_map",
 }
 
 

@@ -7,10 +7,10 @@ from scipy.signal import lfilter
 
 import dynamend as dm
 from dynamend.core.trajectories import Run, Schema, Trajectories
-from dynamend.flowmap.delay_map import DelayMap
-from dynamend.flowmap.delay_ridge import DelayRidge, window_ends
-from dynamend.flowmap.kernel_regression import KernelRegression
-from dynamend.flowmap.multistep import refined
+from dynamend.flowmap.models.delay.delay_map import DelayMap
+from dynamend.flowmap.models.delay.kernel_regression import KernelRegression
+from dynamend.flowmap.models.delay.multistep import refined
+from dynamend.flowmap.models.delay.ridge import DelayRidge, window_ends
 from dynamend.flowmap.replay import Replay
 from dynamend.flowmap.selection import _safe_winner
 from dynamend.flowmap.task import Candidate, Settings, Task

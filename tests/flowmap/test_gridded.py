@@ -8,7 +8,7 @@ import dynamend as dm
 from dynamend.cli.main import app
 from dynamend.core.gridded import Layer
 from dynamend.core.sites import Sites
-from dynamend.flowmap.gridded.patches import Patches, detected_rings
+from dynamend.flowmap.models.grid.patches import Patches, detected_rings
 from dynamend.io.read import gridded_runs
 from dynamend.systems import kuramoto
 

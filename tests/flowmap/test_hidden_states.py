@@ -7,12 +7,12 @@ from scipy import signal
 
 import dynamend as dm
 from dynamend.core.trajectories import Run, Schema, Trajectories
-from dynamend.flowmap.latent import guesses, shooting
-from dynamend.flowmap.latent.assembly import stepper_of
-from dynamend.flowmap.latent.folds import folds
-from dynamend.flowmap.latent.guesses import Shape
-from dynamend.flowmap.latent.record import Record, Scaling
-from dynamend.flowmap.methods import state_space
+from dynamend.flowmap.models.state_space import guesses, shooting
+from dynamend.flowmap.models.state_space import method as state_space
+from dynamend.flowmap.models.state_space.assembly import stepper_of
+from dynamend.flowmap.models.state_space.folds import folds
+from dynamend.flowmap.models.state_space.guesses import Shape
+from dynamend.flowmap.models.state_space.record import Record, Scaling
 from dynamend.flowmap.stepper import History
 
 NOISE = 0.02
@@ -111,7 +111,7 @@ def test_a_saturating_sensor_is_recognised_and_seen_through():
     fit = guesses.from_linear(guesses.linear_fit(record, shape), shape, np.random.default_rng(0), staged=True)
     stepper, rows = stepper_of([guesses.polished(fit, 2)]), slice(300, 340)
     history = History(np.zeros((1, 40)), clipped[None, rows, 1:], clipped[None, rows, :1])
-    hidden = stepper.start(history)
+    hidden = stepper.init(history)
     assert stepper.observe(hidden, clipped[339:340, :1]) == pytest.approx(min(truth[339, 1], 0.6), abs=NOISE)
     assert stepper.noise == pytest.approx(NOISE, rel=0.3)
 

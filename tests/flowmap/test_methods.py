@@ -4,9 +4,11 @@ import pytest
 from flowmap.flow_cases import emptied, error, noisy, spiral, spirals, table
 
 import dynamend as dm
-from dynamend.flowmap import networks
-from dynamend.flowmap.methods import hierarchical, network, neural_field
-from dynamend.flowmap.observed import IncrementMap
+from dynamend.flowmap.models.network import hierarchical
+from dynamend.flowmap.models.network import residual as network
+from dynamend.flowmap.models.ode import neural_field
+from dynamend.flowmap.models.polynomial import networks
+from dynamend.flowmap.models.polynomial.increment_map import IncrementMap
 from dynamend.systems.odes import HIERARCHICAL, LORENZ, LORENZ_LYAPUNOV, integrate
 
 

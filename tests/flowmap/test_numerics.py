@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dynamend.core.trajectories import Run, Schema, Trajectories
-from dynamend.flowmap.equation import Equation
-from dynamend.flowmap.networks import untrained_network
-from dynamend.flowmap.polynomials import Polynomials, coordinate_choices
+from dynamend.flowmap.models.ode.equation import Equation
+from dynamend.flowmap.models.ode.terms import Bend, Force
+from dynamend.flowmap.models.polynomial.least_squares import Polynomials, coordinate_choices
+from dynamend.flowmap.models.polynomial.networks import untrained_network
+from dynamend.flowmap.models.polynomial.regression import Coordinates
 from dynamend.flowmap.prior import Prior
-from dynamend.flowmap.regression import Coordinates
-from dynamend.flowmap.terms import Bend, Force
 from dynamend.numerics.basis import exponents, monomials, term_count
 from dynamend.numerics.gauss_newton import damped_steps, levenberg_marquardt
 from dynamend.numerics.pruning import worth_keeping

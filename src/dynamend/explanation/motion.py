@@ -7,7 +7,7 @@ import numpy as np
 from dynamend.arrays import Floats, Ints
 from dynamend.explanation.differences import difference_weights
 from dynamend.flowmap.flow_map import FlowMap
-from dynamend.flowmap.observed import VectorField
+from dynamend.flowmap.models.ode.vector_field import VectorField
 from dynamend.flowmap.rollout import Course, rollout
 from dynamend.flowmap.stepper import History
 
@@ -36,14 +36,14 @@ def free_run(flow: FlowMap, steps: int) -> History:
     history, stepper = History(*flow.starts), flow.stepper
     rows = np.pad(np.arange(history.times.shape[1])[::-1], (0, steps), "reflect")[: steps + 1]
     course = Course(history.times[:, -1:] + flow.schema.dt * np.arange(steps + 1), history.inputs[:, rows])
-    states = _path(flow, stepper.start(history.last(stepper.history_rows)), course)
+    states = _path(flow, stepper.init(history.last(stepper.history_rows)), course)
     return History(course.times, states, course.inputs)
 
 
 def motion_of(flow: FlowMap) -> Motion:
     history = History(*flow.starts)
     run = free_run(flow, max(_SAMPLES // len(history.times), _FEWEST_STEPS))
-    hidden = flow.stepper.start(history.last(flow.stepper.history_rows))
+    hidden = flow.stepper.init(history.last(flow.stepper.history_rows))
     if hidden.shape[1] != len(flow.schema.states):
         return _along(flow, run)
     times, states, inputs = (np.concatenate(parts, axis=1) for parts in zip(history, run, strict=True))
@@ -59,7 +59,7 @@ def _from_steps(flow: FlowMap, states: Floats, inputs: Floats, times: Floats, gr
     """With the inputs held, a few steps from each state trace a smooth curve, unless the steps are long."""
     offsets = flow.schema.dt * np.arange(2 * _REACH + 1)
     course = Course(times[:, None] + offsets, inputs[:, None].repeat(len(offsets), axis=1))
-    path = _path(flow, flow.stepper.start(History(times[:, None], states[:, None], inputs[:, None])), course)
+    path = _path(flow, flow.stepper.init(History(times[:, None], states[:, None], inputs[:, None])), course)
     sound = np.isfinite(path).all(axis=(1, 2))
     path, inputs, times, group = path[sound], inputs[sound], times[sound], group[sound]
     fine, rough = (

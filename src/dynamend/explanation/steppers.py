@@ -9,7 +9,7 @@ from dynamend.explanation.products import affordable_degrees, products, symbol
 from dynamend.explanation.result import Explanation, Law
 from dynamend.explanation.sparse import Library, folds_of, lower_order_unless_poor, sparse_law
 from dynamend.flowmap.flow_map import FlowMap
-from dynamend.flowmap.terms import Bend, Force
+from dynamend.flowmap.models.ode.terms import Bend, Force
 
 _MOST_VARIABLES = 60
 _FEWEST_SAMPLES = 50

@@ -27,7 +27,7 @@ _LEVEL = 0.9
 _UNSATURATED = 0.2  # standard deviations, below which the ensemble's width is proportional to its drift
 
 
-class Cloud(NamedTuple):
+class Ensemble(NamedTuple):
     """The undisturbed forecast, the members' mean and their standard deviation, as (step, run, state)."""
 
     centre: Floats
@@ -38,15 +38,15 @@ class Cloud(NamedTuple):
 def member_starts(stepper: Stepper, history: History, members: int) -> Floats:
     """Hidden states (1 + member, run, hidden); the first is undisturbed."""
     times, states, inputs = history = history.last(stepper.history_rows)
-    members *= bool(stepper.noise.any() or stepper.wobble.any())  # else they would all be alike
+    members *= bool(stepper.noise.any() or stepper.process_noise.any())  # else they would all be alike
     with np.errstate(all="ignore"):
         if not (members and stepper.noise.any()):
-            return np.tile(stepper.start(history), (1 + members, 1, 1))
+            return np.tile(stepper.init(history), (1 + members, 1, 1))
         shaken = states + stepper.noise * _opposites(members, states.shape[1:], seed=1)[:, None]
         copies = History(
             np.vstack([times] * (1 + members)), np.concatenate(shaken), np.vstack([inputs] * (1 + members))
         )
-        return stepper.start(copies).reshape(1 + members, len(times), -1)
+        return stepper.init(copies).reshape(1 + members, len(times), -1)
 
 
 def _opposites(members: int, shape: tuple[int, ...], seed: int) -> Floats:
@@ -55,38 +55,38 @@ def _opposites(members: int, shape: tuple[int, ...], seed: int) -> Floats:
     return np.concatenate([np.zeros((1, *shape)), draws, -draws])[: 1 + members]
 
 
-def clouds(
+def ensembles(
     stepper: Stepper, starts: Floats, course: Course, gain: float, extent: Extent, uses: int = 1
-) -> Iterator[Cloud]:
+) -> Iterator[Ensemble]:
     """Blocks of steps. A member that diverges counts as a draw from the training data."""
     copies, runs, size = starts.shape
-    drift = gain * stepper.wobble / extent.schema.dt * _opposites(copies - 1, (size,), seed=2)
+    drift = gain * stepper.process_noise / extent.schema.dt * _opposites(copies - 1, (size,), seed=2)
     for block in rollout(stepper, starts.reshape(-1, size), course, np.repeat(drift, runs, axis=0), uses):
         states = extent.bounded(block).reshape(len(block), copies, runs, -1)
         lost = extent.diverged(states)
         kept = np.where(lost[..., None], extent.mean, states) if lost.any() else states
         if copies == 1:
-            yield Cloud(states[:, 0], kept[:, 0], lost[:, 0, :, None] * extent.spread)
+            yield Ensemble(states[:, 0], kept[:, 0], lost[:, 0, :, None] * extent.spread)
             continue
         # Offsets from the centre keep a width near round-off exact.
         offsets = extent.schema.difference(kept, kept[:, :1])
         variance = offsets.var(axis=1) + lost.mean(axis=1)[..., None] * extent.spread**2
-        yield Cloud(states[:, 0], kept[:, 0] + offsets.mean(axis=1), np.sqrt(variance))
+        yield Ensemble(states[:, 0], kept[:, 0] + offsets.mean(axis=1), np.sqrt(variance))
 
 
-def cloud_on(stepper: Stepper, windows: Windows, gain: float, uses: int = 1) -> Cloud:
+def ensemble_on(stepper: Stepper, windows: Windows, gain: float, uses: int = 1) -> Ensemble:
     starts = member_starts(stepper, windows.history, MEMBERS)
-    blocks = clouds(stepper, starts, windows.course, gain, windows.extent, uses)
-    return Cloud(*map(np.concatenate, zip(*blocks, strict=True)))
+    blocks = ensembles(stepper, starts, windows.course, gain, windows.extent, uses)
+    return Ensemble(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
 def matched_gain(stepper: Stepper, windows: Windows) -> float:
-    """The share of the stepper's `wobble` at which the ensemble is about as wide as the errors are large."""
+    """The share of the stepper's `process_noise` at which the ensemble is about as wide as the errors are large."""
     gain, spread = 1.0, windows.extent.spread
-    for _ in range(2 if stepper.wobble.any() else 0):
-        cloud = cloud_on(stepper, windows, gain)
-        error = np.sqrt(np.nansum(windows.squared_errors(cloud.centre), axis=2))
-        width = np.linalg.norm(cloud.width / spread, axis=2)
+    for _ in range(2 if stepper.process_noise.any() else 0):
+        ensemble = ensemble_on(stepper, windows, gain)
+        error = np.sqrt(np.nansum(windows.squared_errors(ensemble.centre), axis=2))
+        width = np.linalg.norm(ensemble.width / spread, axis=2)
         usable = (error > 0) & (width > 0) & (np.minimum(error, width) < _UNSATURATED)
         ratio = float(np.median(error[usable] / width[usable])) if usable.any() else 1.0
         gain *= np.clip(ratio, 0.01, 100)
@@ -109,9 +109,11 @@ class Calibration:
     far_factor: float
 
     @classmethod
-    def fit(cls, gain: float, trials: Sequence[tuple[Windows, Cloud]]) -> Calibration:
+    def fit(cls, gain: float, trials: Sequence[tuple[Windows, Ensemble]]) -> Calibration:
         extent = trials[0][0].extent
-        errors = [np.abs(extent.schema.difference(cloud.mean, windows.truth)) for windows, cloud in trials]
+        errors = [
+            np.abs(extent.schema.difference(ensemble.mean, windows.truth)) for windows, ensemble in trials
+        ]
         leads, floors, factors = [], [], []
         for first, stop in pairwise(lead_bins(max(map(len, errors)), 2.5)):
             error = _rows(errors, first, stop)
@@ -120,7 +122,7 @@ class Calibration:
             with warnings.catch_warnings(action="ignore"):  # a state may have no truth in this bin
                 typical = np.nanmedian(error, axis=0) + 0.25 * np.nanmean(error, axis=0)
             floor = np.where(np.isnan(typical), extent.spread, typical) + 1e-16 * extent.spread
-            width = _rows([cloud.width for _, cloud in trials], first, stop)
+            width = _rows([ensemble.width for _, ensemble in trials], first, stop)
             leads.append(np.sqrt((first + 1) * stop))
             floors.append(floor)
             factors.append(np.nanquantile(error / np.hypot(width, floor), _LEVEL, method="higher"))
@@ -128,8 +130,8 @@ class Calibration:
         far_factor = float(np.clip(np.nanquantile(ratios, _LEVEL), Z90, 10))
         return cls(gain, np.array(leads), np.array(floors), np.maximum(factors, 1e-3), far_factor)
 
-    def widen(self, cloud: Cloud, leads: Floats | Ints, extent: Extent) -> Forecast:
-        """`cloud`'s arrays are shaped like `leads`, with the state added as a last axis."""
+    def widen(self, ensemble: Ensemble, leads: Floats | Ints, extent: Extent) -> Forecast:
+        """`ensemble`'s arrays are shaped like `leads`, with the state added as a last axis."""
         place = np.interp(np.log(leads), np.log(self.leads), np.arange(len(self.leads)))
         before = place.astype(int)
         floor, factor = (
@@ -137,16 +139,16 @@ class Calibration:
             for values in (self.floor, self.factor[:, None])
         )
         # Members that have spread over the whole attractor need no correction.
-        spent = np.minimum(2 * cloud.width / extent.spread, 1)
+        spent = np.minimum(2 * ensemble.width / extent.spread, 1)
         far = np.clip(np.log(leads / self.leads[-1]) - 0.5, 0, 1)[..., None]
         stretch = (
             factor ** (1 - far) * self.far_factor**far * np.exp(far * np.log(Z90 / self.far_factor) * spent)
         )
-        half = np.hypot(stretch * cloud.width, factor * floor)
+        half = np.hypot(stretch * ensemble.width, factor * floor)
         bounds = extent.schema.bounds
-        lower = np.maximum(np.minimum(cloud.mean - half, cloud.centre), bounds[0])
-        upper = np.minimum(np.maximum(cloud.mean + half, cloud.centre), bounds[1])
-        return Forecast(cloud.centre, np.hypot(half / Z90, cloud.mean - cloud.centre), lower, upper)
+        lower = np.maximum(np.minimum(ensemble.mean - half, ensemble.centre), bounds[0])
+        upper = np.minimum(np.maximum(ensemble.mean + half, ensemble.centre), bounds[1])
+        return Forecast(ensemble.centre, np.hypot(half / Z90, ensemble.mean - ensemble.centre), lower, upper)
 
 
 def _rows(parts: Sequence[Floats], first: int, stop: int) -> Floats:

@@ -67,14 +67,14 @@ def hidden_state(flow: FlowMap, states: Any, inputs: Any = None) -> Floats:
     if not (np.isfinite(states[-1]).any() and np.isfinite(inputs).all()):
         raise InputError("the last row needs a state, and every row its inputs. Fill them in.")
     history = History(schema.dt * np.arange(len(states))[None], states[None], inputs[None])
-    return flow.stepper.start(history.last(flow.stepper.history_rows))
+    return flow.stepper.init(history.last(flow.stepper.history_rows))
 
 
 def _example(flow: FlowMap, batch: int) -> dict[str, Floats]:
     """The step's arguments at the starts of some test forecasts."""
     history = History(*flow.starts).last(flow.stepper.history_rows)
     arguments = {
-        "hidden": flow.stepper.start(history),
+        "hidden": flow.stepper.init(history),
         "inputs": history.inputs[:, -1],
         "next_inputs": history.inputs[:, max(history.times.shape[1] - 2, 0)],
         "time": history.times[:, -1:],

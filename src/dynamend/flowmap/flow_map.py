@@ -10,10 +10,10 @@ from dynamend.core.trajectories import Forecast, Run, Schema
 from dynamend.errors import InputError
 from dynamend.flowmap.ensemble import MEMBERS, Calibration
 from dynamend.flowmap.extent import Extent
+from dynamend.flowmap.filtering import reads_time
 from dynamend.flowmap.forecasting import forecast_runs
 from dynamend.flowmap.lyapunov import leading_exponent
-from dynamend.flowmap.methods import METHODS, method
-from dynamend.flowmap.screening import reads_time
+from dynamend.flowmap.models import METHODS, method
 from dynamend.flowmap.skill import FlowSkill
 from dynamend.flowmap.stepper import History, Stepper
 from dynamend.io.names import listed

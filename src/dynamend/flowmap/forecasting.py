@@ -11,12 +11,12 @@ import numpy as np
 from dynamend.arrays import Floats, Ints
 from dynamend.core.trajectories import Forecast, Run, Schema
 from dynamend.errors import InputError
-from dynamend.flowmap.ensemble import Calibration, Cloud, clouds, member_starts
+from dynamend.flowmap.ensemble import Calibration, Ensemble, ensembles, member_starts
 from dynamend.flowmap.extent import Extent
+from dynamend.flowmap.filtering import guessed, screened
 from dynamend.flowmap.held_out import stacked
 from dynamend.flowmap.observed import Observed
 from dynamend.flowmap.rollout import Course, rollout
-from dynamend.flowmap.screening import guessed, screened
 from dynamend.flowmap.stepper import History, Leaper, Stepper
 from dynamend.io.names import listed
 from dynamend.io.read.starts import MOST_STEPS
@@ -57,7 +57,7 @@ def forecast_runs(
         hidden = np.stack(np.broadcast_arrays(*(starts[i] for i in group)), axis=1)
         course = Course(times, inputs)
         blocks: Iterable[Sequence[Floats]] = (
-            clouds(stepper, hidden, course, calibration.gain, extent)
+            ensembles(stepper, hidden, course, calibration.gain, extent)
             if members
             else ([extent.bounded(block)] for block in rollout(stepper, hidden[0], course))
         )
@@ -77,7 +77,7 @@ def forecast_runs(
             cautions[kind].append(f"{label}: {note}")
         parts = [part if len(part) == len(plan.asked) else part[plan.asked] for part in parts]
         leads = (plan.ahead.times[1:][plan.asked] - plan.ahead.times[0]) / schema.dt
-        forecasts.append(calibration.widen(Cloud(*parts), leads, extent) if members else Forecast(*parts))
+        forecasts.append(calibration.widen(Ensemble(*parts), leads, extent) if members else Forecast(*parts))
     for notes_of_kind in cautions.values():
         _caution(notes_of_kind)
     return forecasts
@@ -201,7 +201,7 @@ def _step_counts(stepper: Stepper, schema: Schema, run: Run, label: str) -> Ints
 
 
 def _checked(ahead: Run, parts: list[Floats], extent: Extent) -> tuple[list[Floats], dict[str, str]]:
-    """A cloud's leading parts, with the training mean and spread from where it diverges, and what to tell the user."""
+    """An ensemble's leading parts, with the training mean and spread from where it diverges, and any cautions."""
 
     def when(row: int) -> str:
         step = np.ceil((ahead.times[row + 1] - ahead.times[0]) / extent.schema.dt - 0.25)

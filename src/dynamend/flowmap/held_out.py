@@ -111,7 +111,7 @@ class Windows:
 
     def forecast(self, stepper: Stepper) -> Floats:
         with np.errstate(all="ignore"):
-            hidden = stepper.start(self.history.last(stepper.history_rows))
+            hidden = stepper.init(self.history.last(stepper.history_rows))
         return self.extent.bounded(np.concatenate(list(rollout(stepper, hidden, self.course))))
 
     def squared_errors(self, states: Floats) -> Floats:

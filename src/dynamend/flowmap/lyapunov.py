@@ -17,7 +17,7 @@ def leading_exponent(stepper: Stepper, extent: Extent, start: History, steps: in
     """
     rng, dt = np.random.default_rng(0), extent.schema.dt
     copies = np.arange(pairs) % len(start.times)
-    hidden = stepper.start(start.last(stepper.history_rows))[copies]
+    hidden = stepper.init(start.last(stepper.history_rows))[copies]
     size = np.maximum(np.abs(hidden).mean(axis=0), 1e-3 * np.abs(hidden).mean()) + 1e-300
     hidden = hidden + 1e-4 * size * rng.normal(size=hidden.shape) * (hidden.std(axis=0) > 0)
     gap, growth = rng.normal(size=hidden.shape), np.zeros(pairs)

@@ -96,5 +96,7 @@ def with_error_levels[S: Observed](stepper: S, data: Trajectories) -> S:
     variance = (first**2 + second**2).mean(axis=0) / 2
     noise = np.clip(-(first * second).mean(axis=0), 0, variance / 2) * (variance > (1e-11 * data.spread) ** 2)
     return replace(
-        stepper, noise=np.sqrt(noise), wobble=np.sqrt(np.maximum(variance - 2 * noise, 0.01 * variance))
+        stepper,
+        noise=np.sqrt(noise),
+        process_noise=np.sqrt(np.maximum(variance - 2 * noise, 0.01 * variance)),
     )

@@ -9,7 +9,7 @@ from dynamend.core.trajectories import Trajectories
 from dynamend.effort import check_effort
 from dynamend.errors import InputError
 from dynamend.flowmap.held_out import Windows
-from dynamend.flowmap.methods import FOR_GRIDS, METHODS, method
+from dynamend.flowmap.models import FOR_GRIDS, METHODS, method
 from dynamend.flowmap.prior import Prior
 from dynamend.flowmap.replay import Replay
 from dynamend.flowmap.task import Candidate, Settings, Task

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dynamend.arrays import Floats
-from dynamend.flowmap.ensemble import Calibration, Cloud
+from dynamend.flowmap.ensemble import Calibration, Ensemble
 from dynamend.flowmap.held_out import Windows, lead_bins
 from dynamend.store.schema import storable
 
@@ -61,10 +61,10 @@ class FlowSkill:
         }
 
 
-def assess(windows: Windows, cloud: Cloud, calibration: Calibration) -> FlowSkill:
+def assess(windows: Windows, ensemble: Ensemble, calibration: Calibration) -> FlowSkill:
     schema, truth, extent = windows.train.schema, windows.truth, windows.extent
     edges = lead_bins(len(truth), 1.2)
-    estimates = cloud.centre, _last_known(windows.history.states, extent.mean), extent.mean
+    estimates = ensemble.centre, _last_known(windows.history.states, extent.mean), extent.mean
     curves = np.array([windows.error_by_lead(estimate, edges) for estimate in estimates])
     # The few windows that reach furthest all start early in their runs, so they are no fair sample.
     reach = np.isfinite(truth).sum(axis=2)[::-1].cumsum(axis=0)[::-1] > 0
@@ -73,9 +73,9 @@ def assess(windows: Windows, cloud: Cloud, calibration: Calibration) -> FlowSkil
     elapsed = (windows.course.times - windows.course.times[:, :1]).mean(axis=0)
     steps = _steps_ahead(error, persistence, mean, ends)
 
-    centre = np.where(extent.diverged(cloud.centre)[..., None], extent.mean, cloud.centre)
+    centre = np.where(extent.diverged(ensemble.centre)[..., None], extent.mean, ensemble.centre)
     misses = schema.difference(centre, truth)
-    band = calibration.widen(cloud._replace(centre=centre), 1 + np.arange(len(truth))[:, None], extent)
+    band = calibration.widen(ensemble._replace(centre=centre), 1 + np.arange(len(truth))[:, None], extent)
     beside = centre - misses if schema.periods.any() else truth
     assert band.lower is not None
     assert band.upper is not None

@@ -45,26 +45,26 @@ class Stepper:
     `step` and `observe` take (batch, width) arrays of NumPy or JAX and call only the array's own namespace,
     `hidden.__array_namespace__()`, so that one definition is run, compiled and exported.
 
-    `noise` (state,) is the standard deviation of a measurement and `wobble` (hidden,) that of one step's
+    `noise` (state,) is the standard deviation of a measurement and `process_noise` (hidden,) that of one step's
     error. Ensemble members start from histories shaken by the first and drift by the second. Both may be
     rough or zero: intervals are calibrated on held-out data afterwards.
     """
 
     noise: Floats
-    wobble: Floats
+    process_noise: Floats
     any_step: ClassVar[bool] = False  # whether `drive.dt` is obeyed; else each step is the schema's `dt`
 
-    def start(self, history: History) -> Floats:
+    def init(self, history: History) -> Floats:
         """The hidden state (batch, hidden) at the history's last row. NumPy only."""
         raise NotImplementedError
 
-    def start_otherwise(self, history: History, offset: Floats) -> Floats:
-        """`start`, with its guess at each state that the history does not show moved by `offset` (state,)."""
-        return self.start(history)
+    def init_otherwise(self, history: History, offset: Floats) -> Floats:
+        """`init`, with its guess at each state that the history does not show moved by `offset` (state,)."""
+        return self.init(history)
 
     @property
     def starter(self) -> Stepper:
-        """The stepper whose `start` this one uses."""
+        """The stepper whose `init` this one uses."""
         return self
 
     def step(self, hidden: Any, drive: Drive) -> Any:
@@ -88,12 +88,12 @@ class Stepper:
 
     @property
     def history_rows(self) -> int:
-        """`start` is given at most this many."""
+        """`init` is given at most this many."""
         return HISTORY_ROWS
 
     @property
     def history_needed(self) -> int:
-        """The rows without which `start` has to guess."""
+        """The rows without which `init` has to guess."""
         return 1
 
     @property

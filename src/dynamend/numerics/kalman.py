@@ -5,9 +5,9 @@ import numpy as np
 from dynamend.arrays import Floats
 
 
-def propagate(covariance: Floats, slope: Floats, wobble: Floats) -> Floats:
-    """The covariance after a step whose own error has the variances `wobble`."""
-    return slope @ covariance @ slope.mT + wobble[..., None] * np.eye(slope.shape[-2])
+def propagate(covariance: Floats, slope: Floats, process_noise: Floats) -> Floats:
+    """The covariance after a step whose own error has the variances `process_noise`."""
+    return slope @ covariance @ slope.mT + process_noise[..., None] * np.eye(slope.shape[-2])
 
 
 def update(

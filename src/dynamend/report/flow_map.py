@@ -7,8 +7,8 @@ import numpy as np
 
 from dynamend.arrays import Floats
 from dynamend.core.gridded import columns
+from dynamend.flowmap.field_map import FieldMap
 from dynamend.flowmap.flow_map import FlowMap
-from dynamend.flowmap.gridded.field_map import FieldMap
 from dynamend.flowmap.rollout import Course, rollout
 from dynamend.flowmap.skill import TIME_UNITS, time_unit
 from dynamend.flowmap.stepper import History
@@ -163,7 +163,7 @@ def _long_run(flow: FlowMap, steps: int) -> Floats:
     history = History(*(part[:1] for part in flow.starts)).last(flow.stepper.history_rows)
     times = history.times[:, -1:] + flow.schema.dt * np.arange(steps + 1)
     course = Course(times, np.repeat(history.inputs[:, -1:], steps + 1, axis=1))
-    states = np.concatenate(list(rollout(flow.stepper, flow.stepper.start(history), course)))[:, 0]
+    states = np.concatenate(list(rollout(flow.stepper, flow.stepper.init(history), course)))[:, 0]
     return states[: max(int(np.argmax(np.r_[flow.extent.diverged(states), True])), 1)]
 
 

@@ -64,6 +64,7 @@ _TAGS = {
     "VectorField": "vector field",
 }
 _RENAMED = {"Track": {"stages": "checkpoints"}}
+_RENAMED_IN_ALL = {"wobble": "process_noise"}
 
 
 def record(name: str, fields: dict[str, Any]) -> Any:
@@ -71,5 +72,5 @@ def record(name: str, fields: dict[str, Any]) -> Any:
         half = np.full(len(fields["values"]), (window[1] - window[0]) / 2)
         fields["points"] = replace(fields["points"], times=fields["points"].times + window[0] + half)
         fields["spans"] = RECORDS["spans"]("mean", -half, half)
-    renamed = _RENAMED.get(name, {})
+    renamed = _RENAMED_IN_ALL | _RENAMED.get(name, {})
     return RECORDS[_TAGS[name]](**{renamed.get(key, key): value for key, value in fields.items()})

@@ -1,0 +1,117 @@
+"""From trajectories to a flow map: choose, calibrate, test, then refit on everything."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the threads are limited)
+
+from dynamend.core.gridded import GriddedTrajectories
+from dynamend.core.trajectories import Trajectories
+from dynamend.errors import InputError
+from dynamend.flowmap.ensemble import MEMBERS, Calibration, ensemble_on, matched_gain
+from dynamend.flowmap.extent import Extent
+from dynamend.flowmap.field_map import FieldMap
+from dynamend.flowmap.flow_map import FlowMap
+from dynamend.flowmap.held_out import Part, Windows, check_shown, split
+from dynamend.flowmap.replay import Replay
+from dynamend.flowmap.selection import check_options, select
+from dynamend.flowmap.skill import assess
+from dynamend.flowmap.stepper import Stepper
+from dynamend.flowmap.task import Candidate, Settings
+from dynamend.io.read.gridded_runs import is_gridded, opened, read_gridded
+from dynamend.io.read.trajectories import Columns, read_trajectories
+from dynamend.io.reading import DEFAULT, Reading
+from dynamend.numerics.threads import meanwhile, on_this_thread, one_blas_thread
+from dynamend.progress import log
+
+_VALIDATION_WINDOWS, _VALIDATION_STEPS = 64, 600
+_TEST_STEPS = 5120
+_ENSEMBLE_FLOPS = 2e9
+
+
+def fit_flow_map(
+    trajectories: Any,
+    *,
+    states: Sequence[str | int] = (),
+    inputs: Sequence[str | int] = (),
+    method: str = "auto",
+    prior: Callable[..., Any] | None = None,
+    dt: float | None = None,
+    run: str | None = None,
+    angles: Sequence[str | int] | Mapping[str | int, float] = (),
+    bounds: Mapping[str | int, tuple[float | None, float | None]] | None = None,
+    widths: Sequence[int] | None = None,
+    activations: Sequence[str] | None = None,
+    epochs: int | None = None,
+    effort: str = "normal",
+    seed: int = 0,
+    reading: Reading = DEFAULT,
+) -> FlowMap:
+    """Learn a time-stepper.
+
+    `trajectories` is a file, a pandas or xarray object, an array shaped (time, column) or (run, time,
+    column), or a list of these. Arrays need `dt`, and their columns go by number. `angles` may give periods;
+    otherwise they are in radians. `prior` is an imperfect time derivative, `f(t, x)` or `f(t, x, u)`.
+    `effort` is "quick", "normal" or "thorough".
+    """
+    settings = Settings(seed, tuple(widths or ()), tuple(activations or ()), epochs, prior, effort)
+    check_options(method, settings)
+    sources, columns = opened(trajectories, reading), Columns(states, inputs, run, dt, angles, bounds or {})
+    if not is_gridded(sources, columns, reading):
+        with on_this_thread(prior is not None):
+            return fit_trajectories(read_trajectories(sources, columns, reading), method, settings)
+    if prior is not None:
+        raise InputError("a prior serves series, not gridded fields. Leave it out.")
+    data = read_gridded(sources, columns, reading)
+    return FieldMap.of(fit_trajectories(data, method, settings), data)
+
+
+@one_blas_thread
+def fit_trajectories(data: Trajectories, method: str = "auto", settings: Settings = Settings()) -> FlowMap:  # noqa: B008
+    given, data = data.measured_rows, data.evened()
+    if lost := given - data.measured_rows:
+        log.warning(
+            f"Left out {lost:,} of {given:,} rows, which are too many steps of {data.schema.dt:g} from the rows"
+            " beside them. Learn from records with a much longer step separately."
+        )
+    train, validation, test = split(data, settings.seed)
+    check_shown(train)
+    judged = Windows.over(validation, train, _VALIDATION_WINDOWS, _VALIDATION_STEPS)
+    method, winner, errors = select(train, judged, method, settings)
+    log.info(f"Chose {winner.name}. Calibrating, testing and refitting on all rows.")
+
+    stepper, share = winner.stepper, settings.by_effort(0.25, 1, 1)
+    with meanwhile(lambda rows: _refitted(winner, rows, judged), [data]) as refitted:
+        gain = matched_gain(stepper, _affordable(stepper, validation, train, _VALIDATION_STEPS, share / 4))
+        longest = _TEST_STEPS // settings.by_effort(4, 1, 1)
+        parts = [_affordable(stepper, part, train, longest, share) for part in (validation, test)]
+        trials = [(windows, ensemble_on(stepper, windows, gain, uses=2)) for windows in parts]
+        skill = assess(*trials[1], Calibration.fit(gain, trials[:1]))
+    if not skill.horizon:
+        log.warning(skill.verdict())
+    (stepper,) = refitted
+    # The calibration holds for an ensemble that drifts as fast as the tested one.
+    gain *= (np.linalg.norm(winner.stepper.process_noise) + 1e-300) / (
+        np.linalg.norm(stepper.process_noise) + 1e-300
+    )
+    calibration, starts = Calibration.fit(float(gain), trials), tuple(parts[1].history)
+    return FlowMap(stepper, method, winner.name, errors, Extent.of(data), calibration, skill, starts)
+
+
+def _affordable(stepper: Stepper, part: Part, train: Trajectories, longest: int, share: float) -> Windows:
+    """As many windows as a fixed amount of work allows."""
+    steps = min(longest, max(map(len, part.runs)))
+    count = share * _ENSEMBLE_FLOPS / (MEMBERS * steps * max(stepper.arithmetic[1], 2000))
+    return Windows.over(part, train, int(min(max(count, 12 * share, 3), 200)), longest)
+
+
+def _refitted(winner: Candidate, data: Trajectories, judged: Windows) -> Stepper:
+    """The refit has seen all rows, so doing clearly worse on them means that it went astray."""
+    if winner.refit is None:
+        return winner.stepper
+    stepper = winner.refit(data)
+    errors = [judged.typical_error]
+    if data.schema.driven and not (winner.final or isinstance(data, GriddedTrajectories)):
+        errors.append(Replay.of(data).error)
+    return stepper if all(error(stepper) <= 2 * error(winner.stepper) for error in errors) else winner.stepper

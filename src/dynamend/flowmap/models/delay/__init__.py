@@ -1,0 +1,1 @@
+"""Maps of a window of past rows, whose lags stand in for what is not measured."""

@@ -1,0 +1,24 @@
+"""A vector field on a basis, fitted by multiple shooting: for noise, coarse steps and irregular times."""
+
+from collections.abc import Iterator
+
+from dynamend.errors import InputError
+from dynamend.flowmap.models.ode import neural_field
+from dynamend.flowmap.models.ode.equation_search import MOST_PARAMETERS, EquationSearch
+from dynamend.flowmap.task import Candidate, Task
+
+TOO_MANY = "a vector field is fitted to at most about 20 states and inputs. Use --method network or basis."
+
+
+def worth_trying(task: Task) -> bool:
+    states, inputs = len(task.train.schema.states), len(task.train.schema.inputs)
+    return states * (1 + states + inputs) <= MOST_PARAMETERS
+
+
+def propose(task: Task) -> Iterator[Candidate]:
+    if not worth_trying(task):
+        raise InputError(TOO_MANY)
+    fits = list(EquationSearch(task.train, task).candidates())
+    yield from fits
+    if task.alone and not fits[0].final and neural_field.worth_trying(task):
+        yield from neural_field.propose(task)

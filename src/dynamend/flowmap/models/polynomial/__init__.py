@@ -1,0 +1,1 @@
+"""Polynomials of the present state, perhaps plus a small network."""

@@ -1,0 +1,1 @@
+"""Multiple shooting: fitting a stepper to free runs of short segments."""
