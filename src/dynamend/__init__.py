@@ -34,7 +34,7 @@ _HOMES = {
     "Corrector": "correction.corrector",
     "backtest": "correction.backtesting",
     "score_by_lead": "evaluation.leads",
-    "fit_flow_map": "flowmap.fitting",
+    "fit_flow_map": "flowmap.fit",
     "FlowMap": "flowmap.flow_map",
     "export_onnx": "flowmap.export",
     "hidden_state": "flowmap.export",
