@@ -35,6 +35,16 @@ class Extent:
             near = np.abs(self.schema.difference(states, self.mean)) < _FAR * self.spread
         return np.asarray(~near.all(axis=-1))
 
+    def amplitude(self, columns: Floats) -> Floats:
+        """For each row of states, and perhaps inputs, the largest distance from mid-range, in half-ranges, or 1."""
+        count = columns.shape[1]
+        low, high = self.low[:count], self.high[:count]
+        counted = (high > low) & (np.pad(self.schema.periods, (0, count - len(self.spread))) == 0)
+        with np.errstate(all="ignore"):
+            return np.max(
+                np.abs(2 * columns - low - high)[:, counted] / (high - low)[counted], axis=1, initial=1
+            )
+
     def holds(self, states: Floats, inputs: Floats) -> Bools:
         """For each run of (step, run, column) arrays, whether no step has diverged or departed."""
         with np.errstate(invalid="ignore"):

@@ -1,7 +1,8 @@
 """From trajectories to a flow map: choose, calibrate, test, then refit on everything."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the threads are limited)
@@ -13,12 +14,15 @@ from dynamend.flowmap.ensemble import MEMBERS, Calibration, ensemble_on, matched
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.field_map import FieldMap
 from dynamend.flowmap.flow_map import FlowMap
-from dynamend.flowmap.held_out import Part, Windows, check_shown, split
-from dynamend.flowmap.replay import Replay
-from dynamend.flowmap.selection import check_options, select
+from dynamend.flowmap.held_out import Part, Windows, check_shown, forward_folds, split
+from dynamend.flowmap.models import WITH_MEMORY
+from dynamend.flowmap.options import check_options
+from dynamend.flowmap.prior import Prior
+from dynamend.flowmap.resampling import resampled
+from dynamend.flowmap.selection import Entry, best, chosen, entered, refitted, safest
 from dynamend.flowmap.skill import assess
 from dynamend.flowmap.stepper import Stepper
-from dynamend.flowmap.task import Candidate, Settings
+from dynamend.flowmap.task import Settings, Task
 from dynamend.io.read.gridded_runs import is_gridded, opened, read_gridded
 from dynamend.io.read.trajectories import Columns, read_trajectories
 from dynamend.io.reading import DEFAULT, Reading
@@ -75,14 +79,52 @@ def fit_trajectories(data: Trajectories, method: str = "auto", settings: Setting
             f"Left out {lost:,} of {given:,} rows, which are too many steps of {data.schema.dt:g} from the rows"
             " beside them. Learn from records with a much longer step separately."
         )
-    train, validation, test = split(data, settings.seed)
-    check_shown(train)
-    judged = Windows.over(validation, train, _VALIDATION_WINDOWS, _VALIDATION_STEPS)
-    method, winner, errors = select(train, judged, method, settings)
+    method = "prior" if settings.prior else method
+    held = _HeldOut.of(data, method, settings)
+    uneven = not data.schema.regular and not isinstance(data, GriddedTrajectories)
+    entries = [] if uneven and method in WITH_MEMORY else entered(held.task, method)
+    if uneven and method in ("auto", *WITH_MEMORY) and not any(entry.candidate.final for entry in entries):
+        even = _HeldOut.of(resampled(data), method, settings)
+        even.task.best.update(held.task.best)
+        rivals = entered(even.task, method, WITH_MEMORY)
+        if rivals and best(entries + rivals, even.task) in rivals:
+            held, entries = even, rivals
+    if not entries:
+        raise InputError(f"method {method!r} found no model for these data. Try another, or give more data.")
+    return _finished(held, entries, Extent.of(data))
+
+
+class _HeldOut(NamedTuple):
+    """All the `data`, and the parts of it that are kept from the `task`."""
+
+    data: Trajectories
+    validation: Part
+    test: Part
+    judged: Windows
+    task: Task
+
+    @classmethod
+    def of(cls, data: Trajectories, method: str, settings: Settings) -> _HeldOut:
+        train, validation, test = split(data, settings.seed)
+        check_shown(train)
+        judged = Windows.over(validation, train, _VALIDATION_WINDOWS, _VALIDATION_STEPS)
+        prior = Prior.of(settings.prior, train) if settings.prior else None
+        folds = cache(partial(forward_folds, data, train, settings.seed))
+        task = Task(train, settings, cache(judged.typical_error), method != "auto", prior, folds)
+        return cls(data, validation, test, judged, task)
+
+
+def _finished(held: _HeldOut, entries: list[Entry], extent: Extent) -> FlowMap:
+    data, validation, test, judged, task = held
+    train, settings = task.train, task.settings
+    method, winner = chosen(entries, task, judged)
+    errors = {
+        each.name: task.judge(each.stepper) for each in (*(entry.candidate for entry in entries), winner)
+    }
     log.info(f"Chose {winner.name}. Calibrating, testing and refitting on all rows.")
 
     stepper, share = winner.stepper, settings.by_effort(0.25, 1, 1)
-    with meanwhile(lambda rows: _refitted(winner, rows, judged), [data]) as refitted:
+    with meanwhile(lambda rows: refitted(winner, rows, judged), [data]) as refits:
         gain = matched_gain(stepper, _affordable(stepper, validation, train, _VALIDATION_STEPS, share / 4))
         longest = _TEST_STEPS // settings.by_effort(4, 1, 1)
         parts = [_affordable(stepper, part, train, longest, share) for part in (validation, test)]
@@ -90,13 +132,16 @@ def fit_trajectories(data: Trajectories, method: str = "auto", settings: Setting
         skill = assess(*trials[1], Calibration.fit(gain, trials[:1]))
     if not skill.horizon:
         log.warning(skill.verdict())
-    (stepper,) = refitted
+    (stepper,) = refits
     # The calibration holds for an ensemble that drifts as fast as the tested one.
     gain *= (np.linalg.norm(winner.stepper.process_noise) + 1e-300) / (
         np.linalg.norm(stepper.process_noise) + 1e-300
     )
     calibration, starts = Calibration.fit(float(gain), trials), tuple(parts[1].history)
-    return FlowMap(stepper, method, winner.name, errors, Extent.of(data), calibration, skill, starts)
+    fallback = safest(entries, winner, task)
+    return FlowMap(
+        stepper, method, winner.name, errors, extent, calibration, skill, starts, fallback=fallback
+    )
 
 
 def _affordable(stepper: Stepper, part: Part, train: Trajectories, longest: int, share: float) -> Windows:
@@ -104,14 +149,3 @@ def _affordable(stepper: Stepper, part: Part, train: Trajectories, longest: int,
     steps = min(longest, max(map(len, part.runs)))
     count = share * _ENSEMBLE_FLOPS / (MEMBERS * steps * max(stepper.arithmetic[1], 2000))
     return Windows.over(part, train, int(min(max(count, 12 * share, 3), 200)), longest)
-
-
-def _refitted(winner: Candidate, data: Trajectories, judged: Windows) -> Stepper:
-    """The refit has seen all rows, so doing clearly worse on them means that it went astray."""
-    if winner.refit is None:
-        return winner.stepper
-    stepper = winner.refit(data)
-    errors = [judged.typical_error]
-    if data.schema.driven and not (winner.final or isinstance(data, GriddedTrajectories)):
-        errors.append(Replay.of(data).error)
-    return stepper if all(error(stepper) <= 2 * error(winner.stepper) for error in errors) else winner.stepper

@@ -1,7 +1,7 @@
 """A fitted time-stepper, with its intervals and its measured skill."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import field, replace
 from os import PathLike
 from typing import Any
 
@@ -33,6 +33,7 @@ class FlowMap:
     """`candidates` lists the validation error of every model that was tried; `description` is the winner.
 
     `starts` is the `History` of some test forecasts, from which long runs of the model can set out.
+    `fallback` is the linear model that a forecast gives way to far from the data.
     """
 
     stepper: Stepper
@@ -43,6 +44,7 @@ class FlowMap:
     calibration: Calibration
     skill: FlowSkill
     starts: tuple[Floats, ...]
+    fallback: Stepper | None = field(default=None, kw_only=True)
 
     @property
     def schema(self) -> Schema:
@@ -83,7 +85,9 @@ class FlowMap:
                 f"an ensemble cannot have {members} members. Give 2 or more, or 0 for no intervals."
             )
         labels = labels or [f"run {number}" for number in range(len(runs))]
-        return forecast_runs(self.stepper, self.extent, self.calibration, runs, members, labels)
+        return forecast_runs(
+            self.stepper, self.extent, self.calibration, runs, members, labels, self.fallback
+        )
 
     def lyapunov_exponent(self, steps: int = 5000, pairs: int = 64) -> float:
         """The leading exponent, per unit of time, averaged over `pairs` forecasts of `steps` each."""

@@ -13,9 +13,11 @@ from dynamend.core.trajectories import Forecast, Run, Schema
 from dynamend.errors import InputError
 from dynamend.flowmap.ensemble import Calibration, Ensemble, ensembles, member_starts
 from dynamend.flowmap.extent import Extent
+from dynamend.flowmap.fallback import opened, share_of_safe
 from dynamend.flowmap.filtering import guessed, screened
 from dynamend.flowmap.held_out import stacked
 from dynamend.flowmap.observed import Observed
+from dynamend.flowmap.resampling import at_times, on_steps
 from dynamend.flowmap.rollout import Course, rollout
 from dynamend.flowmap.stepper import History, Leaper, Stepper
 from dynamend.io.names import listed
@@ -26,11 +28,15 @@ _CAUTIONS_SHOWN = 3
 
 
 class _Plan(NamedTuple):
-    """`ahead` starts at the history's last row and has a row for each step; `asked` picks among the steps."""
+    """`ahead` starts at the history's last row and has a row for each step; `asked` picks among the steps.
+
+    If the times that were asked for lie between the steps, they are `between`, and `asked` is every step.
+    """
 
     history: Run
     ahead: Run
     asked: Ints
+    between: Floats | None = None
 
 
 def forecast_runs(
@@ -40,6 +46,7 @@ def forecast_runs(
     runs: Sequence[Run],
     members: int,
     labels: Sequence[str],
+    fallback: Stepper | None = None,
 ) -> list[Forecast]:
     """A run's `states` may stop short of its times. Without `members` there are no intervals."""
     schema = extent.schema
@@ -67,7 +74,9 @@ def forecast_runs(
             found[i] = [part[: len(plans[i].ahead) - 1, column] for part in whole]
     forecasts = []
     for plan, parts, label, fine in zip(plans, found, labels, sound, strict=True):
-        parts, notes = (parts, {}) if fine else _checked(plan.ahead, parts, extent)
+        notes: dict[str, str] = {}
+        if not fine:
+            parts, notes = _checked(plan.ahead, *_fallen_back(plan, parts, fallback, extent), extent)
         if len(plan.asked) and len(plan.history) < stepper.history_needed:
             notes["history"] = (
                 f"the model needs {stepper.history_needed} rows of history to find its hidden states, and has"
@@ -77,10 +86,46 @@ def forecast_runs(
             cautions[kind].append(f"{label}: {note}")
         parts = [part if len(part) == len(plan.asked) else part[plan.asked] for part in parts]
         leads = (plan.ahead.times[1:][plan.asked] - plan.ahead.times[0]) / schema.dt
-        forecasts.append(calibration.widen(Ensemble(*parts), leads, extent) if members else Forecast(*parts))
+        forecast = calibration.widen(Ensemble(*parts), leads, extent) if members else Forecast(*parts)
+        forecast = forecast if fine else opened(forecast, plan.ahead.inputs[1:][plan.asked], extent)
+        forecasts.append(forecast if plan.between is None else _interpolated(forecast, plan, extent))
     for notes_of_kind in cautions.values():
         _caution(notes_of_kind)
     return forecasts
+
+
+def _fallen_back(
+    plan: _Plan, parts: list[Floats], fallback: Stepper | None, extent: Extent
+) -> tuple[list[Floats], int | None]:
+    """An ensemble's leading parts, moved towards the fallback's forecast, and the first row at which they are."""
+    if fallback is None or not np.allclose(np.diff(plan.ahead.times), extent.schema.dt, rtol=0.2):
+        return parts, None
+    history, (times, _, inputs) = History(*stacked([plan.history], 0)), stacked([plan.ahead], 0)
+    hidden = fallback.init(history.last(fallback.history_rows))
+    safe = np.concatenate(list(rollout(fallback, hidden, Course(times, inputs))))[:, 0]
+    if not (share := share_of_safe(parts[0], safe, extent)).any():
+        return parts, None
+    width = extent.amplitude(safe)[:, None] * extent.spread
+    with np.errstate(all="ignore"):
+        moved = [
+            np.where(share < 1, part + share * (other - part), other)
+            for part, other in zip(parts, (safe, safe, width), strict=False)
+        ]
+    return moved, int((share > 0).argmax())
+
+
+def _interpolated(forecast: Forecast, plan: _Plan, extent: Extent) -> Forecast:
+    """At the times `between` the steps."""
+    assert plan.between is not None
+    times, last = plan.ahead.times, plan.history.states[-1:]
+    states = extent.bounded(at_times(times, np.vstack([last, forecast.states]), plan.between))
+    if forecast.std is None or forecast.lower is None or forecast.upper is None:
+        return Forecast(states)
+    std, below, above = (
+        np.column_stack([np.interp(plan.between, times[1:], column) for column in part.T])
+        for part in (forecast.std, forecast.states - forecast.lower, forecast.upper - forecast.states)
+    )
+    return Forecast(states, std, extent.bounded(states - below), extent.bounded(states + above))
 
 
 def _joined(blocks: Iterable[Sequence[Floats]], steps: int) -> list[Floats]:
@@ -160,6 +205,8 @@ def _plan(stepper: Stepper, schema: Schema, run: Run, label: str) -> _Plan:
     if not len(known):
         raise InputError(f"{label}: no row has a state to start from. Fill in the first rows' states.")
     last = known[-1]
+    if not (schema.regular or stepper.any_step):
+        return _plan_on_steps(stepper, schema, run[known[0] : last + 1], _without_states(run[last:]), label)
     # Rows that lie too far back to be given to the stepper may be at any time.
     first = np.searchsorted(run.times, run.times[last] - (stepper.history_rows - 0.5) * schema.dt)
     past, ahead = run[known[known >= first][0] : last + 1], _without_states(run[last:])
@@ -172,13 +219,27 @@ def _plan(stepper: Stepper, schema: Schema, run: Run, label: str) -> _Plan:
                 f"{label}: this model leaps, so its inputs must be constant. Learn with another method."
             )
         return _Plan(past, ahead, np.arange(len(counts)))
-    if counts.sum() > MOST_STEPS:
-        raise InputError(
-            f"{label}: its last time is {counts.sum():,} steps of {schema.dt:g} away, and the limit is "
-            f"{MOST_STEPS:,}. Check the unit of time, or forecast in stages."
-        )
+    _check_reach(counts.sum(), schema, label)
     ahead, rows = ahead.subdivided(counts)
     return _Plan(past, ahead, rows[1:] - 1)
+
+
+def _plan_on_steps(stepper: Stepper, schema: Schema, past: Run, ahead: Run, label: str) -> _Plan:
+    """For a model that was learned from an uneven record put on even steps."""
+    count = int(np.ceil(np.ptp(ahead.times) / schema.dt - 1e-9))
+    _check_reach(count, schema, label)
+    times = ahead.times[0] + schema.dt * np.arange(count + 1)
+    steps = Run(times, np.empty((count + 1, 0)), at_times(ahead.times, ahead.inputs, times))
+    history = on_steps(past, schema.dt, stepper.history_rows)
+    return _Plan(history, steps, np.arange(count), ahead.times[1:] if count else None)
+
+
+def _check_reach(steps: int, schema: Schema, label: str) -> None:
+    if steps > MOST_STEPS:
+        raise InputError(
+            f"{label}: its last time is {steps:,} steps of {schema.dt:g} away, and the limit is "
+            f"{MOST_STEPS:,}. Check the unit of time, or forecast in stages."
+        )
 
 
 def _without_states(run: Run) -> Run:
@@ -200,7 +261,9 @@ def _step_counts(stepper: Stepper, schema: Schema, run: Run, label: str) -> Ints
     return counts.astype(int)
 
 
-def _checked(ahead: Run, parts: list[Floats], extent: Extent) -> tuple[list[Floats], dict[str, str]]:
+def _checked(
+    ahead: Run, parts: list[Floats], fallen: int | None, extent: Extent
+) -> tuple[list[Floats], dict[str, str]]:
     """An ensemble's leading parts, with the training mean and spread from where it diverges, and any cautions."""
 
     def when(row: int) -> str:
@@ -208,6 +271,10 @@ def _checked(ahead: Run, parts: list[Floats], extent: Extent) -> tuple[list[Floa
         return f"at step {max(step, 1):.0f}"
 
     notes = {}
+    if fallen is not None:
+        notes["fallen"] = (
+            f"the forecast strays far from the data {when(fallen)}, and gives way to the linear model."
+        )
     lost = np.logical_or.accumulate(extent.diverged(parts[0]))
     if lost.any():
         notes["lost"] = (

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.trajectories import Run, Trajectories
@@ -14,9 +16,12 @@ from dynamend.flowmap.rollout import Course, rollout
 from dynamend.flowmap.stepper import HISTORY_ROWS, History, Stepper
 
 _SHARE = 0.15  # for validation, and again for the test
+_FOLDS, _FOLD_WINDOWS, _FOLD_STEPS = 3, 24, 200
 _RUNS_TO_HOLD_WHOLE = 7
 _FEWEST_ROWS = 20
 _FIELD_WIDTH, _FIELD_VALUES = 24, 600_000  # so many states get only as many windows as hold these values
+_TWINS = 0.05  # standard deviations
+_NUDGE, _CHAOTIC_GROWTH = 1e-6, 10
 _WORST_ERROR = 3.0  # standard deviations; a forecast that is further off is no more useless
 
 
@@ -28,31 +33,57 @@ class Part(NamedTuple):
 
 
 def split(data: Trajectories, seed: int) -> tuple[Trajectories, Part, Part]:
-    """Training, validation and test data: whole runs if there are many alike, else the runs' ends."""
+    """Training, validation and test data."""
     if (rows := data.measured_rows) < _FEWEST_ROWS:
         raise InputError(
             f"only {rows} rows follow one another closely enough to learn from. Give {_FEWEST_ROWS} or more."
         )
+    (_, test), (train, validation) = _blocks(data, seed, 2)
+    return train, validation, test
+
+
+def _blocks(data: Trajectories, seed: int, count: int) -> list[tuple[Trajectories, Part]]:
+    """Blocks from the last backwards, each with the rows before it: whole runs if there are many alike."""
     lengths = np.array([len(run) for run in data.runs])
     if len(lengths) >= _RUNS_TO_HOLD_WHOLE and lengths.max() <= 2 * _SHARE * lengths.sum():
-        order = np.random.default_rng(seed).permutation(len(lengths))
-        first = _runs_for_share(lengths[order], int(lengths.sum()))
-        second = first + _runs_for_share(lengths[order[first:]], int(lengths.sum()))
-        validation, test, train = (
-            [data.runs[i] for i in sorted(p)] for p in np.split(order, [first, second])
-        )
+        order, edges = np.random.default_rng(seed).permutation(len(lengths)), [0]
+        while len(edges) <= count and edges[-1] < len(order) - 1:
+            edges.append(edges[-1] + _runs_for(_SHARE * lengths.sum(), lengths[order[edges[-1] : -1]]))
         history = int(np.clip(np.median(lengths) // 10, 1, HISTORY_ROWS))
-        return data.with_runs(train), _part(validation, history), _part(test, history)
-    held = [(run, round(_SHARE * len(run))) for run in data.runs]
-    history = int(np.clip(lengths.max() // 4, 1, HISTORY_ROWS))
-    long = [(run, count) for run, count in held if len(run) - 2 * count >= history and count]
-    train = [run[: len(run) - 2 * count] if (run, count) in long else run for run, count in held]
-    validation = [run[-2 * count - history : -count] for run, count in long]
-    return (
-        data.with_runs(train),
-        Part(validation, history),
-        Part([r[-n - history :] for r, n in long], history),
-    )
+        return [
+            (
+                data.with_runs(data.runs[i] for i in sorted(order[stop:])),
+                _part([data.runs[i] for i in sorted(order[first:stop])], history),
+            )
+            for first, stop in pairwise(edges)
+        ]
+    history, blocks = whole(data).history, []
+    for number in range(count):
+        before, held = [], []
+        for run in data.runs:
+            size = round(_SHARE * len(run))
+            first = len(run) - (number + 1) * size
+            long = size and len(run) - 2 * size >= history
+            before.append(run[:first] if long else run)
+            held += [run[first - history : first + size]] if long and first >= history else []
+        blocks.append((data.with_runs(before), Part(held, history)))
+    return blocks
+
+
+def whole(data: Trajectories) -> Part:
+    return Part(list(data.runs), int(np.clip(max(map(len, data.runs)) // 4, 1, HISTORY_ROWS)))
+
+
+def forward_folds(data: Trajectories, train: Trajectories, seed: int) -> list[Windows]:
+    """Short forecasts of the validation data and of two blocks before them. Each `train`s on the earlier rows."""
+    _, (_, validation), *earlier = _blocks(data, seed, 1 + _FOLDS)
+    return [
+        Windows.over(part, before, _FOLD_WINDOWS, _FOLD_STEPS)
+        for before, part in [(train, validation), *earlier]
+        if any(run[part.history - 1 :].measured_rows > len(run) // 20 + 1 for run in part.runs)
+        and before.runs
+        and before.complete.any()
+    ]
 
 
 def check_shown(train: Trajectories) -> None:
@@ -63,8 +94,8 @@ def check_shown(train: Trajectories) -> None:
         )
 
 
-def _runs_for_share(lengths: Ints, total: int) -> int:
-    return 1 + int(np.abs(np.cumsum(lengths) - _SHARE * total).argmin())
+def _runs_for(rows: float, lengths: Ints) -> int:
+    return 1 + int(np.abs(np.cumsum(lengths) - rows).argmin())
 
 
 def _part(runs: list[Run], history: int) -> Part:
@@ -101,18 +132,53 @@ class Windows:
         return cls(History(*stacked(past, 0)), Course(times, inputs), states[:, 1:].swapaxes(0, 1), train)
 
     @cached_property
-    def rows(self) -> int:
-        """How many different rows are forecast."""
-        return len(np.unique(np.nan_to_num(self.truth[np.isfinite(self.truth).any(axis=2)]), axis=0))
+    def complete_stretch(self) -> int:
+        """The most training rows in a row that have every state."""
+        return max(
+            int(np.diff(np.flatnonzero(np.r_[True, np.isnan(run.states).any(axis=1), True])).max()) - 1
+            for run in self.train.runs
+        )
+
+    @cached_property
+    def repeats_training(self) -> bool:
+        """Whether a stretch of the training rows matches most windows, in the states and in the inputs."""
+        seen = np.hstack([self.train.interpolated, self.train.inputs])
+        centre, size = seen.mean(axis=0), seen.std(axis=0) + 1e-300
+        seen = (seen - centre) / size
+        asked = (
+            np.concatenate([self.truth.swapaxes(0, 1), self.course.inputs[:, 1:]], axis=2) - centre
+        ) / size
+        gaps = []
+        for window in asked[:: 1 + len(asked) // 5, : len(seen)]:
+            known, window = np.isfinite(window), np.nan_to_num(window)
+            squares = scipy.signal.correlate(seen**2, 1.0 * known, "valid") - 2 * scipy.signal.correlate(
+                seen, window, "valid"
+            )
+            gaps.append((squares.min() + (window**2).sum()) / known.sum())
+        return bool(np.median(gaps) < _TWINS**2)
 
     @cached_property
     def extent(self) -> Extent:
         return Extent.of(self.train)
 
-    def forecast(self, stepper: Stepper) -> Floats:
+    def forecast(self, stepper: Stepper, nudge: float = 0) -> Floats:
+        """`nudge` moves the history's states by so many standard deviations."""
+        history = self.history.last(stepper.history_rows)
         with np.errstate(all="ignore"):
-            hidden = stepper.init(self.history.last(stepper.history_rows))
+            hidden = stepper.init(history._replace(states=history.states + nudge * self.train.spread))
         return self.extent.bounded(np.concatenate(list(rollout(stepper, hidden, self.course))))
+
+    def chaotic(self, stepper: Stepper) -> bool:
+        """Whether a small change of the start typically goes on growing, to many times its first effect."""
+        with np.errstate(all="ignore"):
+            gaps = np.abs(self.forecast(stepper, _NUDGE) - self.forecast(stepper)) / self.train.spread
+        early, late = (part.max(axis=(0, 2), initial=_NUDGE) for part in np.split(gaps, [len(gaps) // 10]))
+        return bool(np.median(late / early) > _CHAOTIC_GROWTH)
+
+    def horizon(self, stepper: Stepper) -> float:
+        """The steps until its error first exceeds that of the mean, or else all of them."""
+        lost = self.error_by_lead(self.forecast(stepper), self._edges) > self._error_of_mean
+        return float(self._edges[1:][lost].min(initial=self._edges[-1]))
 
     def squared_errors(self, states: Floats) -> Floats:
         """In variances of the states, capped; NaN where there is no truth."""
@@ -127,10 +193,37 @@ class Windows:
         count = np.add.reduceat(np.isfinite(squares).sum(axis=(1, 2)), edges[:-1])
         return np.sqrt(total / np.where(count, count, np.nan))
 
+    @cached_property
+    def _edges(self) -> Ints:
+        return lead_bins(len(self.truth), 1.3)
+
+    def _tracking(self, states: Floats) -> Floats:
+        """By bin of lead, the geometric mean over windows of the largest error so far, up to the mean's error.
+
+        Where chaos erases the start, a plain RMS is ruled by the forecasts that are lost, and rewards coming to rest.
+        """
+        squares, firsts = self.squared_errors(states), self._edges[:-1]
+        total, count = (
+            np.add.reduceat(part.sum(axis=2), firsts)
+            for part in (np.nan_to_num(squares), np.isfinite(squares))
+        )
+        worst = np.fmax.accumulate(np.sqrt(total / np.where(count, count, np.nan)))
+        logs = np.log(np.minimum(worst, self._error_of_mean) + 1e-17)
+        return np.exp(np.ma.masked_array(logs, count == 0).mean(axis=1).filled(np.nan))
+
+    @cached_property
+    def _error_of_mean(self) -> float:
+        return float(np.sqrt(np.nanmean(self.squared_errors(self.extent.mean))))
+
     def typical_error(self, stepper: Stepper) -> float:
+        return self.error_of(self.forecast(stepper))
+
+    def error_of(self, states: Floats) -> float:
         """The geometric mean over lead, so that early, small errors count too. Divergence multiplies it."""
-        states, edges = self.forecast(stepper), lead_bins(len(self.truth), 1.3)
-        errors, weights = self.error_by_lead(states, edges), np.diff(np.sqrt(edges))
+        errors = (
+            self.error_by_lead(states, self._edges) if self.train.schema.driven else self._tracking(states)
+        )
+        weights = np.diff(np.sqrt(self._edges))
         known = np.isfinite(errors)
         mean = np.exp(np.average(np.log(errors[known] + 1e-17), weights=weights[known]))
         # Steps past a run's end have made-up inputs, but still test stability.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dynamend.core.trajectories import Trajectories
-from dynamend.flowmap.held_out import Part, Windows
-from dynamend.flowmap.stepper import HISTORY_ROWS, Stepper
+from dynamend.flowmap.held_out import Windows, whole
+from dynamend.flowmap.stepper import Stepper
 
 _RUNS, _MOST_STEPS = 4, 10_000
 
@@ -17,8 +17,10 @@ class Replay:
 
     @classmethod
     def of(cls, data: Trajectories) -> Replay:
-        history = int(np.clip(max(map(len, data.runs)) // 4, 1, HISTORY_ROWS))
-        return cls(Windows.over(Part(list(data.runs), history), data, _RUNS, _MOST_STEPS))
+        return cls(Windows.over(whole(data), data, _RUNS, _MOST_STEPS))
+
+    def holds(self, stepper: Stepper) -> bool:
+        return bool(np.isfinite(self.error(stepper)))
 
     def error(self, stepper: Stepper) -> float:
         """The RMS error in standard deviations; infinite if a state leaves its range by that range's width."""

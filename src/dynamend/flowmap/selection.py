@@ -1,83 +1,121 @@
-"""Choosing among candidates by their free-running forecasts of the validation data."""
+"""Choosing among candidates, or combining them, by their free-running forecasts of held-out data."""
 
+from collections.abc import Container
+from dataclasses import replace
 from functools import cache, reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from dynamend.core.gridded import GriddedTrajectories
 from dynamend.core.trajectories import Trajectories
-from dynamend.effort import check_effort
 from dynamend.errors import InputError
+from dynamend.flowmap.combination import Combination
 from dynamend.flowmap.held_out import Windows
 from dynamend.flowmap.models import FOR_GRIDS, METHODS, method
-from dynamend.flowmap.prior import Prior
 from dynamend.flowmap.replay import Replay
-from dynamend.flowmap.task import Candidate, Settings, Task
+from dynamend.flowmap.stepper import Stepper
+from dynamend.flowmap.task import Candidate, Task
 from dynamend.io.names import listed
 from dynamend.progress import log
 
-_WIDEST = 2048
 _FINAL_MARGIN = 1.1  # a fit that leaves only noise is not passed over for a rival's luck
 _CLEAR_GAIN = 0.97  # a later candidate is costlier or needs more history, so a tie is not enough
-_LUCK = 1.5  # standard errors of the logarithm of a ratio of two RMS errors
-
-type Entry = tuple[str, Candidate]  # with its method's name
+_MOST_MEMBERS, _CLOSE = 5, 1.5
 
 
-def select(
-    train: Trajectories, validation: Windows, name: str, settings: Settings
-) -> tuple[str, Candidate, dict[str, float]]:
-    """The winning method and candidate, and every candidate's validation error."""
-    prior = Prior.of(settings.prior, train) if settings.prior else None
-    name = "prior" if prior else name
-    task = Task(train, settings, cache(validation.typical_error), name != "auto", prior)
+class Entry(NamedTuple):
+    method: str
+    candidate: Candidate
+
+
+def entered(task: Task, name: str, among: Container[str] = METHODS) -> list[Entry]:
+    """The candidates of the method `name`, or of all `among` those that suit the data."""
     entries: list[Entry] = []
-    errors = {}
-    for current in _suited(name, train):
+    for current in _suited(name, task.train):
         module = method(current)
         if name == "auto" and not (hasattr(module, "worth_trying") and module.worth_trying(task)):
             continue
-        settled = False
+        if current not in among or (task.settled and current != "linear"):
+            continue
         for candidate in module.propose(task):
-            errors[candidate.name] = error = task.judge(candidate.stepper)
+            error = task.judge(candidate.stepper)
             log.info(f"  {candidate.name}: validation error {error:.3g}")
             task.best[current] = min(
                 task.best.get(current, candidate.stepper), candidate.stepper, key=task.judge
             )
-            entries.append((current, candidate))
-            settled |= candidate.final and task.judge(_winner(entries, task)[1].stepper) > error / 2
-        if settled:
+            entries.append(Entry(current, candidate))
+            if candidate.final and task.judge(best(entries, task).candidate.stepper) > error / 2:
+                task = replace(task, settled=True)
+    return entries
+
+
+def best(entries: list[Entry], task: Task) -> Entry:
+    def beats(new: Candidate, old: Candidate) -> bool:
+        margin = _FINAL_MARGIN if new.final and not old.final else _CLEAR_GAIN
+        return task.handicapped(new.stepper) < margin * task.handicapped(old.stepper)
+
+    return reduce(lambda old, new: new if beats(new.candidate, old.candidate) else old, entries)
+
+
+def chosen(entries: list[Entry], task: Task, validation: Windows) -> Entry:
+    """The best that can replay the record or, where others come close, their combination."""
+    winner = best(entries, task)
+    if winner.candidate.final or len(entries) == 1 or isinstance(task.train, GriddedTrajectories):
+        return winner
+    replay, left, members = Replay.of(task.train), list(entries), list[Entry]()
+    while left and len(members) < _MOST_MEMBERS:
+        left.remove(entry := best(left, task))
+        stepper = entry.candidate.stepper
+        if members and task.handicapped(stepper) > _CLOSE * task.handicapped(members[0].candidate.stepper):
             break
-    if not entries:
-        raise InputError(f"method {name!r} found no model for these data. Try another, or give more data.")
-    if not train.schema.driven or isinstance(train, GriddedTrajectories):
-        return *_winner(entries, task), errors
-    return *_safe_winner(entries, task, validation.rows), errors
+        if replay.holds(stepper):
+            members.append(entry)
+        else:
+            log.info(f"  {entry.candidate.name} cannot replay the record.")
+    if not members:
+        return winner
+    if len(members) == 1 or task.prior:
+        return members[0]
+    leader, candidates = members[0], tuple(entry.candidate for entry in members)
+    first = leader.candidate.stepper
+    patience = validation.horizon(first) if validation.chaotic(first) else np.inf
+    stepper = Combination.of([candidate.stepper for candidate in candidates], patience)
+    # A model of the present state alone is simpler to use, so it gives way only to a better one.
+    if (
+        first.history_needed == 1
+        and leader.method != "linear"
+        and task.handicapped(stepper) > task.handicapped(first)
+    ):
+        return leader
+    name = f"robust mean of {len(members)} models, led by the {leader.candidate.name}"
+    return Entry(leader.method, Candidate(name, stepper, members=candidates))
 
 
-def _winner(entries: list[Entry], task: Task) -> Entry:
-    return reduce(lambda best, entry: entry if _beats(entry[1], best[1], task) else best, entries)
+def safest(entries: list[Entry], winner: Candidate, task: Task) -> Stepper | None:
+    """The best linear model that can replay the record, unless the winner is exact or is that model."""
+    linear = (entry.candidate.stepper for entry in entries if entry.method == "linear" and not winner.final)
+    found = next(filter(Replay.of(task.train).holds, sorted(linear, key=task.judge)), None)
+    return None if found is winner.stepper else found
 
 
-def _safe_winner(entries: list[Entry], task: Task, rows: int) -> Entry:
-    """The best that replays the record and beats the linear baseline by more than luck on so many `rows`."""
-    replay, left = Replay.of(task.train), list(entries)
-    while len(entries) > 1 and left:
-        best = _winner(left, task)
-        if best[1].final:
-            return best
-        luck = np.exp(_LUCK / np.sqrt(rows)) * task.handicapped(best[1].stepper)
-        best = next((e for e in left if e[0] == "linear" and task.handicapped(e[1].stepper) < luck), best)
-        if np.isfinite(replay.error(best[1].stepper)):
-            return best
-        log.info(f"  {best[1].name} cannot replay the record.")
-        left.remove(best)
-    return _winner(entries, task)
+def refitted(winner: Candidate, data: Trajectories, validation: Windows) -> Stepper:
+    """The winner on all rows. A refit or a member that does clearly worse on rows that it has seen went astray."""
+    replayed = data.schema.driven and not (winner.final or isinstance(data, GriddedTrajectories))
+    replay = cache(Replay.of(data).error) if replayed else lambda _: 0.0
 
+    def refit(candidate: Candidate) -> Stepper:
+        old, new = candidate.stepper, candidate.refit(data) if candidate.refit else candidate.stepper
+        if new is old or replay(new) < replay(old) / 2:
+            return new
+        sound = replay(new) <= 2 * replay(old) and validation.typical_error(
+            new
+        ) <= 2 * validation.typical_error(old)
+        return new if sound else old
 
-def _beats(candidate: Candidate, best: Candidate, task: Task) -> bool:
-    margin = _FINAL_MARGIN if candidate.final and not best.final else _CLEAR_GAIN
-    return task.handicapped(candidate.stepper) < margin * task.handicapped(best.stepper)
+    steppers = [refit(candidate) for candidate in winner.members or [winner]]
+    kept = [stepper for stepper in steppers if replay(stepper) <= 2 * min(map(replay, steppers))]
+    return Combination.of(kept, winner.stepper.patience) if len(kept) > 1 else kept[0]
 
 
 def _suited(name: str, train: Trajectories) -> list[str]:
@@ -87,27 +125,3 @@ def _suited(name: str, train: Trajectories) -> list[str]:
         kind = "gridded fields" if gridded else "series"
         raise InputError(f"--method {name} does not learn {kind}. Choose from: {listed(['auto', *suited])}.")
     return suited if name == "auto" else [name]
-
-
-def check_options(name: str, settings: Settings) -> None:
-    check_effort(settings.effort)
-    if name != "auto" and name not in METHODS:
-        raise InputError(f"there is no method {name!r}. Choose from: {listed(['auto', *METHODS])}.")
-    if settings.prior is not None and not callable(settings.prior):
-        raise InputError(
-            "the prior is not a function. Pass f(t, x) or f(t, x, u), which gives the time derivative."
-        )
-    if settings.prior is not None and name not in ("auto", "prior"):
-        raise InputError(f"--method {name} cannot use a prior. Leave out one of the two.")
-    if name != "lecture" and (settings.activations or settings.epochs):
-        raise InputError(
-            "--activations and --epochs belong to --method lecture. Add that, or leave them out."
-        )
-    if settings.widths and name not in ("lecture", "network", "neural-field"):
-        raise InputError(
-            "--widths belongs to --method lecture, network or neural-field. Add one, or leave it out."
-        )
-    if not all(1 <= width <= _WIDEST for width in settings.widths):
-        raise InputError(f"--widths: each must be from 1 to {_WIDEST}.")
-    if settings.seed < 0 or (settings.epochs is not None and settings.epochs < 1):
-        raise InputError("--seed cannot be negative, and --epochs must be 1 or more.")

@@ -9,6 +9,7 @@ import numpy as np
 from dynamend.core.trajectories import Trajectories
 from dynamend.effort import by_effort
 from dynamend.errors import InputError
+from dynamend.flowmap.held_out import Windows
 from dynamend.flowmap.prior import Prior
 from dynamend.flowmap.stepper import Stepper
 
@@ -39,13 +40,15 @@ class Settings:
 class Candidate:
     """`refit` fits the same model to all the data, starting from this fit. Only the winner's is called.
 
-    `final` says that only noise or round-off is left, so that `auto` need look no further.
+    `final` says that only noise or round-off is left, so that `auto` need look no further. A combination is
+    refitted through its `members`.
     """
 
     name: str
     stepper: Stepper
     refit: Callable[[Trajectories], Stepper] | None = None
     final: bool = False
+    members: tuple[Candidate, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,9 @@ class Task:
 
     `judge(stepper)` is the typical error of free-running forecasts on the validation data, in standard
     deviations of the states; it remembers each stepper's. `best` holds the best so far of each method that
-    has run. `alone` is set when the user named the method, which then has the whole budget.
+    has run. `alone` is set when the user named the method, which then has the whole budget. `folds` gives the
+    forward folds, on which a method that is cheap to refit chooses its settings. `settled` is set once a fit
+    leaves only noise.
     """
 
     train: Trajectories
@@ -62,7 +67,15 @@ class Task:
     judge: Callable[[Stepper], float]
     alone: bool = False
     prior: Prior | None = None
+    folds: Callable[[], list[Windows]] = list
+    settled: bool = False
     best: dict[str, Stepper] = field(default_factory=dict)
+
+    def cross_validated(self, fit: Callable[[Trajectories], Stepper], lags: int) -> float:
+        """The geometric mean of the errors on the forward folds whose training rows hold windows of `lags`."""
+        usable = [fold for fold in self.folds() if fold.complete_stretch > lags + 2]
+        errors = [fold.typical_error(fit(fold.train)) for fold in usable] or [self.judge(fit(self.train))]
+        return float(np.exp(np.log(errors).mean()))
 
     @property
     def errors(self) -> dict[str, float]:

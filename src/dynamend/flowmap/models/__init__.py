@@ -17,12 +17,20 @@ METHODS = {
     "state-space": "state_space.method",
     "linear": "delay.linear",
     "kernel": "delay.kernel",
+    "analogues": "delay.analogues",
     "prior": "hybrid.remainder",
     "hierarchical": "network.hierarchical",
     "lecture": "network.lecture",
     "stencil": "grid.stencil",
     "pod": "grid.pod",
 }
+WITH_MEMORY = (
+    "delay",
+    "state-space",
+    "linear",
+    "kernel",
+    "analogues",
+)  # uneven records are resampled for these
 FOR_GRIDS = ("stencil", "pod")  # these learn fields, and no other does
 
 

@@ -16,7 +16,7 @@ OPSET, _IR_VERSION = 18, 8
 _ELEMENTWISE = {
     "add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "neg": "Neg", "abs": "Abs", "max": "Max",
     "min": "Min", "sqrt": "Sqrt", "exp": "Exp", "tanh": "Tanh", "sin": "Sin", "cos": "Cos",
-    "copy": "Identity",
+    "copy": "Identity", "lt": "Less",
 }  # fmt: skip
 _REDUCTIONS = {"reduce_sum": "ReduceSum", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin"}
 
@@ -94,6 +94,8 @@ class _Graph:
                 return self._node(_ELEMENTWISE[name], *operands)
             case name if name in _REDUCTIONS:
                 return self._node(_REDUCTIONS[name], first, _integers(options["axes"]), keepdims=0)
+            case "select_n":
+                return self._node("Where", first, operands[2], operands[1])
             case "square":
                 return self._node("Mul", first, first)
             case "integer_pow":

@@ -6,10 +6,12 @@ import numpy as np
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.trajectories import Trajectories
-from dynamend.flowmap.models.delay.kernel_regression import KernelRegression
+from dynamend.flowmap.models.delay.kernel_regression import KernelRegression, WeightedMean
 from dynamend.flowmap.models.polynomial.regression import Regression
 from dynamend.flowmap.stepper import HISTORY_ROWS, Drive, History, Stepper
 from dynamend.store.schema import storable
+
+type Law = Regression | KernelRegression | WeightedMean
 
 
 def lagged(data: Trajectories, latest: Ints, lags: int) -> Floats:
@@ -26,7 +28,7 @@ class DelayMap(Stepper):
     `mean` stands in for a state that a history never shows.
     """
 
-    law: Regression | KernelRegression
+    law: Law
     lags: int
     mean: Floats
     bounds: Floats
@@ -34,9 +36,7 @@ class DelayMap(Stepper):
     process_noise: Floats
 
     @classmethod
-    def of(
-        cls, law: Regression | KernelRegression, lags: int, data: Trajectories, misfit: Floats
-    ) -> DelayMap:
+    def of(cls, law: Law, lags: int, data: Trajectories, misfit: Floats) -> DelayMap:
         """`misfit` (state,) is the standard deviation of one step's error."""
         process_noise = np.pad(misfit, (0, lags * (len(misfit) + data.inputs.shape[1]) - len(misfit)))
         return cls(law, lags, np.nanmean(data.states, axis=0), data.schema.bounds, 0 * misfit, process_noise)

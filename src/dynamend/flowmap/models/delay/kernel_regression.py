@@ -1,4 +1,4 @@
-"""A linear function plus Gaussian bumps, which fade far from the data and leave the linear part."""
+"""Regressions with a Gaussian kernel, as the laws of delay maps."""
 
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,7 @@ def bumps(places: Any, points: Floats) -> Any:
 class KernelRegression:
     """`offset + v @ linear + bumps(v * reach, points) @ weights`, where v is the variables less `centre`.
 
-    Without `points` it is linear.
+    Far from the data the bumps fade, and leave the linear part. Without `points` it is linear.
     """
 
     centre: Floats
@@ -43,3 +43,34 @@ class KernelRegression:
     @cached_property
     def arithmetic(self) -> tuple[float, float]:
         return 8 + 10 * bool(len(self.points)), self.linear.size + self.points.size + 12 * self.weights.size
+
+
+@storable("kernel-weighted mean")
+class WeightedMean:
+    """The change to the mean of `after`, weighted by the bumps at `points` (Nadaraya and Watson's estimate).
+
+    It never leaves the record's range. The variables begin with the present states.
+    """
+
+    centre: Floats
+    reach: Floats
+    points: Floats  # (point, variable)
+    after: Floats  # (point, state)
+
+    def __call__(self, variables: Any) -> Any:
+        xp = variables.__array_namespace__()
+        nearness = ((variables - self.centre) * self.reach) @ self.points.T - self._half_squares
+        # Smaller weights are no use, and slow down the arithmetic as they underflow.
+        weights = xp.exp(xp.maximum(nearness - xp.max(nearness, axis=1, keepdims=True), -60))
+        return (
+            weights @ self.after / xp.sum(weights, axis=1, keepdims=True)
+            - variables[:, : self.after.shape[1]]
+        )
+
+    @cached_property
+    def _half_squares(self) -> Floats:
+        return (self.points**2).sum(axis=1) / 2
+
+    @property
+    def arithmetic(self) -> tuple[float, float]:
+        return 14, self.points.size + 12 * self.after.size

@@ -1,19 +1,21 @@
 """The settings of a ridge regression on a delay window, and the fits that they give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from dynamend.arrays import Floats
 from dynamend.core.trajectories import Trajectories
 from dynamend.flowmap.models.delay.delay_map import DelayMap
 from dynamend.flowmap.models.delay.multistep import refined
-from dynamend.flowmap.models.delay.ridge import DelayRidge
+from dynamend.flowmap.models.delay.ridge import DelayRidge, supported_lags
+from dynamend.flowmap.replay import Replay
 from dynamend.flowmap.task import Candidate, Task
 
-_ROWS, _POINTS = 4000, 500  # in a search
-_FINAL_ROWS, _FINAL_POINTS = 12_000, 1200
+_ROWS, _POINTS = 3000, 350  # in a search
+_FINAL_ROWS, _FINAL_POINTS = 12_000, 900
+_LONG_SEGMENTS = (250, 1000, 3000)
 _CLEAR_GAIN = 0.97
 
 
@@ -28,7 +30,7 @@ class Recipe(NamedTuple):
     """The fit of single steps is refined on free runs of each of `segments` steps in turn."""
 
     lags: int
-    ridge: float
+    ridge: float = 0
     kernel: Kernel | None = None
     segments: tuple[int, ...] = ()
 
@@ -71,15 +73,43 @@ class Fits:
         )
 
 
-@dataclass(frozen=True)
 class Search:
-    """Steps that improve a recipe's validation error."""
+    """Steps that improve a recipe's error on the forward folds."""
 
-    task: Task
-    fits: Fits
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self._fits: dict[Trajectories, Fits] = {}
+        self._errors: dict[Recipe, float] = {}
+        self._longest = 1
+        self._refits = cache(
+            partial(Fits, rows=_FINAL_ROWS, points=_POINTS if task.train.schema.driven else _FINAL_POINTS)
+        )
+
+    def ladder(self, lags: Iterable[int], most_variables: int) -> list[int]:
+        """The lags that the training rows support."""
+        ladder = supported_lags(self.task.train, lags, most_variables)
+        self._longest = max(ladder, default=1)
+        return ladder
+
+    def _fits_to(self, data: Trajectories) -> Fits:
+        return _kept(self._fits, data, lambda: Fits(data))
+
+    def _stepper(self, recipe: Recipe, data: Trajectories) -> DelayMap:
+        return self._fits_to(data).stepper(recipe)
+
+    def likeliest(self, recipe: Recipe) -> Recipe:
+        """With the ridge that suits single steps."""
+        return recipe._replace(
+            ridge=self._fits_to(self.task.train).regression(recipe.lags, recipe.kernel).likeliest_ridge()
+        )
 
     def error(self, recipe: Recipe) -> float:
-        return self.task.judge(self.fits.stepper(recipe))
+        fit = partial(self._stepper, recipe)
+        return _kept(self._errors, recipe, lambda: self.task.cross_validated(fit, self._longest))
+
+    def leaders(self, count: int) -> list[Recipe]:
+        """The best of all that were tried."""
+        return sorted(self._errors, key=self.error)[:count]
 
     def descended(self, recipe: Recipe, moved: Callable[[Recipe, int], Recipe | None]) -> Recipe:
         """Move up, or else down, for as long as that clearly helps."""
@@ -101,18 +131,32 @@ class Search:
         return self.descended(recipe, moved)
 
     def lengthened(self, recipe: Recipe, ladder: tuple[int, ...]) -> Recipe:
-        """Refined on those segment lengths that help."""
+        """Refined on those segment lengths that help on the validation data."""
         for steps in ladder:
-            recipe = min(recipe, recipe._replace(segments=(*recipe.segments, steps)), key=self.error)
+            longer = recipe._replace(segments=(*recipe.segments, steps))
+            recipe = min(
+                recipe, longer, key=lambda each: self.task.judge(self._stepper(each, self.task.train))
+            )
         return recipe
 
     def candidate(self, kind: str, recipe: Recipe) -> Candidate:
         name = f"{kind} with {recipe.lags} lag{'s' * (recipe.lags > 1)}"
-        return Candidate(name, self.fits.stepper(recipe), partial(_refit, recipe))
+        name += f", width {recipe.kernel.length:g} and ridge {recipe.ridge:.0e}" if recipe.kernel else ""
+        return Candidate(name, self._stepper(recipe, self.task.train), partial(self._refit, recipe))
 
-
-def _refit(recipe: Recipe, data: Trajectories) -> DelayMap:
-    return Fits(data, _FINAL_ROWS, _FINAL_POINTS).stepper(recipe)
+    def _refit(self, recipe: Recipe, data: Trajectories) -> DelayMap:
+        """If a free run of the whole record errs far more than short ones, it is refined on ever longer ones."""
+        fits = self._refits(data)
+        if not data.schema.driven:
+            return fits.stepper(recipe)
+        drift, best = cache(Replay.of(data).error), fits.stepper(recipe)
+        usual = self.task.judge(self._stepper(recipe, self.task.train))
+        for steps in _LONG_SEGMENTS:
+            if drift(best) < 2 * usual or steps > max(map(len, data.runs)) / 2:
+                break
+            recipe = recipe._replace(segments=(*recipe.segments, steps))
+            best = min(best, fits.stepper(recipe), key=drift)
+        return best
 
 
 def _kept[K, V](store: dict[K, V], key: K, make: Callable[[], V]) -> V:

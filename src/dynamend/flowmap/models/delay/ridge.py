@@ -12,6 +12,7 @@ from dynamend.flowmap.models.delay.delay_map import DelayMap, lagged
 from dynamend.flowmap.models.delay.kernel_regression import KernelRegression, bumps
 from dynamend.flowmap.pairs import spread_out
 
+_FADING = 2.0  # the oldest lag counts exp(-2) of the newest
 _RANK = 1e-14  # of the largest eigenvalue; below it is round-off
 
 
@@ -48,12 +49,16 @@ class DelayRidge:
 
     @classmethod
     def linear(cls, data: Trajectories, lags: int, most_rows: int) -> DelayRidge:
-        """A large ridge leaves the mean, which is stable."""
+        """A large ridge leaves the mean, which is stable. Older lags are penalised more, as memories fade."""
         rows, count = window_ends(data, lags, most_rows), len(data.spread)
         variables, after = lagged(data, rows, lags), data.states[rows + 1]
         centre, width = variables.mean(axis=0), variables.shape[1]
         varies = np.ptp(variables, axis=0) > 0
-        reach = varies / np.where(varies, variables.std(axis=0), 1) / np.sqrt(max(varies.sum(), 1))
+        inputs = data.inputs.shape[1]
+        weights = varies * np.exp(
+            -_FADING * np.pad(np.arange(lags).repeat(count + inputs), (0, inputs)) / lags
+        )
+        reach = weights / np.where(varies, variables.std(axis=0), 1) / (np.linalg.norm(weights) or 1)
         offset = after.mean(axis=0) - centre[:count]
         none = np.empty((0, width)), np.empty((0, count))
         return cls(data, lags, rows, KernelRegression(centre, offset, -np.eye(width, count), reach, *none))
