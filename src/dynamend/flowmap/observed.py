@@ -17,7 +17,7 @@ from dynamend.store.schema import storable
 class Observed(Stepper):
     """`mean` and `spread` stand in for a state that a history never shows."""
 
-    law: Any  # a `Regression`, an `Equation` or a `SparseQuadratic`
+    law: Any  # a `Regression`, an `Equation` or a `SparseLaw`
     bounds: Floats
     mean: Floats
     spread: Floats

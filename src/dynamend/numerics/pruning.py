@@ -26,21 +26,21 @@ def worth_keeping(normal: Floats, best: Floats, price: Floats) -> tuple[Bools, F
 
 def _stepwise(gram: Floats, target: Floats, price: Floats, start: Bools) -> Bools:
     table, kept = np.column_stack([gram, gram @ target]), np.zeros(len(target), bool)
-
-    def toggle(k: int) -> None:
-        """Goodnight's sweep, which is its own inverse."""
-        pivot, column = table[k, k], table[:, k].copy()
-        row = table[k] / pivot
-        table[:] -= np.outer(column, row)
-        table[k], table[:, k] = row, -column / pivot
-        table[k, k], kept[k] = 1 / pivot, not kept[k]
-
     for k in np.flatnonzero(start):
-        toggle(int(k))
+        sweep(table, kept, int(k))
     for _ in range(3 * len(target)):
         worth = table[:, -1] ** 2 / np.maximum(np.diag(table), 1e-13)
         gain = np.where(kept, price - worth, worth - price)
         if not gain.max() > 1e-6:
             break
-        toggle(int(gain.argmax()))
+        sweep(table, kept, int(gain.argmax()))
     return kept
+
+
+def sweep(table: Floats, kept: Bools, k: int) -> None:
+    """Goodnight's sweep of a Gram matrix, in place: column `k` enters the regression, or leaves it."""
+    pivot, column = table[k, k], table[:, k].copy()
+    row = table[k] / pivot
+    table -= np.outer(column, row)
+    table[k], table[:, k] = row, -column / pivot
+    table[k, k], kept[k] = 1 / pivot, not kept[k]

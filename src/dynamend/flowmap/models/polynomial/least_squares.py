@@ -79,7 +79,7 @@ def highest_degree(variables: int, most_terms: float, limit: int = 16) -> int:
     )
 
 
-def coordinate_choices(data: Trajectories, variables: Floats) -> list[Coordinates]:
+def coordinate_choices(data: Trajectories, variables: Floats, most_guessed: int = 6) -> list[Coordinates]:
     """The plain choice; and, if some states span enough to be radians, one with their sines too."""
     periods = data.schema.periods
     span = np.nanmax(data.states, axis=0) - np.nanmin(data.states, axis=0)
@@ -87,4 +87,8 @@ def coordinate_choices(data: Trajectories, variables: Floats) -> list[Coordinate
     pace = np.median(np.abs(np.diff(data.interpolated, axis=0)), axis=0)
     guessed = np.flatnonzero((periods == 0) & (span > 2) & (pace < _FASTEST_ANGLE)).tolist()
     choices = [Coordinates.spanning(variables, periods)]
-    return [*choices, Coordinates.spanning(variables, periods, guessed)] if 0 < len(guessed) <= 6 else choices
+    return (
+        [*choices, Coordinates.spanning(variables, periods, guessed)]
+        if 0 < len(guessed) <= most_guessed
+        else choices
+    )
