@@ -19,17 +19,34 @@ def levenberg_marquardt(
     damping: float = 1e-4,
     tolerance: float = 1e-4,
 ) -> tuple[Floats, float]:
+    """`damped_descent` on a vector: `linearise(point)` maps the damping to a step (see `damped_steps`)."""
+
+    def trials(point: Floats) -> Callable[[float], Floats]:
+        step = linearise(point)
+        return lambda damping: point + step(damping)
+
+    return damped_descent(cost, trials, start, iterations, damping, tolerance)
+
+
+def damped_descent[P](
+    cost: Callable[[P], float],
+    trials: Callable[[P], Callable[[float], P]],
+    start: P,
+    iterations: int,
+    damping: float,
+    tolerance: float,
+) -> tuple[P, float]:
     """The best point found and its cost, which may be NaN or infinite where the model diverges.
 
-    `linearise(point)` returns a function from the damping to the step to add (see `damped_steps`). The search
-    ends when no damping helps, or when two steps in a row each gain less than the share `tolerance`.
+    `trials(point)` maps the damping to the next point to try. The search ends when no damping helps, or when
+    two steps in a row each gain less than the share `tolerance`.
     """
     point, best, slow = start, cost(start), 0
     for _ in range(iterations if np.isfinite(best) else 0):
         stop_if_abandoned()
-        step = linearise(point)
+        trial_at = trials(point)
         for attempt in range(_TRIES):
-            trial = point + step(damping)
+            trial = trial_at(damping)
             if (value := cost(trial)) < best:
                 break
             damping *= 2.0 ** (attempt + 2)

@@ -1,21 +1,15 @@
-"""Multiple shooting: fit a stepper so that its free runs follow many short segments of the data.
+"""A stepper of measured states as a problem of multiple shooting: its paths, with a robust loss."""
 
-Each segment's start is an unknown of its own, so a noisy row is never trusted. The starts are eliminated
-from the Gauss-Newton equations segment by segment, which keeps the cost linear in the amount of data.
-"""
-
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from dynamend.arrays import Floats
 from dynamend.flowmap.observed import Observed
 from dynamend.flowmap.shooting.segments import Segments
+from dynamend.flowmap.shooting.solver import Equations, GaussNewton, solved
 from dynamend.flowmap.shooting.tangents import Linearisation
-from dynamend.numerics.gauss_newton import damped_steps, levenberg_marquardt
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,28 +85,13 @@ class Shot[S: Observed]:
         return shot
 
     def improved(self, iterations: int, damping: float = 1e-6, tolerance: float = 1e-3) -> Shot[S]:
-        count = len(self.stepper.law.parameters)
-        last: dict[str, Any] = {}
-
-        def at(point: Floats) -> Shot[S]:
-            if last.get("point") is not point:
-                stepper = self.stepper.with_parameters(point[:count])
-                starts = point[count:].reshape(self.starts.shape)
-                last.update(point=point, shot=replace(self, stepper=stepper, starts=starts))
-            return last["shot"]
-
-        start = np.concatenate([self.stepper.law.parameters, self.starts.ravel()])
-        last.update(point=start, shot=self)
-        best, _ = levenberg_marquardt(
-            lambda p: at(p).cost, lambda p: at(p).steps(), start, iterations, damping, tolerance
-        )
-        return at(best).reweighed()
+        return solved(self, iterations, damping, tolerance).reweighed()
 
     def settled(self, iterations: int) -> Shot[S]:
         """Better starts for the same stepper. Each segment keeps its step only if it gains."""
         shot = self
-        for _ in range(iterations):
-            follow = shot._products(parameters=False)[1]
+        for _ in range(iterations * self.segments.free):
+            follow = shot._linearised(np.empty(0)).eliminated().follow
             trial = replace(shot, starts=shot.starts - follow[..., 0])
             gains = (trial._costs < shot._costs)[:, None]
             better = replace(shot, starts=np.where(gains, trial.starts, shot.starts))
@@ -120,27 +99,23 @@ class Shot[S: Observed]:
             shot = better.reweighed()
         return shot
 
-    def steps(self) -> Callable[[float], Floats]:
-        normal, gradient, follow = self.equations
-        diagonal = np.diag(normal)
-        solve = damped_steps(normal, gradient, diagonal + np.median(diagonal))
-
-        def step(damping: float) -> Floats:
-            change = solve(damping)
-            return np.concatenate(
-                [change, -(follow[..., 0] / (1 + damping) + follow[..., 1:] @ change).ravel()]
-            )
-
-        return step
+    def moved(self, parameters: Floats, starts: Floats) -> Shot[S]:
+        stepper = self.stepper.with_parameters(self.stepper.law.parameters + parameters)
+        return replace(
+            self, stepper=stepper, starts=self.starts + starts if self.segments.free else self.starts
+        )
 
     @cached_property
-    def equations(self) -> tuple[Floats, Floats, Floats]:
-        """The parameters' JᵀJ and Jᵀr with the starts eliminated, and how the starts follow a step."""
-        parameters, (products, follow) = self.stepper.law.parameters, self._products(parameters=True)
-        normal = products[1:, 1:] + self.ridge * np.eye(len(parameters))
-        return normal, products[1:, 0] + self.ridge * parameters, follow
+    def linearised(self) -> GaussNewton:
+        return self._linearised(self.stepper.law.parameters)
 
-    def _products(self, parameters: bool) -> tuple[Floats, Floats]:
-        return Linearisation(
-            self.stepper, self.segments, self.paths, self.scatter, self.tail, parameters
-        ).products()
+    @cached_property
+    def equations(self) -> Equations:
+        return self.linearised.eliminated()
+
+    def _linearised(self, parameters: Floats) -> GaussNewton:
+        """For all of the `parameters` or for none."""
+        linear = Linearisation(
+            self.stepper, self.segments, self.paths, self.scatter, self.tail, len(parameters)
+        )
+        return GaussNewton(linear.products(), parameters, self.ridge, self.segments.data.spread**-2.0)

@@ -1,4 +1,4 @@
-"""The Gauss-Newton equations of multiple shooting, with the segments' starts eliminated."""
+"""The derivatives of a stepper's paths along their starts and its parameters, by the chain rule."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import numpy as np
 from dynamend.arrays import Bools, Floats
 from dynamend.flowmap.observed import Observed
 from dynamend.flowmap.shooting.segments import FAR, Segments
+from dynamend.flowmap.shooting.solver import Products
 from dynamend.flowmap.stepper import Drive
 from dynamend.numerics.threads import in_threads
 
@@ -29,30 +30,30 @@ class Linearisation:
     paths: Floats
     scatter: Floats
     tail: float
-    parameters: bool
+    parameters: int
 
     @property
     def columns(self) -> int:
-        return len(self.scatter) + 1 + self.parameters * len(self.stepper.law.parameters)
+        return len(self.scatter) + 1 + self.parameters
 
-    def products(self) -> tuple[Floats, Floats]:
-        """[r J]ᵀ[r J], and how each start follows r and the parameters."""
+    def products(self) -> Products:
         rows, count, states = self.paths.shape
         values = count * states * self.columns
         batches = max(-(-values // _BLOCK_VALUES), min(values * rows // _SHARED_WORK, 2))
         edges = np.linspace(0, count, min(batches + batches % 2 * (batches > 1), count) + 1).astype(int)
-        shared, follow = zip(
+        shared, own = zip(
             *in_threads(self._products, map(slice, edges, edges[1:], strict=False)), strict=True
         )
-        return sum(shared[1:], shared[0]), np.concatenate(follow)
+        return Products(sum(shared[1:], shared[0]), np.concatenate(own))
 
     @np.errstate(all="ignore")
-    def _products(self, batch: slice) -> tuple[Floats, Floats]:
+    def _products(self, batch: slice) -> Products:
         residuals = (self.paths[:, batch] - self.segments.measured[:, batch]) / self.scatter
         weights = np.nan_to_num((1 + (residuals / self.tail) ** 2) ** -0.5)
         residuals, (count, states) = np.nan_to_num(residuals), residuals.shape[1:]
         strayed = (np.abs(residuals) * (self.scatter / self.segments.data.spread)).max(axis=2) >= FAR / 3
-        own, shared = np.zeros((count, states, self.columns)), np.zeros((self.columns - states,) * 2)
+        own = np.zeros((count * self.segments.free, states, self.columns))
+        shared = np.zeros((self.columns - states,) * 2)
         for rows, block in self._tangents(batch, strayed):
             block *= (weights[rows] / self.scatter).swapaxes(0, 1)[..., None]
             block[..., states] = (residuals[rows] * weights[rows]).swapaxes(0, 1)
@@ -61,13 +62,7 @@ class Linearisation:
             if self.segments.free:
                 by_segment = block.reshape(count, -1, self.columns)
                 own += by_segment[..., :states].mT @ by_segment
-        if not self.segments.free:
-            return shared, own[..., states:]
-        # A weak pull towards the present start settles a state that a segment never shows.
-        square, cross = np.split(own, [states], axis=2)
-        square = square * (1 + 1e-12 * np.eye(states)) + np.diag(self.segments.data.spread**-2.0)
-        follow = np.linalg.inv(square) @ cross
-        return shared - cross.reshape(-1, cross.shape[2]).T @ follow.reshape(-1, cross.shape[2]), follow
+        return Products(shared, own)
 
     def _tangents(self, batch: slice, strayed: Bools) -> Iterator[tuple[slice, Floats]]:
         """Blocks (segment, row, state, column) for the caller to overwrite. They restart where a path strays."""
@@ -99,6 +94,6 @@ class Linearisation:
 
         before, after = self.paths[first - 1 : stop - 1, batch], self.paths[first:stop, batch]
         drive = Drive(*(flat(part[first - 1 : stop - 1, batch]) for part in self.segments.drive))
-        along, own = self.stepper.derivatives(flat(before), flat(after), drive, self.parameters)
+        along, own = self.stepper.derivatives(flat(before), flat(after), drive, self.parameters > 0)
         along = np.ascontiguousarray(along).reshape(*after.shape, -1)
         return along, None if own is None else own.reshape(*after.shape, own.shape[2])

@@ -13,22 +13,22 @@ from dynamend.flowmap.pairs import Pairs, stepper_for, with_error_levels
 from dynamend.flowmap.stepper import HISTORY_ROWS, History
 
 _PAIRS, _STRETCHES = 400, 6
+_EXACT = 1e-10  # of the states' spread
 _CLEAR_GAIN = 0.8  # of the miss; fitting noise never gains so much
 
 
 def polished(law: SparseLaw, data: Trajectories) -> SparseField:
-    """With the cheapest integrator that the next does not clearly improve on."""
+    """With the cheapest integrator whose error is below the coefficients', about miss · √(terms / rows)."""
     pairs, (first, *finer) = Pairs.of(data, _PAIRS), INTEGRATORS
     begun = stepper_for(SparseField, law, data, order=first[0], substeps=first[1])
     ramps = (1.0, 0.0) if data.schema.driven else (1.0,)
-    best, least = min(
-        (_corrected(replace(begun, ramp=ramp), pairs) for ramp in ramps), key=lambda fit: fit[1]
-    )
+    best, miss = min((_corrected(replace(begun, ramp=ramp), pairs) for ramp in ramps), key=lambda fit: fit[1])
     for order, substeps in finer:
-        stepper, miss = _corrected(replace(best, order=order, substeps=substeps), pairs)
-        if not miss < _CLEAR_GAIN * least:
+        stepper = replace(best, order=order, substeps=substeps)
+        gap = _size(pairs.misses(stepper) - pairs.misses(best), data)
+        if not gap > max(miss * np.sqrt(len(law.coefficients) / len(data)), _EXACT):
             break
-        best, least = stepper, miss
+        best, miss = _corrected(stepper, pairs)
     return _with_tuned_filter(with_error_levels(best, data), data)
 
 
@@ -50,7 +50,7 @@ def _corrected(stepper: SparseField, pairs: Pairs) -> tuple[SparseField, float]:
 
 
 def _size(misses: Floats, data: Trajectories) -> float:
-    return float(np.median(np.linalg.norm(misses / data.spread, axis=1)))
+    return float(np.median(np.sqrt(np.mean((misses / data.spread) ** 2, axis=1))))
 
 
 def _with_tuned_filter(stepper: SparseField, data: Trajectories) -> SparseField:

@@ -8,6 +8,7 @@ import scipy
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.trajectories import Trajectories
+from dynamend.flowmap.models.polynomial.redundancy import without_redundant
 from dynamend.flowmap.models.polynomial.regression import Coordinates, Regression
 from dynamend.numerics.basis import monomials, term_count
 from dynamend.numerics.pod import triangle
@@ -81,8 +82,10 @@ def highest_degree(variables: int, most_terms: float, limit: int = 16) -> int:
 
 def coordinate_choices(data: Trajectories, variables: Floats, most_guessed: int = 6) -> list[Coordinates]:
     """The plain choice; and, if some states span enough to be radians, one with their sines too."""
-    periods = data.schema.periods
-    span = np.nanmax(data.states, axis=0) - np.nanmin(data.states, axis=0)
+    periods, variables = data.schema.periods, without_redundant(data, variables)
+    span = (np.nanmax(data.states, axis=0) - np.nanmin(data.states, axis=0)) * variables[
+        :, : len(periods)
+    ].any(axis=0)
     # The sine of a state that turns many times from row to row is only noise, with a huge slope.
     pace = np.median(np.abs(np.diff(data.interpolated, axis=0)), axis=0)
     guessed = np.flatnonzero((periods == 0) & (span > 2) & (pace < _FASTEST_ANGLE)).tolist()

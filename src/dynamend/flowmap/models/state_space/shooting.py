@@ -1,9 +1,10 @@
-"""Fitting a state-space model to its free-running error: multiple shooting by Levenberg-Marquardt."""
+"""A state-space model as a problem of multiple shooting: its segments, paths and their derivatives."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,12 +12,13 @@ from dynamend.arrays import Bools, Floats
 from dynamend.flowmap.models.state_space import lanes
 from dynamend.flowmap.models.state_space.dynamics import Dynamics
 from dynamend.flowmap.models.state_space.record import Record
-from dynamend.numerics.gauss_newton import damped_steps, levenberg_marquardt
+from dynamend.flowmap.shooting.solver import GaussNewton, Products, solved
 
 LANE = 1024  # rows in one compiled call, and so the longest segment
 _SLOW_ROWS = 32
 _DIVERGED = 20  # standard deviations
 _STRONGEST_DECAY = 0.3
+_START_RANGE = 100  # standard deviations; a hidden state may begin far from where it settles
 
 
 @dataclass(frozen=True)
@@ -55,22 +57,19 @@ class Fit:
 
 def refined(fit: Fit, length: int, iterations: int) -> Fit:
     """Improve the weights and the start of each segment of `length` rows."""
-    record, starts = fit.record, _safe_starts(fit, length)
-    shooting = _Shooting(fit, starts)
-    start = np.concatenate([fit.dynamics.weights, fit.states[starts].ravel()])
+    starts = _safe_starts(fit, length)
     damping = float(np.clip(0.1 * np.mean(fit.errors**2), 1e-9, 1e-2))
     with np.errstate(all="ignore"):
-        point, _ = levenberg_marquardt(shooting.cost, shooting.linearise, start, iterations, damping, 5e-4)
-        path = shooting.path(point)
-    dynamics, rows = fit.dynamics.with_weights(point[: shooting.size]), slice(len(record))
+        shot = solved(_Shot.of(fit, starts), iterations, damping, 5e-4)
+        path = shot.path
     return replace(
         fit,
-        dynamics=dynamics,
-        states=path.states[rows],
-        errors=path.errors[rows],
+        dynamics=fit.dynamics.with_weights(shot.weights),
+        states=path.states,
+        errors=path.errors,
         starts=starts,
-        length=LANE if length > record.age.max() else length,
-        work=fit.work + shooting.work,
+        length=LANE if length > fit.record.age.max() else length,
+        work=fit.work + sum(shot.work),
     )
 
 
@@ -78,7 +77,8 @@ def amplification(fit: Fit, length: int) -> float:
     """How much a small error in a segment's start has typically grown by the segment's end."""
     starts = every(fit.record, length)
     nudge = 1e-7 * np.random.default_rng(0).normal(size=fit.states.shape[1])
-    gaps = _path(fit, starts, nudge).states - _path(fit, starts).states
+    shot = _Shot.of(fit, starts)
+    gaps = shot.moved(0 * shot.weights, nudge).path.states - shot.path.states
     return float(np.median(_segment_peaks(gaps, starts)) / np.abs(nudge).max())
 
 
@@ -92,15 +92,9 @@ def _safe_starts(fit: Fit, length: int) -> Bools:
     starts = every(fit.record, length)
     if not (fit.starts & ~starts).any():
         return starts
-    peaks = _segment_peaks(_path(fit, starts).errors, starts)
+    peaks = _segment_peaks(_Shot.of(fit, starts).path.errors, starts)
     astray = peaks > max(1, 3 * np.abs(fit.errors).max(), np.quantile(peaks, 0.8))
     return starts | (fit.starts & (astray | (peaks > _DIVERGED)))
-
-
-def _path(fit: Fit, starts: Bools, nudge: Floats | float = 0.0) -> _Path:
-    point = np.concatenate([fit.dynamics.weights, (fit.states[starts] + nudge).ravel()])
-    path, rows = _Shooting(fit, starts).path(point), slice(len(starts))
-    return _Path(path.states[rows], path.errors[rows], path.counted[rows])
 
 
 def _segment_peaks(values: Floats, starts: Bools) -> Floats:
@@ -119,84 +113,73 @@ class _Path(NamedTuple):
     counted: Bools
 
 
-class _Shooting:
-    """The unknowns are the weights, then each segment's start."""
+@dataclass(frozen=True, eq=False)
+class _Shot:
+    """A fit with other `weights`, whose segments set out from `origins` at the rows that are `starts`.
 
-    def __init__(self, fit: Fit, starts: Bools) -> None:
-        record = fit.record
-        padding = (0, -len(record) % LANE)
-        self.arrays, self.scaling = fit.dynamics.arrays, record.scaling
-        self.size, self.order = len(fit.stiffness), fit.states.shape[1]
-        self.inputs = np.pad(record.inputs, (padding, (0, 0)))
-        self.outputs = np.pad(record.outputs, (padding, (0, 0)), constant_values=np.nan)
-        self.starts = np.pad(starts, padding)
-        self.lanes = [
-            (slice(first, first + LANE), np.array(min(len(record) - first, LANE)))
-            for first in range(0, len(record), LANE)
-        ]
-        self.decay = fit.decay * fit.stiffness
-        self.work = 0.0
-        self._latest: tuple[Floats, _Path] | None = None
-
-    def path(self, point: Floats) -> _Path:
-        if self._latest is None or self._latest[0] is not point:
-            weights, resets = point[: self.size], np.zeros((len(self.starts), self.order))
-            resets[self.starts] = point[self.size :].reshape(-1, self.order)
-            along = (resets, self.starts, self.inputs)
-            both = np.vstack(
-                [
-                    lanes.run(self.arrays, weights, *(a[lane] for a in along), rows)
-                    for lane, rows in self.lanes
-                ]
-            )
-            predicted = both[:, self.order :]
-            counted = self.scaling.informative(predicted, self.outputs)
-            errors = np.where(counted, predicted - self.outputs, 0)
-            self._latest = point, _Path(both[:, : self.order], errors, counted)
-        return self._latest[1]
-
-    def cost(self, point: Floats) -> float:
-        return float((self.path(point).errors ** 2).sum() + self.decay @ point[: self.size] ** 2)
-
-    def linearise(self, point: Floats) -> Callable[[float], Floats]:
-        self.work += iteration_work(len(self.starts), self.order, self.outputs.shape[1], self.size)
-        weights, path = point[: self.size], self.path(point)
-        normal, gradient = np.diag(self.decay), self.decay * weights
-        couplings, pulls = [], []
-        for lane, rows in self.lanes:
-            along = (path.states, self.starts, self.inputs, path.counted)
-            errors = path.errors[lane][:rows].ravel()
-            slopes = lanes.slopes(self.arrays, weights, *(a[lane] for a in along), rows)[: len(errors)]
-            normal += (slopes.T @ slopes)[: self.size, : self.size]
-            gradient += (errors @ slopes)[: self.size]
-            edges = np.append(np.flatnonzero(self.starts[lane]), LANE) * self.outputs.shape[1]
-            for first, end in pairwise(edges):
-                own = slopes[first:end, self.size :].T
-                couplings.append(own @ slopes[first:end])
-                pulls.append(own @ errors[first:end])
-        return _without_starts(
-            normal, gradient, np.array(couplings), np.array(pulls), int(path.counted.sum())
-        )
-
-
-def _without_starts(
-    normal: Floats, gradient: Floats, couplings: Floats, pulls: Floats, readings: int
-) -> Callable[[float], Floats]:
-    """Damped steps, with each segment's start eliminated (a Schur complement).
-
-    `couplings` (segment, order, weight + order) and `pulls` (segment, order) are the starts' rows of the
-    normal matrix and of the gradient.
+    `work` lists the effort of each linearisation since the first shot.
     """
-    size, (segments, order) = len(gradient), pulls.shape
-    shared, own = couplings[..., :size], couplings[..., size:]
-    flat = shared.reshape(-1, size)
 
-    def step(damping: float) -> Floats:
-        floor = 0.1 * damping * readings / segments + 1e-13 * np.trace(own, axis1=1, axis2=2)[:, None, None]
-        inverse = np.linalg.inv(own + (floor + 1e-12) * np.eye(order))
-        follow, settle = (inverse @ shared).reshape(-1, size), (inverse @ pulls[..., None]).ravel()
-        scale = np.full(size, float(max(readings, 1)))
-        move = damped_steps(normal - flat.T @ follow, gradient - settle @ flat, scale)(damping)
-        return np.concatenate([move, -settle - follow @ move])
+    fit: Fit
+    starts: Bools
+    decay: Floats
+    weights: Floats
+    origins: Floats
+    work: list[float] = field(default_factory=list)
 
-    return step
+    @classmethod
+    def of(cls, fit: Fit, starts: Bools) -> _Shot:
+        return cls(fit, starts, fit.decay * fit.stiffness, fit.dynamics.weights, fit.states[starts])
+
+    def moved(self, parameters: Floats, starts: Floats) -> _Shot:
+        return replace(self, weights=self.weights + parameters, origins=self.origins + starts)
+
+    @cached_property
+    def path(self) -> _Path:
+        record, resets = self.fit.record, np.zeros_like(self.fit.states)
+        resets[self.starts] = self.origins
+        both = np.vstack(
+            [
+                lanes.run(self.fit.dynamics.arrays, self.weights, *lane)
+                for lane in _in_lanes(resets, self.starts, record.inputs)
+            ]
+        )
+        states, predicted = np.split(both[: len(record)], [resets.shape[1]], axis=1)
+        counted = record.scaling.informative(predicted, record.outputs)
+        return _Path(states, np.where(counted, predicted - record.outputs, 0), counted)
+
+    @property
+    def cost(self) -> float:
+        return float((self.path.errors**2).sum() + self.decay @ self.weights**2)
+
+    @property
+    def linearised(self) -> GaussNewton:
+        (states, errors, counted), size = self.path, len(self.weights)
+        order, outputs = states.shape[1], errors.shape[1]
+        self.work.append(iteration_work(len(states), order, outputs, size))
+        shared, own = np.zeros((1 + size, 1 + size)), []
+        for number, lane in enumerate(_in_lanes(states, self.starts, self.fit.record.inputs, counted)):
+            rows = slice(number * LANE, (number + 1) * LANE)
+            residuals = errors[rows].ravel()
+            slopes = lanes.slopes(self.fit.dynamics.arrays, self.weights, *lane)[: len(residuals)]
+            shared[1:, 1:] += (slopes.T @ slopes)[:size, :size]
+            shared[0] += np.r_[residuals @ residuals, (residuals @ slopes)[:size]]
+            for first, end in pairwise([*outputs * np.flatnonzero(self.starts[rows]), len(residuals)]):
+                along = slopes[first:end, size:].T
+                coupling = along @ slopes[first:end]
+                own.append(
+                    np.column_stack([coupling[:, size:], along @ residuals[first:end], coupling[:, :size]])
+                )
+        shared[1:, 0] = shared[0, 1:]
+        pull = np.full(order, np.mean(errors**2) / _START_RANGE**2 + 1e-12)
+        return GaussNewton(Products(shared, np.array(own)), self.weights, self.decay, pull)
+
+
+def _in_lanes(*arrays: Any) -> Iterator[tuple[Any, ...]]:
+    """For each lane, its rows of the arrays, padded with zeros; and last, how many rows are real."""
+    for first in range(0, len(arrays[0]), LANE):
+        rows = min(len(arrays[0]) - first, LANE)
+        parts = [array[first : first + rows] for array in arrays]
+        if rows < LANE:
+            parts = [np.concatenate([p, np.zeros((LANE - rows, *p.shape[1:]), p.dtype)]) for p in parts]
+        yield (*parts, np.array(rows))
