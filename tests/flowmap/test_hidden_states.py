@@ -87,20 +87,19 @@ def test_the_model_survives_saving_and_exporting(flow, tmp_path):
     assert dm.export_onnx(loaded, tmp_path / "step.onnx", batch=3) < 1e-10
 
 
-def test_shooting_steps_follow_the_gradient_of_the_cost():
-    """A heavily damped step is the gradient over the damping, for the weights and the starts alike."""
+def test_shooting_products_hold_the_gradient_of_the_cost():
     record, rng = record_of(measured(spring(90, 0), 0), measured(spring(70, 1), 1)), np.random.default_rng(0)
     fit = guesses.from_windows(record, Shape("tanh", 2, 4), rng)
     fit = replace(fit, dynamics=fit.dynamics.with_weights(fit.dynamics.weights * 0.9))
-    starts = shooting.every(record, 16)
-    problem, point = shooting._Shooting(fit, starts), np.r_[fit.dynamics.weights, fit.states[starts].ravel()]
-    step = problem.linearise(point)(1e9) * 1e9 * len(record)
-    slopes = [
-        (problem.cost(point + nudge) - problem.cost(point - nudge)) / 4e-6
-        for nudge in 1e-6 * np.eye(len(point))
-    ]
-    step[problem.size :] *= 0.1 / starts.sum()
-    np.testing.assert_allclose(-step, slopes, rtol=1e-4, atol=1e-5)
+    shot = shooting._Shot.of(fit, shooting.every(record, 16))
+    (shared, own), size = shot.linearised.products, len(shot.weights)
+    gradient = np.r_[shared[1:, 0] + shot.decay * shot.weights, own[..., 2].ravel()]
+
+    def cost(nudge):
+        return shot.moved(nudge[:size], nudge[size:].reshape(-1, 2)).cost
+
+    slopes = [(cost(nudge) - cost(-nudge)) / 4e-6 for nudge in 1e-6 * np.eye(len(gradient))]
+    np.testing.assert_allclose(gradient, slopes, rtol=1e-4, atol=1e-5)
 
 
 def test_a_saturating_sensor_is_recognised_and_seen_through():

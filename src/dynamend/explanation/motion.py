@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.explanation.differences import difference_weights
 from dynamend.flowmap.flow_map import FlowMap
 from dynamend.flowmap.models.ode.vector_field import VectorField
+from dynamend.flowmap.observed import Observed
 from dynamend.flowmap.rollout import Course, rollout
-from dynamend.flowmap.stepper import History
+from dynamend.flowmap.stepper import Drive, History
 
 _SAMPLES, _FEWEST_STEPS = 6000, 60
 _REACH = 4
@@ -53,6 +54,30 @@ def motion_of(flow: FlowMap) -> Motion:
     if isinstance(flow.stepper, VectorField):
         return Motion(states, inputs, times, group, flow.stepper.law(np.c_[states, inputs, times]))
     return _from_steps(flow, states, inputs, times, group)
+
+
+def variables_read(flow: FlowMap, motion: Motion) -> Bools:
+    """Which states and inputs the model's rates may depend on. Learning leaves out those that repeat others."""
+    values, count = (
+        np.c_[motion.states, motion.inputs][:: 1 + len(motion.times) // 50],
+        len(flow.schema.states),
+    )
+    if motion.discrete or not isinstance(flow.stepper, Observed):
+        return np.ones(values.shape[1], bool)
+    times = motion.times[:: 1 + len(motion.times) // 50, None]
+
+    def change(at: Floats) -> Floats:
+        drive = Drive(at[:, count:], at[:, count:], times, np.full_like(times, flow.schema.dt))
+        return flow.stepper.step(at[:, :count], drive) - at[:, :count]
+
+    usual, round_off = change(values), 1e-13 * np.abs(motion.states).max(axis=0)
+    with np.errstate(all="ignore"):
+        return np.array(
+            [
+                not (abs(change(values + nudge) - usual) <= round_off).all()
+                for nudge in np.diag(values.std(axis=0))
+            ]
+        )
 
 
 def _from_steps(flow: FlowMap, states: Floats, inputs: Floats, times: Floats, group: Ints) -> Motion:

@@ -1,10 +1,12 @@
 """The equations of a flow map of series."""
 
+from itertools import compress
+
 import numpy as np
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Bools, Floats
 from dynamend.errors import InputError
-from dynamend.explanation.motion import Motion, motion_of
+from dynamend.explanation.motion import Motion, motion_of, variables_read
 from dynamend.explanation.products import affordable_degrees, products, symbol
 from dynamend.explanation.result import Explanation, Law
 from dynamend.explanation.sparse import Library, folds_of, lower_order_unless_poor, sparse_law
@@ -30,21 +32,22 @@ def explain_stepper(flow: FlowMap, label: str) -> Explanation:
             f"{label}: its forecasts leave the range of its data at once, so it has no law to show. "
             "Learn again with more data."
         )
-    laws = tuple(_law(flow, motion, state) for state in range(len(schema.states)))
+    read = variables_read(flow, motion)
+    laws = tuple(_law(flow, motion, state, read) for state in range(len(schema.states)))
     return Explanation(laws, len(motion.states), tuple(_notes(flow, motion, laws)))
 
 
-def _law(flow: FlowMap, motion: Motion, state: int) -> Law:
+def _law(flow: FlowMap, motion: Motion, state: int, read: Bools) -> Law:
     name, target = flow.schema.states[state], motion.change[:, state]
     folds, precision, own = folds_of(motion.group), _precision(flow, motion), symbol(name)
-    library = _library(flow, motion, state, {})
+    library = _library(flow, motion, state, read, {})
     left = f"next {own}" if motion.discrete else f"d{own}/dt"
     known = "prior" if "prior" in library.columns else ""
     law = sparse_law(name, left, target, library, folds, precision, known)
     if motion.acceleration is None:
         return law
     rates = {f"{symbol(name)}'": rate for name, rate in zip(flow.schema.states, motion.change.T, strict=True)}
-    library = _library(flow, motion, state, rates)
+    library = _library(flow, motion, state, read, rates)
     second = sparse_law(name, f"d{own}'/dt", motion.acceleration[:, state], library, folds, precision)
     return lower_order_unless_poor(law, second)
 
@@ -57,7 +60,7 @@ def _precision(flow: FlowMap, motion: Motion) -> float:
     return float(np.clip(drift / (np.sqrt(np.mean(scaled**2)) + 1e-300), *_PRECISIONS))
 
 
-def _library(flow: FlowMap, motion: Motion, state: int, rates: dict[str, Floats]) -> Library:
+def _library(flow: FlowMap, motion: Motion, state: int, read: Bools, rates: dict[str, Floats]) -> Library:
     """Polynomials; then with sines of the angles, or of whatever could be one, as further variables."""
     schema = flow.schema
     names, values = map(symbol, schema.states + schema.inputs), np.c_[motion.states, motion.inputs].T
@@ -65,7 +68,7 @@ def _library(flow: FlowMap, motion: Motion, state: int, rates: dict[str, Floats]
     plain: dict[str, Floats] = {}
     angles: dict[str, Floats] = {}
     guesses: dict[str, Floats] = {}
-    for name, column, period in zip(names, values, periods, strict=True):
+    for name, column, period in compress(zip(names, values, periods, strict=True), read):
         if period:
             angles |= _waves(name, column, 2 * np.pi / period)
         elif np.ptp(column):

@@ -17,7 +17,7 @@ from dynamend.flowmap.filtering import guessed, screened
 from dynamend.flowmap.held_out import stacked
 from dynamend.flowmap.observed import Observed
 from dynamend.flowmap.rollout import Course, rollout
-from dynamend.flowmap.stepper import History, Leaper, Stepper
+from dynamend.flowmap.stepper import History, Stepper
 from dynamend.io.names import listed
 from dynamend.io.read.starts import MOST_STEPS
 from dynamend.progress import log
@@ -166,7 +166,7 @@ def _plan(stepper: Stepper, schema: Schema, run: Run, label: str) -> _Plan:
     if len(past) > 1:
         past = past.subdivided(_step_counts(stepper, schema, past, label))[0][-stepper.history_rows :]
     counts = _step_counts(stepper, schema, ahead, label)
-    if isinstance(stepper, Leaper):
+    if stepper.leaps:
         if (ahead.inputs != ahead.inputs[0]).any():
             raise InputError(
                 f"{label}: this model leaps, so its inputs must be constant. Learn with another method."

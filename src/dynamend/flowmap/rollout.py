@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynamend.arrays import Floats
-from dynamend.flowmap.stepper import Drive, Leaper, Reduced, Stepper, by_columns
+from dynamend.flowmap.stepper import Drive, Stepper, by_columns
 
 _BLOCK_VALUES = 2_000_000
 _SECONDS_PER_OPERATION, _SECONDS_PER_FLOP = 8e-7, 5e-11  # that compiling saves
@@ -29,9 +29,9 @@ def rollout(
     `hidden` may stack several copies of the course's batch. `drift`, of the same shape, is added to it for
     each unit of time. `uses` is the number of such rollouts that would share a compilation.
     """
-    if isinstance(stepper, Reduced):
+    if stepper.runner is not stepper:
         reduced = Course(course.times, stepper.reduced(course.inputs))
-        yield from map(stepper.expanded, rollout(stepper.inner, hidden, reduced, drift, uses))
+        yield from map(stepper.expanded, rollout(stepper.runner, hidden, reduced, drift, uses))
         return
     copies, steps = len(hidden) // len(course.times), course.times.shape[1] - 1
     blocks = -(-steps * (hidden.size + copies * course.inputs[:, 0].size) // _BLOCK_VALUES)
@@ -47,8 +47,8 @@ def rollout(
         rows = slice(first, first + size + 1)
         times = np.tile(course.times[:, rows].T, copies)[..., None]
         inputs = np.tile(course.inputs[:, rows].swapaxes(0, 1), (1, copies, 1))
-        if isinstance(stepper, Leaper):
-            states, hidden, elapsed = stepper.reach(hidden, inputs[0], times[1:, :, 0] - origin, drift)
+        if stepper.leaps:
+            states, hidden, elapsed = stepper.leap_to(hidden, inputs[0], times[1:, :, 0] - origin, drift)
             origin = origin + elapsed
         else:
             drives = Drive(inputs[:-1], inputs[1:], times[:-1], np.diff(times, axis=0))

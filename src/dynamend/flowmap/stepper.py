@@ -53,6 +53,7 @@ class Stepper:
     noise: Floats
     process_noise: Floats
     any_step: ClassVar[bool] = False  # whether `drive.dt` is obeyed; else each step is the schema's `dt`
+    leaps: ClassVar[bool] = False  # whether it has `leap_to`, which needs constant inputs
 
     def init(self, history: History) -> Floats:
         """The hidden state (batch, hidden) at the history's last row. NumPy only."""
@@ -80,6 +81,26 @@ class Stepper:
         hidden = hidden if drift is None else hidden + drift * drive.dt
         return hidden, self.observe(hidden, drive.after)
 
+    def leap_to(
+        self, hidden: Floats, inputs: Floats, elapsed: Floats, drift: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """The states (time, batch, state) after `elapsed` (time, batch), without the steps between.
+
+        Also a later hidden state to go on from, and the time (batch,) that has elapsed until it.
+        """
+        raise NotImplementedError
+
+    @property
+    def runner(self) -> Stepper:
+        """The stepper that a long rollout runs, on `reduced` inputs. Its states are then `expanded`."""
+        return self
+
+    def reduced(self, inputs: Any) -> Any:
+        return inputs
+
+    def expanded(self, states: Any) -> Any:
+        return states
+
     def with_prior(self, prior: Callable[..., Any] | None) -> Stepper:
         """The stepper with the user's equation, which no model file holds, put back."""
         if prior is not None:
@@ -102,29 +123,14 @@ class Stepper:
         return 30, 500
 
 
-class Leaper(Stepper):
-    """A stepper that reaches a far time without the steps between. Its inputs are constant."""
-
-    def reach(
-        self, hidden: Floats, inputs: Floats, elapsed: Floats, drift: Floats
-    ) -> tuple[Floats, Floats, Floats]:
-        """The states (time, batch, state) after `elapsed` (time, batch), which ascends.
-
-        Also a later hidden state to go on from, and the time (batch,) that has elapsed until it.
-        """
-        raise NotImplementedError
-
-
 class Reduced(Stepper):
     """Another stepper, `inner`, that runs on a few numbers which stand for the states and the inputs."""
 
     inner: Stepper
 
-    def reduced(self, inputs: Any) -> Any:
-        raise NotImplementedError
-
-    def expanded(self, states: Any) -> Any:
-        raise NotImplementedError
+    @property
+    def runner(self) -> Stepper:
+        return self.inner
 
     def step(self, hidden: Any, drive: Drive) -> Any:
         before, after = map(self.reduced, drive[:2])

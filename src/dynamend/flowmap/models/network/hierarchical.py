@@ -23,7 +23,7 @@ from dynamend.flowmap.models.polynomial.least_squares import Polynomials, highes
 from dynamend.flowmap.models.polynomial.regression import Coordinates
 from dynamend.flowmap.pairs import Pairs, stepper_for, with_error_levels
 from dynamend.flowmap.rollout import Course, rollout
-from dynamend.flowmap.stepper import Drive, History, Leaper, Stepper
+from dynamend.flowmap.stepper import Drive, History, Stepper
 from dynamend.flowmap.task import Candidate, Task
 from dynamend.store.schema import storable
 
@@ -39,13 +39,14 @@ _NETWORK_SECONDS, _NETWORKS = 4.0, 2
 
 
 @storable("hierarchy")
-class Hierarchy(Leaper):
+class Hierarchy(Stepper):
     """`levels[k]` takes 2^k steps of `dt`."""
 
     levels: tuple[IncrementMap, ...]
     dt: float
     noise: Floats
     process_noise: Floats
+    leaps = True
 
     def init(self, history: History) -> Floats:
         return self.starter.init(history)
@@ -58,7 +59,7 @@ class Hierarchy(Leaper):
         return self.levels[0].step(hidden, drive)
 
     @np.errstate(all="ignore")
-    def reach(
+    def leap_to(
         self, hidden: Floats, inputs: Floats, elapsed: Floats, drift: Floats
     ) -> tuple[Floats, Floats, Floats]:
         def leap(level: int, states: Floats, which: Any) -> Floats:
