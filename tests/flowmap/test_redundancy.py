@@ -4,11 +4,13 @@ import re
 
 import numpy as np
 import pytest
+from scipy import signal
 from scipy.integrate import solve_ivp
 
 import dynamend as dm
 from dynamend.core.trajectories import Run, Schema, Trajectories
-from dynamend.flowmap.models.polynomial.redundancy import without_redundant
+from dynamend.flowmap.models.state_space import method as state_space
+from dynamend.flowmap.redundancy import without_redundant
 
 
 def epidemic(start):
@@ -63,3 +65,17 @@ def test_equations_name_no_redundant_column(runs):
     ]
     assert found["x1"].terms["x0 x1"] == pytest.approx(5e-4, rel=1e-3)
     assert not found["x3"].terms
+
+
+def test_a_state_space_model_restores_redundant_columns(tmp_path, monkeypatch):
+    monkeypatch.setattr(state_space, "_SHORT_SEARCH", 0.0)
+    push = np.random.default_rng(0).normal(size=360)
+    level = signal.lfilter([0, 1], [1, -1.5, 0.7], push)
+    table = np.column_stack([level, 1.8 * level + 32, np.full(360, 7), push, push / 2.54])
+    flow = dm.fit_flow_map(table[:300], inputs=[3, 4], dt=1, method="state-space", effort="quick")
+    flow.save(tmp_path / "model.dyn")
+    loaded, start = dm.load(tmp_path / "model.dyn"), table[300:].copy()
+    start[30:, :3] = np.nan
+    np.testing.assert_allclose(loaded.forecast(start), table[300:], atol=1e-3)
+    pytest.importorskip("onnxruntime")
+    assert dm.export_onnx(loaded, tmp_path / "step.onnx", batch=2) < 1e-10

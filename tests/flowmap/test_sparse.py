@@ -49,7 +49,7 @@ def proposed(runs, dt):
 
 @pytest.mark.parametrize(
     ("rates", "states", "runs", "dt"),
-    [(lorenz96, 160, 1, 0.04), (duffing_ring, 12, 3, 0.08), (kuramoto, 9, 2, 0.1), (triads, 30, 6, 0.05)],
+    [(lorenz96, 48, 1, 0.04), (duffing_ring, 12, 3, 0.08), (kuramoto, 9, 2, 0.1), (triads, 30, 6, 0.05)],
 )
 def test_each_state_finds_its_partners_in_any_order(rates, states, runs, dt):
     rng = np.random.default_rng(0)

@@ -31,6 +31,6 @@ def stepwise(columns: Floats, target: Floats, price: Floats, start: Bools, most:
         free = free & start if (free & start).any() else free
         gain = -np.log(np.maximum(left() - worth(), _RESOLVED)) - price
         sweep(gram, kept, int(np.where(free, gain, -np.inf).argmax()))
-    while (loss := np.where(kept, np.log1p(worth() / left()) - price, np.inf)).min() < 0:
+    while (loss := np.where(kept, np.log1p(worth() / left()) - price, np.inf)).min(initial=0) < 0:
         sweep(gram, kept, int(loss.argmin()))
     return kept, float(np.log(left()) + price @ kept)

@@ -1,6 +1,7 @@
 """A sparse vector field for many states: its terms are found in the weak form, and then polished."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -62,11 +63,24 @@ def _design(data: Trajectories, reaches: list[int]) -> tuple[Coordinates, int]:
         return float(np.mean([search.choice(k).criterion for k in pilots]) - np.log(search.weak.independent))
 
     reach, choices = reaches[0], coordinate_choices(data, variables, most_guessed=len(data.spread))
+    choices += [_as_angles(coordinates) for coordinates in choices[1:]]
+    best = min(choices, key=lambda coordinates: log_variance(coordinates, reach))
     for wider in reaches[1:]:
-        if min(log_variance(c, wider) for c in choices) >= min(log_variance(c, reach) for c in choices):
+        if log_variance(best, wider) >= log_variance(best, reach):
             break
         reach = wider
-    return min(choices, key=lambda coordinates: log_variance(coordinates, reach)), reach
+    return best, reach
+
+
+def _as_angles(coordinates: Coordinates) -> Coordinates:
+    """Without the powers of the variables that have sines. A phase that keeps growing would only mislead."""
+    kept = ~np.isin(coordinates.plain, coordinates.waves)
+    return replace(
+        coordinates,
+        plain=coordinates.plain[kept],
+        centre=coordinates.centre[kept],
+        scale=coordinates.scale[kept],
+    )
 
 
 def _refit(coordinates: Coordinates, reach: int, terms: list[list[Term]], data: Trajectories) -> SparseField:

@@ -5,7 +5,7 @@ stepwise regression chooses among them, and the two alternate. No table of all p
 """
 
 from collections.abc import Iterable
-from itertools import combinations, combinations_with_replacement
+from itertools import combinations, combinations_with_replacement, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ type Term = tuple[int, ...]  # factors in ascending order, without the constant
 _DEGREE = 3
 _MOST_TERMS, _GROWTH = 40, 12  # a state, and a round
 _SHORTLIST, _SUSPECTS, _CLOSEST = 24, 4, 5
+_DOUBT = 0.25  # of its price, for which a term is handed on
 _SCREENED_ROWS = 2000
 _RESOLVED = 1e-5  # of a sum of squares, in single precision
 
@@ -47,16 +48,22 @@ class SparseSearch:
         )
 
     def choice(self, state: int) -> Choice:
-        """Rounds of screening and selection, until one gains nothing."""
-        target, best = self.weak.rates[:, state], Choice([], np.inf)
+        """Rounds of screening and selection, until one gains nothing.
+
+        While large terms are missing, true ones do not earn their price, so a round also hands on doubtful ones.
+        """
+        target, best, leads = self.weak.rates[:, state], Choice([], np.inf), list[Term]()
         while True:
-            terms = self._shortlist(state, best.terms)
-            start, most = np.arange(len(terms)) < len(best.terms), len(best.terms) + _GROWTH
-            most = min(most, _MOST_TERMS, int(self.weak.independent / 2))
-            kept, criterion = stepwise(self._columns(terms), target, self._prices(state, terms), start, most)
+            terms = self._shortlist(state, leads)
+            columns, prices = self._columns(terms), self._prices(state, terms)
+            start = np.arange(len(terms)) < len(leads)
+            most = min(len(leads) + _GROWTH, _MOST_TERMS, int(self.weak.independent / 2))
+            likely = stepwise(columns, target, _DOUBT * prices, start, most)[0]
+            leads = list(compress(terms, likely))
+            kept, criterion = stepwise(columns[:, likely], target, prices[likely], likely[likely], most)
             if not criterion < best.criterion - 1 / self.weak.independent:
                 return best
-            best = Choice([terms[k] for k in np.flatnonzero(kept)], criterion)
+            best = Choice(list(compress(leads, kept)), criterion)
 
     def law(self, choices: list[list[Term]]) -> SparseLaw:
         """The least-squares coefficients of each state's terms and of their divisors."""

@@ -8,8 +8,8 @@ import scipy
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.trajectories import Trajectories
-from dynamend.flowmap.models.polynomial.redundancy import without_redundant
 from dynamend.flowmap.models.polynomial.regression import Coordinates, Regression
+from dynamend.flowmap.redundancy import without_redundant
 from dynamend.numerics.basis import monomials, term_count
 from dynamend.numerics.pod import triangle
 from dynamend.numerics.threads import in_threads

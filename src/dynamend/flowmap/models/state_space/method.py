@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
 from dynamend.flowmap.models.state_space import stepper as _stepper  # noqa: F401  (a model file may hold its classes)
+from dynamend.flowmap.projection import Projection
 from dynamend.flowmap.stepper import Stepper
 from dynamend.flowmap.task import Candidate, Task
 
@@ -40,9 +41,11 @@ def propose(task: Task) -> Iterator[Candidate]:
     if len(task.train.schema.states) > _MOST_STATES:
         raise InputError(f"--method state-space takes up to {_MOST_STATES} states. Choose some with --state.")
     short, share, seed = len(task.train) < SHORT, task.settings.share, task.settings.seed
-    search = Search(task.train, seed, share * (_SHORT_SEARCH if short else _SEARCH))
+    projection = Projection.of(task.train)
+    train = projection.narrowed(task.train)
+    search = Search(train, seed, share * (_SHORT_SEARCH if short else _SEARCH))
     best = search.best()
-    stepper, members = assembled(search.leaders(best), task.train, share * _FINISH)
+    stepper, members = assembled(search.leaders(best), train, share * _FINISH)
 
     def refit(data: Trajectories) -> Stepper:
         if not short or task.settings.effort == "quick":
@@ -51,4 +54,7 @@ def propose(task: Task) -> Iterator[Candidate]:
         again = Search(data, seed, share * _SHORT_SEARCH)
         return assembled(again.leaders(again.best(best.shape)), data, share * _FINISH)[0]
 
-    yield Candidate("state-space model" + f" of {best.shape}" * (not short), stepper, refit)
+    name = "state-space model" + f" of {best.shape}" * (not short)
+    yield Candidate(
+        name, projection.widened(stepper), lambda data: projection.widened(refit(projection.narrowed(data)))
+    )

@@ -18,11 +18,11 @@ _CHANCE = 4  # standard errors of a correlation
 
 def without_redundant(data: Trajectories, variables: Floats) -> Floats:
     """`variables` are the states, the inputs and perhaps their changes. The redundant ones become zero."""
-    inputs = _redundant_inputs(data)
-    return np.where(np.r_[_redundant_states(data), inputs, inputs][: variables.shape[1]], 0, variables)
+    inputs = redundant_inputs(data)
+    return np.where(np.r_[redundant_states(data), inputs, inputs][: variables.shape[1]], 0, variables)
 
 
-def _redundant_states(data: Trajectories) -> Bools:
+def redundant_states(data: Trajectories) -> Bools:
     """Affine in the earlier states, but for round-off or a little white noise. Motion persists from row to row."""
     complete = data.complete
     rows = np.flatnonzero(complete & np.roll(complete, -1) & (data.rows_left > 0))
@@ -41,6 +41,6 @@ def _redundant_states(data: Trajectories) -> Bools:
     return redundant
 
 
-def _redundant_inputs(data: Trajectories) -> Bools:
+def redundant_inputs(data: Trajectories) -> Bools:
     """Affine in the earlier inputs, but for rounding. White noise in an input may be a real excitation."""
     return dependent(data.inputs, lambda left: bool(left.std() < _ROUNDING))
