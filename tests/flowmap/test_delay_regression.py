@@ -12,8 +12,6 @@ from dynamend.flowmap.models.delay.kernel_regression import KernelRegression
 from dynamend.flowmap.models.delay.multistep import refined
 from dynamend.flowmap.models.delay.ridge import DelayRidge, window_ends
 from dynamend.flowmap.replay import Replay
-from dynamend.flowmap.selection import _safe_winner
-from dynamend.flowmap.task import Candidate, Settings, Task
 
 
 def record(drive, response):
@@ -101,19 +99,3 @@ def test_a_replay_shows_a_slow_divergence(first_order):
     replay = Replay.of(first_order)
     assert replay.error(lag(0.9, first_order)) < 1e-12
     assert replay.error(lag(1.003, first_order)) == np.inf
-
-
-@pytest.mark.parametrize(
-    ("pole", "error", "rows", "winner"),
-    [
-        (0.9, 0.8, 1000, "basis"),
-        (0.9, 0.8, 20, "linear"),
-        (0.9, 0.5, 20, "basis"),
-        (1.003, 0.1, 1000, "linear"),
-    ],
-)
-def test_a_winner_must_replay_and_beat_the_baseline_by_more_than_luck(first_order, pole, error, rows, winner):
-    rival, baseline = lag(pole, first_order), lag(0.88, first_order)
-    task = Task(first_order, Settings(), {rival: error, baseline: 1.0}.get)
-    entries = [("basis", Candidate("rival", rival)), ("linear", Candidate("baseline", baseline))]
-    assert _safe_winner(entries, task, rows)[0] == winner

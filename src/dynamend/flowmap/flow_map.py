@@ -8,6 +8,7 @@ from typing import Any
 from dynamend.arrays import Floats
 from dynamend.core.trajectories import Forecast, Run, Schema
 from dynamend.errors import InputError
+from dynamend.flowmap import combination as _combination  # noqa: F401  (a model file may hold its class)
 from dynamend.flowmap.ensemble import MEMBERS, Calibration
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.filtering import reads_time

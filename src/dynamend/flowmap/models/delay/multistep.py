@@ -1,19 +1,20 @@
-"""Refining a delay map on the error of free runs, by Levenberg and Marquardt's method.
+"""Refining a delay map on the error of free runs, by multiple shooting.
 
 A fit of single steps takes the noise in its lags for signal, and its bias adds up over a forecast. Here
 segments start from measured windows, as forecasts do, and then feed on their own output.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from dynamend.arrays import Floats, Ints
 from dynamend.flowmap.models.delay.ridge import DelayRidge
+from dynamend.flowmap.shooting.solver import GaussNewton, Products, solved
 
 _MOST_PARAMETERS, _MOST_VALUES = 400, 6000
-_ITERATIONS, _STALLED = 5, 0.98
+_ITERATIONS, _STALLED = 5, 0.03
 _FAR = 3.0  # standard deviations; a segment that strays so far is given up
 
 
@@ -25,41 +26,57 @@ def refined(fits: DelayRidge, coefficients: Floats, ridge: float, steps: int) ->
         return coefficients
     picked = np.linspace(0, len(starts) - 1, max(_MOST_VALUES // (steps * count), 8)).round().astype(int)
     segments = _Segments(fits, starts[np.unique(picked)], steps)
-    free = min(max(_MOST_PARAMETERS // count, 1), len(coefficients))
-    path = segments.path(coefficients)
-    errors, damping = segments.errors(path), 1e-6
+    errors = segments.errors(segments.path(coefficients))
     # The ridge is the ratio of the errors' variance to the coefficients', and the errors have grown.
     weights = 1 / np.sqrt((errors**2).mean(axis=(0, 1)) + 1e-28)
-    single = ((fits.stepper(coefficients).process_noise[:count] / data.spread) ** 2) + 1e-28
-    penalty = np.tile(ridge / single, (free, 1)).ravel() * errors[..., 0].size
+    single = (fits.misfit(coefficients) / data.spread) ** 2 + 1e-28
+    free = min(max(_MOST_PARAMETERS // count, 1), len(coefficients))
+    penalty = np.tile(ridge / single, free) * errors[..., 0].size
+    with np.errstate(all="ignore"):
+        return solved(
+            _Problem(segments, coefficients, weights, penalty), _ITERATIONS, 1e-9, _STALLED
+        ).coefficients
 
-    def loss(errors: Floats, values: Floats) -> float:
-        return float(((errors * weights) ** 2).sum() + penalty @ values[:free].ravel() ** 2)
 
-    for _ in range(_ITERATIONS):
-        before = loss(errors, coefficients)
-        usable = (np.abs(errors) < _FAR) & np.isfinite(segments.truth)
-        with np.errstate(all="ignore"):
-            slopes = np.where(
-                usable[..., None], segments.slopes(coefficients, path, free) * weights[:, None], 0
-            )
-            slopes = slopes.reshape(-1, len(penalty))
-            normal = slopes.T @ slopes + np.diag(penalty)
-        if not np.isfinite(normal).all():
-            break
-        gradient = slopes.T @ (errors * weights).ravel() + penalty * coefficients[:free].ravel()
-        for _ in range(6):
-            trial = coefficients.copy()
-            damped = normal + damping * np.diag(np.diag(normal))
-            trial[:free] -= np.linalg.solve(damped, gradient).reshape(free, count)
-            tried = segments.path(trial)
-            if loss(segments.errors(tried), trial) < before:
-                coefficients, path, errors, damping = trial, tried, segments.errors(tried), damping / 10
-                break
-            damping *= 30
-        if loss(errors, coefficients) > _STALLED * before:
-            break
-    return coefficients
+@dataclass(frozen=True)
+class _Problem:
+    """The starts are fixed. The parameters are the leading coefficients, one for each `penalty`."""
+
+    segments: _Segments
+    coefficients: Floats
+    weights: Floats
+    penalty: Floats
+
+    @property
+    def _parameters(self) -> Floats:
+        return self.coefficients.ravel()[: len(self.penalty)]
+
+    @cached_property
+    def _path(self) -> Floats:
+        return self.segments.path(self.coefficients)
+
+    @cached_property
+    def cost(self) -> float:
+        return float(
+            ((self.segments.errors(self._path) * self.weights) ** 2).sum()
+            + self.penalty @ self._parameters**2
+        )
+
+    @property
+    def linearised(self) -> GaussNewton:
+        errors, free = self.segments.errors(self._path), len(self.penalty) // len(self.weights)
+        usable = (np.abs(errors) < _FAR) & np.isfinite(self.segments.truth)
+        slopes = self.segments.slopes(self.coefficients, self._path, free)
+        table = (
+            np.concatenate([errors[..., None], slopes], axis=3)[usable]
+            * np.broadcast_to(self.weights, errors.shape)[usable, None]
+        )
+        products = Products(table.T @ table, np.empty((0, 0, table.shape[1])))
+        return GaussNewton(products, self._parameters, self.penalty, np.empty(0))
+
+    def moved(self, parameters: Floats, starts: Floats) -> _Problem:
+        change = np.pad(parameters, (0, self.coefficients.size - len(parameters)))
+        return replace(self, coefficients=self.coefficients + change.reshape(self.coefficients.shape))
 
 
 @dataclass(frozen=True)

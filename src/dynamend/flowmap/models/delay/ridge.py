@@ -122,10 +122,15 @@ class DelayRidge:
             base, offset=base.offset + plain[-1], linear=base.linear + base.reach[:, None] * plain[:-1]
         )
 
+    def misfit(self, coefficients: Floats) -> Floats:
+        """Each state's RMS error in a single step."""
+        some = slice(None, None, 1 + len(self.rows) // 300)
+        return np.sqrt(
+            ((self.law(coefficients)(self.variables[some]) - self._changes[some]) ** 2).mean(axis=0)
+        )
+
     def stepper(self, coefficients: Floats) -> DelayMap:
-        law, some = self.law(coefficients), slice(None, None, 1 + len(self.rows) // 300)
-        misfit = np.sqrt(((law(self.variables[some]) - self._changes[some]) ** 2).mean(axis=0))
-        return DelayMap.of(law, self.lags, self.data, misfit)
+        return DelayMap.of(self.law(coefficients), self.lags, self.data, self.misfit(coefficients))
 
     def likeliest_ridge(self) -> float:
         """By generalised cross-validation of single steps."""
