@@ -14,6 +14,7 @@ from dynamend.store.schema import storable
 
 LONGEST_FILLED_GAP = 10  # steps
 _SLOWEST_RUN = 200  # steps; filling in longer gaps would take memory out of all proportion
+_STRAY_SHARE = 0.01  # of the rows; so few between outages do not make a record uneven
 
 
 def longest_filled_gap(gaps: Ints) -> float:
@@ -167,22 +168,44 @@ class Trajectories:
         states = self.schema.wrapped(self.states)
         return np.where(np.nanmax(states, axis=0) > np.nanmin(states, axis=0), np.nanstd(states, axis=0), 1.0)
 
+    @cached_property
+    def longest_step(self) -> float:
+        return max(float(np.diff(run.times).max()) for run in self.runs)
+
+    @property
+    def uneven(self) -> bool:
+        """Whether some steps are far longer than `dt`, even after `evened`."""
+        return self.longest_step > 2 * self.schema.dt
+
     def evened(self) -> Trajectories:
         """Runs cut at long gaps, with rows filled in so that one row is one step.
 
-        With irregular sampling the steps differ, and none is much longer than `dt`.
+        With irregular sampling the steps differ, and none is much longer than `dt`. But where long gaps
+        follow one another, they are the record's own spacing. Then it is `uneven`: it keeps its steps, and is
+        cut only at outages.
         """
         pieces = []
         for run in self.runs:
             steps = np.diff(run.times) / self.schema.dt
             counts = (np.round(steps) if self.schema.regular else np.ceil(steps / 1.5)).astype(int)
-            cuts = [
-                0,
-                *(np.flatnonzero(counts > min(longest_filled_gap(counts), _SLOWEST_RUN)) + 1),
-                len(run),
-            ]
-            pieces += [run[a:b].subdivided(counts[a : b - 1])[0] for a, b in pairwise(cuts)]
-        return self.with_runs(pieces)
+            long = counts > min(longest_filled_gap(counts), _SLOWEST_RUN)
+            pieces += [run[a:b].subdivided(counts[a : b - 1])[0] for a, b in _between(long)]
+        filled = self.with_runs(pieces)
+        if filled.measured_rows >= (1 - _STRAY_SHARE) * self.measured_rows:
+            return filled
+        uneven = replace(self, schema=replace(self.schema, regular=False, jitter=0.0))
+        return uneven.with_runs(run[a:b] for run in self.runs for a, b in _between(_outages(run.times)))
+
+
+def _between(cut: Bools) -> Iterable[tuple[int, int]]:
+    """The first row and the stop of each piece, given which intervals are cut."""
+    return pairwise([0, *(np.flatnonzero(cut) + 1), len(cut) + 1])
+
+
+def _outages(times: Floats) -> Bools:
+    """The intervals that are far longer than both of their neighbours."""
+    steps = np.pad(np.diff(times), 1, constant_values=np.inf)
+    return steps[1:-1] > LONGEST_FILLED_GAP * np.maximum(steps[:-2], steps[2:])
 
 
 @storable("forecast")

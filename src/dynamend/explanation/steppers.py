@@ -99,7 +99,10 @@ def _special_terms(
         found["prior"] = law.prior(columns)[:, state]  # type: ignore[union-attr]
     terms = getattr(law, "terms", ())
     for bend in (term for term in terms if isinstance(term, Bend)):
-        found |= _bend(bend, symbol(names[bend.column]), columns[:, bend.column])
+        ((name, values),) = _bend(bend, symbol(names[bend.column]), columns[:, bend.column]).items()
+        if bend.factor is not None:
+            name, values = f"{symbol(names[bend.factor])} {name}", columns[:, bend.factor] * values
+        found[name] = values
     if frequencies := [term.frequency for term in terms if isinstance(term, Force)]:
         others = products(variables, affordable_degrees(len(variables), 3)[-1]) | found
         found |= _forces(np.array(frequencies), motion.times, motion.change[:, state], others)
@@ -107,7 +110,7 @@ def _special_terms(
 
 
 def _bend(bend: Bend, name: str, values: Floats) -> dict[str, Floats]:
-    (places, width), shape = bend._places_and_width, bend(values)[:, 0]
+    (places, width), shape = bend._places_and_width, bend.profile(values)[:, 0]
     offsets, rounding = [name + _signed(-float(place)) for place in places.flat], f"{width * bend.scale:.3g}"
     if bend.kind == "step":
         return {f"tanh(({offsets[0]})/{rounding})": shape}

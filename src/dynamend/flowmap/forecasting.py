@@ -161,7 +161,9 @@ def _plan(stepper: Stepper, schema: Schema, run: Run, label: str) -> _Plan:
         raise InputError(f"{label}: no row has a state to start from. Fill in the first rows' states.")
     last = known[-1]
     # Rows that lie too far back to be given to the stepper may be at any time.
-    first = np.searchsorted(run.times, run.times[last] - (stepper.history_rows - 0.5) * schema.dt)
+    first = np.searchsorted(
+        run.times, run.times[last] - (stepper.history_rows - 0.5) * stepper.step_limit(schema.dt)
+    )
     past, ahead = run[known[known >= first][0] : last + 1], _without_states(run[last:])
     if len(past) > 1:
         past = past.subdivided(_step_counts(stepper, schema, past, label))[0][-stepper.history_rows :]
@@ -186,7 +188,7 @@ def _without_states(run: Run) -> Run:
 
 
 def _step_counts(stepper: Stepper, schema: Schema, run: Run, label: str) -> Ints:
-    steps = np.diff(run.times) / schema.dt
+    steps = np.diff(run.times) / stepper.step_limit(schema.dt)
     if stepper.any_step:
         return np.maximum(np.ceil(steps - 1e-3), 1).astype(int)
     counts = np.round(steps)

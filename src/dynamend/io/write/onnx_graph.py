@@ -1,6 +1,7 @@
 """A function of float64 arrays as an ONNX model, by translating what JAX records of it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, count
 from string import ascii_lowercase
 from typing import Any, NamedTuple
 
@@ -16,8 +17,9 @@ OPSET, _IR_VERSION = 18, 8
 _ELEMENTWISE = {
     "add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "neg": "Neg", "abs": "Abs", "max": "Max",
     "min": "Min", "sqrt": "Sqrt", "exp": "Exp", "tanh": "Tanh", "sin": "Sin", "cos": "Cos",
-    "copy": "Identity",
+    "copy": "Identity", "lt": "Less", "gt": "Greater", "ge": "GreaterOrEqual", "and": "And",
 }  # fmt: skip
+_INTEGER, _BOOLEAN = onnx.TensorProto.INT64, onnx.TensorProto.BOOL
 _REDUCTIONS = {"reduce_sum": "ReduceSum", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin"}
 
 
@@ -41,8 +43,8 @@ def translated(
         graph.nodes.append(helper.make_node("Identity", [graph.name_of(result)], [name]))
     needed, nodes = set(outputs), []
     for node in reversed(graph.nodes):
-        if node.output[0] in needed:
-            needed.update(node.input)
+        if needed.intersection(node.output):
+            needed.update(_read_by(node))
             nodes.append(node)
     whole = helper.make_graph(
         nodes[::-1],
@@ -55,14 +57,21 @@ def translated(
     return helper.make_model(whole, producer_name="dynamend", opset_imports=versions, ir_version=_IR_VERSION)
 
 
-def _described(name: str, shape: Sequence[int]) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, onnx.TensorProto.DOUBLE, shape)
+def _read_by(node: onnx.NodeProto) -> list[str]:
+    """A loop's body also reads values from outside it."""
+    inner = (each for attribute in node.attribute for each in attribute.g.node)
+    return [*node.input, *chain.from_iterable(map(_read_by, inner))]
+
+
+def _described(name: str, shape: Sequence[int], kind: int = onnx.TensorProto.DOUBLE) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, kind, shape)
 
 
 class _Graph:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[tuple, tuple[str, np.ndarray]] = {}
+        self._names = (f"value_{number}" for number in count())
 
     def call(self, jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
         known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
@@ -82,10 +91,42 @@ class _Graph:
         if not any(isinstance(operand, _Value) for operand in operands):
             results = primitive.bind(*operands, **options)
             return results if primitive.multiple_results else [results]
+        if primitive.name == "while":
+            return self._loop(operands, options)
         shape = equation.outvars[0].aval.shape
         if not np.prod(shape):
             return [np.empty(shape)]
         return [_Value(self._operation(primitive, operands, options, shape), shape)]
+
+    def _loop(self, operands: list[Any], options: Any) -> list[_Value]:
+        """A `while` over float64 values, as a Loop whose body ends with the next test."""
+        test, body, split = options["cond_jaxpr"], options["body_jaxpr"], options["cond_nconsts"]
+        fixed = split + options["body_nconsts"]
+
+        def tested(values: list[Any]) -> Any:
+            return self.call(test.jaxpr, test.consts, [*operands[:split], *values])[0]
+
+        def fresh() -> list[_Value]:
+            return [_Value(next(self._names), aval.shape) for aval in body.out_avals]
+
+        first, outer, self.nodes = tested(operands[fixed:]), self.nodes, []
+        before = fresh()
+        results = self.call(body.jaxpr, body.consts, [*operands[split:fixed], *before])
+        again, *after = (self._node("Identity", value) for value in (tested(results), *results))
+        counter, flag = (_described(next(self._names), (), kind) for kind in (_INTEGER, _BOOLEAN))
+        inner = helper.make_graph(
+            self.nodes,
+            "body",
+            [counter, flag, *(_described(*value) for value in before)],
+            [
+                _described(again, (), _BOOLEAN),
+                *map(_described, after, (v.shape for v in before), strict=True),
+            ],
+        )
+        self.nodes, last = outer, fresh()
+        inputs = ["", *map(self.name_of, (first, *operands[fixed:]))]
+        self.nodes.append(helper.make_node("Loop", inputs, [value.name for value in last], body=inner))
+        return last
 
     def _operation(self, primitive: Any, operands: list[Any], options: Any, shape: tuple[int, ...]) -> str:
         first = operands[0]
@@ -94,6 +135,13 @@ class _Graph:
                 return self._node(_ELEMENTWISE[name], *operands)
             case name if name in _REDUCTIONS:
                 return self._node(_REDUCTIONS[name], first, _integers(options["axes"]), keepdims=0)
+            case "reduce_and" | "reduce_or":  # ONNX reduces only numbers
+                numbers = self._node("Cast", first, to=_INTEGER)
+                kind = "ReduceMin" if primitive.name == "reduce_and" else "ReduceMax"
+                reduced = self._node(kind, numbers, _integers(options["axes"]), keepdims=0)
+                return self._node("Cast", reduced, to=_BOOLEAN)
+            case "select_n":
+                return self._node("Where", first, operands[2], operands[1])
             case "square":
                 return self._node("Mul", first, first)
             case "integer_pow":
@@ -131,7 +179,7 @@ class _Graph:
         raise NotImplementedError(f"no ONNX translation of {primitive.name}")
 
     def _node(self, kind: str, *operands: Any, **attributes: Any) -> str:
-        name = f"value_{len(self.nodes)}"
+        name = next(self._names)
         self.nodes.append(helper.make_node(kind, list(map(self.name_of, operands)), [name], **attributes))
         return name
 

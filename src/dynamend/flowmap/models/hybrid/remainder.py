@@ -9,7 +9,6 @@ from dynamend.errors import InputError
 from dynamend.flowmap.models.ode import field, neural_field
 from dynamend.flowmap.models.ode import field_fitting as fitting
 from dynamend.flowmap.models.ode.equation import Equation
-from dynamend.flowmap.models.ode.equation_search import EquationSearch
 from dynamend.flowmap.models.ode.vector_field import VectorField
 from dynamend.flowmap.models.polynomial.least_squares import Polynomials
 from dynamend.flowmap.models.polynomial.regression import Coordinates
@@ -24,7 +23,7 @@ def propose(task: Task) -> Iterator[Candidate]:
         raise InputError("--method prior needs an equation. Give it with --prior FILE.py:NAME.")
     if not field.worth_trying(task):
         raise InputError(field.TOO_MANY)
-    fits = list(EquationSearch(task.train, task).candidates())
+    fits = field.equations(task)
     yield from fits
     yield Candidate("the prior alone", _alone(task))
     if not fits[0].final and neural_field.worth_trying(task):

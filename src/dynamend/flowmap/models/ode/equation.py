@@ -63,7 +63,7 @@ class Equation:
 
     def extras(self, variables: Any) -> Any:
         columns = [self.prior(variables) / self.regression.size] if self.prior else []
-        columns += [term(variables[:, term.column]) for term in self.terms]
+        columns += [term(variables) for term in self.terms]
         return variables.__array_namespace__().concatenate(columns or [variables[:, :0]], axis=1)
 
     @cached_property
@@ -105,8 +105,12 @@ class Equation:
             slopes[..., : len(size)] += self.prior.slopes(variables) * (1 + np.diag(self.weights))[:, None]
         for term, weights in self._weighted_terms:
             if isinstance(term, Bend):
-                values, nudge = variables[:, term.column], _NUDGE * term.scale
-                slopes[..., term.column] += (term(values + nudge) - term(values)) @ weights * size / nudge
+                moved, nudge = variables.copy(), _NUDGE * term.scale
+                moved[:, term.column] += nudge
+                slopes[..., term.column] += (term(moved) - term(variables)) @ weights * size / nudge
+                if term.factor is not None:
+                    profile = term.profile(variables[:, term.column])
+                    slopes[..., term.factor] += profile @ weights * size / term.factor_scale
         return slopes
 
     def sensitivity(self, variables: Floats, seed: Floats) -> Floats:
@@ -116,9 +120,9 @@ class Equation:
         seed, (rows, outputs) = seed * self.regression.size, np.nonzero(self.active)
         parts = [own, seed[..., outputs] * self.extras(variables)[:, None, rows]]
         for term, weights in self._weighted_terms:
-            values = variables[:, term.column]
+            value = term(variables)
             for nudge in _NUDGE * np.eye(len(term.shape)):
-                change = (replace(term, shape=term.shape + nudge)(values) - term(values)) @ weights / _NUDGE
+                change = (replace(term, shape=term.shape + nudge)(variables) - value) @ weights / _NUDGE
                 parts.append(seed @ change[..., None])
         return np.concatenate(parts, axis=2)
 

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from dynamend.errors import InputError
 from dynamend.flowmap.models.ode import neural_field
+from dynamend.flowmap.models.ode.closure import is_closed
 from dynamend.flowmap.models.ode.equation_search import MOST_PARAMETERS, EquationSearch
+from dynamend.flowmap.models.ode.stiff_search import StiffSearch
 from dynamend.flowmap.task import Candidate, Task
 
 TOO_MANY = "a vector field is fitted to at most about 20 states and inputs. Use --method network or basis."
@@ -15,10 +17,25 @@ def worth_trying(task: Task) -> bool:
     return states * (1 + states + inputs) <= MOST_PARAMETERS
 
 
+def equations(task: Task) -> list[Candidate]:
+    """From the search that suits the record."""
+    fits: list[Candidate] = []
+    if (stiff := StiffSearch(task.train, task)).needed:
+        fits = list(stiff.candidates())
+        if fits[0].final or task.train.uneven:
+            return fits
+    search = EquationSearch(task.train, task)
+    return (
+        [*search.candidates(), *fits]
+        if task.prior or is_closed(search)
+        else [search.rough_candidate(), *fits]
+    )
+
+
 def propose(task: Task) -> Iterator[Candidate]:
     if not worth_trying(task):
         raise InputError(TOO_MANY)
-    fits = list(EquationSearch(task.train, task).candidates())
+    fits = equations(task)
     yield from fits
     if task.alone and not fits[0].final and neural_field.worth_trying(task):
         yield from neural_field.propose(task)

@@ -9,6 +9,7 @@ import numpy as np
 
 from dynamend.arrays import Floats
 from dynamend.core.trajectories import Trajectories
+from dynamend.flowmap.models.ode.stiff_field import StiffField
 from dynamend.flowmap.models.ode.terms import Bend
 from dynamend.flowmap.models.ode.vector_field import VectorField
 from dynamend.flowmap.models.polynomial.least_squares import Polynomials, highest_degree
@@ -23,6 +24,7 @@ from dynamend.flowmap.stepper import Drive
 INTEGRATORS = ((4, 1), (4, 2), (8, 1), (8, 2), (8, 3), (8, 4), (8, 6), (8, 9), (8, 14), (8, 20))
 ROUGH = 3  # so many of them serve an equation that is far from exact
 _EXACT = 1e-11  # of the states' spread
+TOLERANCES = 1e-5, 1e-3  # of an adaptive integrator: the finest and the roughest
 _LONGEST_SEGMENT = 600
 _USUAL_PACE = 25
 
@@ -102,11 +104,35 @@ class FieldData:
         """Whether single steps are worth fitting: they show more than noise, or are long already."""
         return (self.pace.coarse or self.pace.noise < 2e-3) and len(Pairs.of(self.data, 30)) == 30
 
+    @cached_property
+    def span(self) -> int:
+        """The rows over which noise is averaged before differencing."""
+        return int(np.clip(60 * self.pace.noise * self.pace.steps, 1, max(self.pace.steps / 5, 1)))
+
+    def differences(self, most: int, ramp: float) -> tuple[Floats, Floats]:
+        """Variables midway between rows, and the mean rate between them.
+
+        The noise in a midpoint is independent of that in the difference, so a regression on these has little
+        bias.
+        """
+        data, span = self.data, self.span
+        if len(Pairs.of(data, 50)) < min(50, len(data) // 4):
+            data = data.with_runs(
+                replace(run, states=Trajectories((run,), data.schema).interpolated) for run in data.runs
+            )
+        rows = Pairs.of(data, most, lag=2 * span - 1).rows
+        table = np.column_stack([data.states if span == 1 else data.interpolated, data.inputs, data.times])
+        before, after = (np.mean([table[rows + k] for k in range(a, a + span)], axis=0) for a in (0, span))
+        middle, states = (before + after) / 2, len(data.spread)
+        if span == 1:
+            middle[:, states:-1] += (ramp - 1) * (after - before)[:, states:-1] / 2
+        return middle, (after - before)[:, :states] / (after - before)[:, -1:]
+
     def rates(self, most: int) -> tuple[float, Floats, Floats]:
         """Whether inputs ramp or are held over a step, whichever fits better, and the `differences`."""
         options = []
         for ramp in (1.0, 0.0) if self.data.schema.driven else (1.0,):
-            variables, rates = differences(self.data, self.pace, most, ramp)
+            variables, rates = self.differences(most, ramp)
             coordinates = Coordinates.spanning(variables[:, :-1], self.data.schema.periods)
             degree = highest_degree(len(coordinates), min(100, len(rates) / 3), 3)
             left = Polynomials(coordinates, variables, rates, degree).misfit(degree)
@@ -141,28 +167,12 @@ def passed_through(stepper: VectorField, data: Trajectories, most: int) -> Float
     return stepper.variables(np.where(near, states, pairs.before), pairs.drive, share)
 
 
-def differences(data: Trajectories, pace: Pace, most: int, ramp: float = 1) -> tuple[Floats, Floats]:
-    """Variables midway between rows, and the mean rate between them.
-
-    The noise in a midpoint is independent of that in the difference, so a regression on these has little
-    bias. Noisy rows are first averaged over a short span.
-    """
-    span = int(np.clip(60 * pace.noise * pace.steps, 1, max(pace.steps / 5, 1)))
-    if len(Pairs.of(data, 50)) < min(50, len(data) // 4):
-        data = data.with_runs(
-            replace(run, states=Trajectories((run,), data.schema).interpolated) for run in data.runs
-        )
-    rows = Pairs.of(data, most, lag=2 * span - 1).rows
-    table = np.column_stack([data.states if span == 1 else data.interpolated, data.inputs, data.times])
-    before, after = (np.mean([table[rows + k] for k in range(a, a + span)], axis=0) for a in (0, span))
-    middle, states = (before + after) / 2, len(data.spread)
-    if span == 1:
-        middle[:, states:-1] += (ramp - 1) * (after - before)[:, states:-1] / 2
-    return middle, (after - before)[:, :states] / (after - before)[:, -1:]
-
-
 def with_integrator(shot: Shot[VectorField], most: int | None = None) -> Shot[VectorField]:
     """The cheapest of the first `most` integrators whose error is well below the residuals."""
+    if isinstance(shot.stepper, StiffField):
+        tolerance = float(np.clip(10 ** np.floor(np.log10(0.3 * misfit(shot))), *TOLERANCES))
+        finer = shot.stepper.with_tolerance(tolerance)
+        return shot if tolerance == shot.stepper.tolerance else replace(shot, stepper=finer).reweighed()
     integrators = INTEGRATORS[:most]
     if any(isinstance(term, Bend) for term in shot.stepper.law.terms):
         # A high order gains nothing across a corner.
@@ -188,10 +198,16 @@ def with_integrator(shot: Shot[VectorField], most: int | None = None) -> Shot[Ve
 
 def converged(shot: Shot[VectorField], rounds: int, most: int | None = None) -> Shot[VectorField]:
     """Rounds of a few iterations, with new weights and a better integrator as the residuals shrink."""
+    stiff = isinstance(shot.stepper, StiffField)
     for _ in range(rounds):
-        before = misfit(shot)
-        shot = with_integrator(shot, most).improved(3, damping=min(before**2, 1e-6))
-        if misfit(shot) > (0.9 if before > 1e-9 else 0.6) * before:
+        before, shot = shot, with_integrator(shot, most)
+        if reached_tolerance(shot):
+            break
+        size = misfit(before)
+        # Near an adaptive integrator's tolerance, spare iterations only try one damping after another.
+        shot = shot.improved(1 if stiff and size < TOLERANCES[0] else 3, damping=min(size**2, 1e-6))
+        jumps_gain = stiff and plain_misfit(shot) < 0.6 * plain_misfit(before)
+        if misfit(shot) > (0.9 if size > 1e-9 else 0.6) * size and not jumps_gain:
             break
     return shot
 
@@ -217,7 +233,23 @@ def misfit(shot: Shot) -> float:
 
 
 def is_exact(shot: Shot) -> bool:
-    return misfit(shot) < _EXACT
+    return (misfit(shot) < _EXACT and follows_every_row(shot)) or reached_tolerance(shot)
+
+
+def reached_tolerance(shot: Shot) -> bool:
+    """Whether all that is left is an adaptive integrator's own error, which a jump may magnify tenfold."""
+    finest = TOLERANCES[0]
+    return isinstance(shot.stepper, StiffField) and misfit(shot) < finest and plain_misfit(shot) < 10 * finest
+
+
+def follows_every_row(shot: Shot) -> bool:
+    """`misfit` passes over a few large residuals, but those may be the jumps that a forecast depends on."""
+    return plain_misfit(shot) < 1e-2
+
+
+def plain_misfit(shot: Shot) -> float:
+    """The root mean square of all residuals, in standard deviations of the states."""
+    return float(np.sqrt(np.nanmean((shot.residuals / shot.segments.data.spread) ** 2)))
 
 
 def correlation(shot: Shot) -> float:
@@ -246,8 +278,15 @@ def lengthened[S: Observed](
 
 def finished[S: Observed](shot: Shot[S], data: Trajectories) -> S:
     """The stepper with its noise and its error per step, for filters and ensembles."""
-    if not shot.segments.free:
-        return with_error_levels(shot.stepper, data)
+    stepper = _with_noise(shot, data) if shot.segments.free else with_error_levels(shot.stepper, data)
+    if not isinstance(stepper, StiffField):
+        return stepper
+    noise = stepper.noise * (not reached_tolerance(shot))  # else it is the integrator's error
+    return replace(stepper.with_tolerance(min(stepper.tolerance, 10 * TOLERANCES[0]), spare=4), noise=noise)
+
+
+def _with_noise[S: Observed](shot: Shot[S], data: Trajectories) -> S:
+    """Noise is what changes from one residual to the next; the rest has built up along a segment."""
     residuals = np.ma.masked_invalid(shot.residuals)
     noise = np.minimum(
         np.sqrt((np.ma.diff(residuals, axis=0) ** 2).mean(axis=(0, 1)).filled(np.inf) / 2), shot.scatter

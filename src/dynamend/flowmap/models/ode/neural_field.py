@@ -8,6 +8,7 @@ import numpy as np
 from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
 from dynamend.flowmap.models.ode import field_fitting as fitting
+from dynamend.flowmap.models.ode.closure import is_closed
 from dynamend.flowmap.models.ode.equation import Equation
 from dynamend.flowmap.models.ode.field_fitting import FieldData
 from dynamend.flowmap.models.ode.vector_field import VectorField
@@ -27,14 +28,16 @@ _INTEGRATORS = 4
 
 
 def worth_trying(task: Task) -> bool:
-    if task.train.states.size < _FEWEST_VALUES:
+    if task.train.states.size < _FEWEST_VALUES or task.train.uneven:
         return False
     errors = task.errors
     # A formula that leaves polynomial maps so far behind has found the true form.
     found = errors.get("field", 1) < min(0.03 * errors.get("basis", 0), 0.005)
     if found or min(errors.values(), default=1) < networks.BEST_ERROR:
         return False
-    return len(task.train.schema.states) <= MOST_STATES and not task.points_to_hidden_states(margin=0.03)
+    if len(task.train.schema.states) > MOST_STATES or task.points_to_hidden_states(margin=0.03):
+        return False
+    return bool(task.prior) or is_closed(FieldData(task.train))
 
 
 def propose(task: Task) -> Iterator[Candidate]:
