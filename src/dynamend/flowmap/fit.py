@@ -18,7 +18,7 @@ from dynamend.flowmap.held_out import Part, Windows, check_shown, forward_folds,
 from dynamend.flowmap.models import WITH_MEMORY
 from dynamend.flowmap.options import check_options
 from dynamend.flowmap.prior import Prior
-from dynamend.flowmap.resampling import resampled
+from dynamend.flowmap.resampling import can_resample, resampled
 from dynamend.flowmap.selection import Entry, best, chosen, entered, refitted, safest
 from dynamend.flowmap.skill import assess
 from dynamend.flowmap.stepper import Stepper
@@ -81,7 +81,7 @@ def fit_trajectories(data: Trajectories, method: str = "auto", settings: Setting
         )
     method = "prior" if settings.prior else method
     held = _HeldOut.of(data, method, settings)
-    uneven = not data.schema.regular and not isinstance(data, GriddedTrajectories)
+    uneven = not data.schema.regular and not isinstance(data, GriddedTrajectories) and can_resample(data)
     entries = [] if uneven and method in WITH_MEMORY else entered(held.task, method)
     if uneven and method in ("auto", *WITH_MEMORY) and not any(entry.candidate.final for entry in entries):
         even = _HeldOut.of(resampled(data), method, settings)

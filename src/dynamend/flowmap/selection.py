@@ -3,6 +3,7 @@
 from collections.abc import Container
 from dataclasses import replace
 from functools import cache, reduce
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -63,33 +64,39 @@ def chosen(entries: list[Entry], task: Task, validation: Windows) -> Entry:
     winner = best(entries, task)
     if winner.candidate.final or len(entries) == 1 or isinstance(task.train, GriddedTrajectories):
         return winner
-    replay, left, members = Replay.of(task.train), list(entries), list[Entry]()
-    while left and len(members) < _MOST_MEMBERS:
-        left.remove(entry := best(left, task))
-        stepper = entry.candidate.stepper
-        if members and task.handicapped(stepper) > _CLOSE * task.handicapped(members[0].candidate.stepper):
-            break
-        if replay.holds(stepper):
-            members.append(entry)
-        else:
-            log.info(f"  {entry.candidate.name} cannot replay the record.")
-    if not members:
-        return winner
-    if len(members) == 1 or task.prior:
-        return members[0]
-    leader, candidates = members[0], tuple(entry.candidate for entry in members)
+    replays = cache(Replay.of(task.train).holds)
+    left = list(entries)
+    while not replays((leader := best(left, task)).candidate.stepper):
+        log.info(f"  {leader.candidate.name} cannot replay the record.")
+        left.remove(leader)
+        if not left:
+            return winner
+    if task.prior:
+        return leader
     first = leader.candidate.stepper
-    patience = validation.horizon(first) if validation.chaotic(first) else np.inf
-    stepper = Combination.of([candidate.stepper for candidate in candidates], patience)
-    # A model of the present state alone is simpler to use, so it gives way only to a better one.
+    ranked = sorted(left, key=lambda entry: task.judge(entry.candidate.stepper))
+    close = (entry for entry in ranked if task.judge(entry.candidate.stepper) <= _CLOSE * task.judge(first))
+    members = list(islice((entry for entry in close if replays(entry.candidate.stepper)), _MOST_MEMBERS))
+    if len(members) < 2:
+        return leader
+    combined = _combined([entry.candidate for entry in members], validation)
+    # A law of the present state alone is simpler to use, so it gives way only to a better forecast.
     if (
         first.history_needed == 1
         and leader.method != "linear"
-        and task.handicapped(stepper) > task.handicapped(first)
+        and task.handicapped(combined.stepper) > task.handicapped(first)
     ):
         return leader
-    name = f"robust mean of {len(members)} models, led by the {leader.candidate.name}"
-    return Entry(leader.method, Candidate(name, stepper, members=candidates))
+    return Entry(members[0].method, combined)
+
+
+def _combined(members: list[Candidate], validation: Windows) -> Candidate:
+    first = members[0].stepper
+    patience = validation.horizon(first) if validation.chaotic(first) else np.inf
+    name = f"robust mean of {len(members)} models, led by the {members[0].name}"
+    return Candidate(
+        name, Combination.of([member.stepper for member in members], patience), members=tuple(members)
+    )
 
 
 def safest(entries: list[Entry], winner: Candidate, task: Task) -> Stepper | None:

@@ -101,6 +101,10 @@ class Stepper:
     def expanded(self, states: Any) -> Any:
         return states
 
+    def step_limit(self, dt: float) -> float:
+        """The longest step to take at once, if the schema's is `dt`."""
+        return dt
+
     def with_prior(self, prior: Callable[..., Any] | None) -> Stepper:
         """The stepper with the user's equation, which no model file holds, put back."""
         if prior is not None:
