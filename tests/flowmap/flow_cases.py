@@ -3,6 +3,11 @@
 import numpy as np
 import pandas as pd
 from scipy.linalg import expm
+from scipy.signal import lfilter
+
+from dynamend.core.trajectories import Run, Schema, Trajectories
+from dynamend.flowmap.models.delay.delay_map import DelayMap
+from dynamend.flowmap.models.delay.kernel_regression import KernelRegression
 
 SPIRAL = np.array([[-0.1, 1.0], [-1.0, -0.1]])
 
@@ -35,3 +40,20 @@ def noisy(runs, size, seed=1):
 def error(flow, truth):
     """The largest error of a forecast from each run's first row."""
     return np.abs(flow.forecast(truth[:, :1], steps=truth.shape[1] - 1) - truth).max()
+
+
+def record(drive, response):
+    run = Run(np.arange(len(drive), dtype=float), response[:, None], drive[:, None])
+    return Trajectories((run,), Schema.plain("y", "u", 1))
+
+
+def lag(pole, data):
+    """y' = pole y + (1 - 0.9) u, with u at the step's end."""
+    linear = np.array([[pole - 1], [0], [0.1]])
+    law = KernelRegression(np.zeros(3), np.zeros(1), linear, np.ones(3), np.empty((0, 3)), np.empty((0, 1)))
+    return DelayMap.of(law, 1, data, np.zeros(1))
+
+
+def first_order():
+    drive = np.random.default_rng(0).normal(size=3000)
+    return record(drive, lfilter([0.1], [1, -0.9], drive))

@@ -2,34 +2,16 @@
 
 import numpy as np
 import pytest
+from flowmap.flow_cases import first_order, lag, record
 from scipy.integrate import solve_ivp
 from scipy.signal import lfilter
 
 import dynamend as dm
-from dynamend.core.trajectories import Run, Schema, Trajectories
-from dynamend.flowmap.models.delay.delay_map import DelayMap
+from dynamend.core.trajectories import Schema, Trajectories
 from dynamend.flowmap.models.delay.kernel_regression import KernelRegression
 from dynamend.flowmap.models.delay.multistep import refined
 from dynamend.flowmap.models.delay.ridge import DelayRidge, window_ends
 from dynamend.flowmap.replay import Replay
-
-
-def record(drive, response):
-    run = Run(np.arange(len(drive), dtype=float), response[:, None], drive[:, None])
-    return Trajectories((run,), Schema.plain("y", "u", 1))
-
-
-def lag(pole, data):
-    """y' = pole y + (1 - 0.9) u, with u at the step's end."""
-    linear = np.array([[pole - 1], [0], [0.1]])
-    law = KernelRegression(np.zeros(3), np.zeros(1), linear, np.ones(3), np.empty((0, 3)), np.empty((0, 1)))
-    return DelayMap.of(law, 1, data, np.zeros(1))
-
-
-@pytest.fixture(scope="module")
-def first_order():
-    drive = np.random.default_rng(0).normal(size=3000)
-    return record(drive, lfilter([0.1], [1, -0.9], drive))
 
 
 @pytest.fixture(scope="module")
@@ -56,9 +38,10 @@ def test_a_dead_time_of_a_hundred_rows_is_found_and_saved(tmp_path):
     assert np.std(forecast[200:, 1] - truth[3200:, 1]) < 0.03
 
 
-def test_free_runs_undo_the_bias_that_noisy_lags_cause(first_order):
-    noise = 0.1 * np.random.default_rng(1).normal(size=len(first_order))
-    fits = DelayRidge.linear(record(first_order.inputs[:, 0], first_order.states[:, 0] + noise), 1, 3000)
+def test_free_runs_undo_the_bias_that_noisy_lags_cause():
+    data = first_order()
+    noise = 0.1 * np.random.default_rng(1).normal(size=len(data))
+    fits = DelayRidge.linear(record(data.inputs[:, 0], data.states[:, 0] + noise), 1, 3000)
     single = fits.coefficients(1e-9)
     poles = [1 + fits.law(each).linear[0, 0] for each in (single, refined(fits, single, 1e-9, 60))]
     assert poles[0] < 0.8
@@ -95,7 +78,15 @@ def test_the_lyapunov_exponent_of_a_delay_map_is_lorenzs(lorenz_x):
     assert flow.lyapunov_exponent(steps=1500) == pytest.approx(0.906, rel=0.2)
 
 
-def test_a_replay_shows_a_slow_divergence(first_order):
-    replay = Replay.of(first_order)
-    assert replay.error(lag(0.9, first_order)) < 1e-12
-    assert replay.error(lag(1.003, first_order)) == np.inf
+def test_a_replay_shows_a_slow_divergence():
+    replay = Replay.of(data := first_order())
+    assert replay.error(lag(0.9, data)) < 1e-12
+    assert replay.error(lag(1.003, data)) == np.inf
+
+
+def test_analogues_follow_a_cycle_with_jumps():
+    cycle = np.tile(np.r_[np.linspace(0, 1, 23), np.linspace(-2, -1, 14)], 14)[:, None]
+    flow = dm.fit_flow_map(
+        cycle + 0.01 * np.random.default_rng(0).normal(size=cycle.shape), dt=1, method="analogues"
+    )
+    np.testing.assert_allclose(flow.forecast(cycle[:60], steps=200), cycle[:260], atol=0.03)

@@ -43,6 +43,7 @@ def swing():
         {"method": "delay"},
         {"method": "linear"},
         {"method": "kernel"},
+        {"method": "analogues"},
         {"method": "sparse"},
         {"method": "lecture", "epochs": 2},
     ],

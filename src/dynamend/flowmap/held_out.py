@@ -150,11 +150,12 @@ class Windows:
         ) / size
         gaps = []
         for window in asked[:: 1 + len(asked) // 5, : len(seen)]:
-            known, window = np.isfinite(window), np.nan_to_num(window)
+            known = np.isfinite(window) & np.isfinite(window[:, : len(self.train.spread)]).any(axis=1, keepdims=True)
+            window = np.where(known, window, 0)
             squares = scipy.signal.correlate(seen**2, 1.0 * known, "valid") - 2 * scipy.signal.correlate(
                 seen, window, "valid"
             )
-            gaps.append((squares.min() + (window**2).sum()) / known.sum())
+            gaps.append((squares.min() + (window**2).sum()) / max(known.sum(), 1))
         return bool(np.median(gaps) < _TWINS**2)
 
     @cached_property

@@ -9,7 +9,7 @@ from dynamend.arrays import Floats
 from dynamend.core.trajectories import Run, Trajectories
 
 _MOST_ROWS_PER_ROW = 30
-_FURTHEST = 8  # steps between two readings, beyond which a curve through them is no estimate
+_FURTHEST = 8  # usual steps between two readings, beyond which a curve through them is no estimate
 
 
 def can_resample(data: Trajectories) -> bool:
@@ -26,11 +26,9 @@ def resampled(data: Trajectories) -> Trajectories:
 def on_steps(run: Run, dt: float, most: float = np.inf) -> Run:
     """At `most` so many rows, `dt` apart, that end at the run's last."""
     times = run.times[-1] - dt * np.arange(int(min(np.ptp(run.times) / dt + 1 + 1e-9, most)))[::-1]
-    return Run(
-        times,
-        at_times(run.times, run.states, times, dt, _FURTHEST * max(dt, np.diff(run.times).max(initial=0))),
-        at_times(run.times, run.inputs, times, dt),
-    )
+    usual = max(dt, np.diff(run.times).max(initial=0), np.ptp(run.times) / max(run.measured_rows, 1))
+    states = at_times(run.times, run.states, times, dt, _FURTHEST * usual)
+    return Run(times, states, at_times(run.times, run.inputs, times, dt))
 
 
 def at_times(
