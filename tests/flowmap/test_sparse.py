@@ -25,7 +25,7 @@ def duffing_ring(state):
 
 def kuramoto(phase):
     pulls = sum(np.sin(np.roll(phase, k, -1) - phase) for k in (1, 3))
-    return np.linspace(-2, 3, phase.shape[-1]) + 0.2 * pulls
+    return np.random.default_rng(0).uniform(-3, 3, phase.shape[-1]) + 0.2 * pulls
 
 
 def triads(x):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +21,7 @@ _FEWEST_STATES = 8  # `field` serves fewer
 _FEWEST_WINDOWS = 100
 _REACHES = (6, 12, 24, 48, 96)  # rows on each side of a bump
 _PILOTS = 6  # states on which the choices of factors and bumps are compared
+_CLEAR_GAIN = np.log(2)  # sines can mimic powers, so they must halve the variance
 _FOUND = 1e-3  # of a step's change: no other family comes so close with so many states
 
 
@@ -57,19 +58,24 @@ def _design(data: Trajectories, reaches: list[int]) -> tuple[Coordinates, int]:
     """
     variables, pilots = _variables(data), np.random.default_rng(0).permutation(len(data.spread))[:_PILOTS]
 
-    @cache
-    def log_variance(coordinates: Coordinates, reach: int) -> float:
-        search = SparseSearch(WeakForm.of(data, reach), coordinates, variables)
-        return float(np.mean([search.choice(k).criterion for k in pilots]) - np.log(search.weak.independent))
+    def tuned(coordinates: Coordinates) -> tuple[float, Coordinates, int]:
+        best = np.inf, coordinates, reaches[0]
+        for reach in reaches:
+            search = SparseSearch(WeakForm.of(data, reach), coordinates, variables)
+            log_variance = np.mean([search.choice(k).criterion for k in pilots]) - np.log(
+                search.weak.independent
+            )
+            if log_variance >= best[0]:
+                break
+            best = log_variance, coordinates, reach
+        return best
 
-    reach, choices = reaches[0], coordinate_choices(data, variables, most_guessed=len(data.spread))
-    choices += [_as_angles(coordinates) for coordinates in choices[1:]]
-    best = min(choices, key=lambda coordinates: log_variance(coordinates, reach))
-    for wider in reaches[1:]:
-        if log_variance(best, wider) >= log_variance(best, reach):
-            break
-        reach = wider
-    return best, reach
+    plain, *wavy = coordinate_choices(data, variables, most_guessed=len(data.spread))
+    best, *richer = map(tuned, [plain, *map(_as_angles, wavy), *wavy])
+    for other in richer:
+        if other[0] < best[0] - _CLEAR_GAIN:
+            best = other
+    return best[1:]
 
 
 def _as_angles(coordinates: Coordinates) -> Coordinates:
