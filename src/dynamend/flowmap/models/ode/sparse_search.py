@@ -20,7 +20,7 @@ type Term = tuple[int, ...]  # factors in ascending order, without the constant
 
 _DEGREE = 3
 _MOST_TERMS, _GROWTH = 40, 12  # a state, and a round
-_SHORTLIST, _SUSPECTS, _CLOSEST = 24, 32, 5
+_SHORTLIST, _SUSPECTS, _CLOSEST = 24, 4, 5
 _DOUBT = 0.25  # of its price, for which a term is handed on
 _SCREENED_ROWS = 2000
 _RESOLVED = 1e-5  # of a sum of squares, in single precision
@@ -95,17 +95,7 @@ class SparseSearch:
         terms = self._with_divisors(terms)
         found = self._extended([(), *((factor,) for factor in own)], pull, [(), *terms])
         found += [term for stems in (others, pairs) if stems for term in self._extended(stems, pull, [()])]
-        return list(dict.fromkeys([*terms, *near, *found, *self._phase_shifts([*terms, *found])]))
-
-    def _phase_shifts(self, terms: list[Term]) -> list[Term]:
-        """For each product of two waves, those with sines and cosines exchanged: sin(b - a) needs two at once."""
-        first, count = len(self.coordinates.plain) + 1, len(self.coordinates.waves)
-        pairs = (
-            [first + (f - first) % count for f in term]
-            for term in terms
-            if len(term) == 2 and term[0] >= first
-        )
-        return [tuple(sorted((a + i, b + j))) for a, b in pairs for i in (0, count) for j in (0, count)]
+        return list(dict.fromkeys([*terms, *near, *found]))
 
     def _extended(self, stems: list[Term], pull: Floats, known: list[Term]) -> list[Term]:
         """The best products g of a stem and any factor, by |r · ∫ φ g| / |g less its fit to the `known` terms|.

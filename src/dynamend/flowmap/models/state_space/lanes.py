@@ -33,7 +33,7 @@ def slopes(arrays: Any, weights: Any, states: Any, starts: Any, inputs: Any, cou
     """(row × output, weight + order): each output's slope to the weights and to its own segment's start.
 
     The slope of a response to a weight is a constant (`reach`) times a number of the row (`push`). Using that
-    is five times as fast as differentiating the whole step.
+    is 9 to 17 times as fast as `jax.jacfwd` of the run.
     """
     model, order, size = Dynamics(*arrays).with_weights(weights), states.shape[1], len(weights)
     width, (count, responses) = len(model.inner), model.outer.shape
