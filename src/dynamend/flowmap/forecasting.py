@@ -208,7 +208,9 @@ def _plan(stepper: Stepper, schema: Schema, run: Run, label: str) -> _Plan:
     if not (schema.regular or stepper.any_step):
         return _plan_on_steps(stepper, schema, run[known[0] : last + 1], _without_states(run[last:]), label)
     # Rows that lie too far back to be given to the stepper may be at any time.
-    first = np.searchsorted(run.times, run.times[last] - (stepper.history_rows - 0.5) * schema.dt)
+    first = np.searchsorted(
+        run.times, run.times[last] - (stepper.history_rows - 0.5) * stepper.step_limit(schema.dt)
+    )
     past, ahead = run[known[known >= first][0] : last + 1], _without_states(run[last:])
     if len(past) > 1:
         past = past.subdivided(_step_counts(stepper, schema, past, label))[0][-stepper.history_rows :]
@@ -247,7 +249,7 @@ def _without_states(run: Run) -> Run:
 
 
 def _step_counts(stepper: Stepper, schema: Schema, run: Run, label: str) -> Ints:
-    steps = np.diff(run.times) / schema.dt
+    steps = np.diff(run.times) / stepper.step_limit(schema.dt)
     if stepper.any_step:
         return np.maximum(np.ceil(steps - 1e-3), 1).astype(int)
     counts = np.round(steps)

@@ -8,7 +8,13 @@ import scipy
 from dynamend.arrays import Floats
 from dynamend.core.trajectories import Run, Trajectories
 
+_MOST_ROWS_PER_ROW = 30
 _FURTHEST = 8  # steps between two readings, beyond which a curve through them is no estimate
+
+
+def can_resample(data: Trajectories) -> bool:
+    """Not if the steps span so many sizes that the rows would multiply."""
+    return sum(np.ptp(run.times) for run in data.runs) <= _MOST_ROWS_PER_ROW * len(data) * data.schema.dt
 
 
 def resampled(data: Trajectories) -> Trajectories:
@@ -22,7 +28,7 @@ def on_steps(run: Run, dt: float, most: float = np.inf) -> Run:
     times = run.times[-1] - dt * np.arange(int(min(np.ptp(run.times) / dt + 1 + 1e-9, most)))[::-1]
     return Run(
         times,
-        at_times(run.times, run.states, times, dt, _FURTHEST * dt),
+        at_times(run.times, run.states, times, dt, _FURTHEST * max(dt, np.diff(run.times).max(initial=0))),
         at_times(run.times, run.inputs, times, dt),
     )
 
