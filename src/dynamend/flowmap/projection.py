@@ -59,11 +59,11 @@ class Projected(Reduced):
     projection: Projection
 
     @property
-    def noise(self) -> Floats:  # type: ignore[override]
+    def noise(self) -> Floats:
         return np.sqrt(self.inner.noise**2 @ self.projection.weights**2)
 
     @property
-    def process_noise(self) -> Floats:  # type: ignore[override]
+    def process_noise(self) -> Floats:
         return self.inner.process_noise
 
     @property

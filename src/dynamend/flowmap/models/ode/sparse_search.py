@@ -90,8 +90,10 @@ class SparseSearch:
         pull = pull.astype(np.float32)
         # A product of two strangers correlates with neither, but its size does with theirs.
         suspects = np.argsort(-self.magnitudes[1:] @ np.abs(pull))[:_SUSPECTS] + 1
-        others = [(factor,) for factor in dict.fromkeys([*partners[len(own) :], *suspects.tolist()])]
-        pairs = [(factor, factor) for factor in own] + [term for term in terms if len(term) == 2]
+        others: list[Term] = [
+            (factor,) for factor in dict.fromkeys([*partners[len(own) :], *suspects.tolist()])
+        ]
+        pairs: list[Term] = [(factor, factor) for factor in own] + [term for term in terms if len(term) == 2]
         terms = self._with_divisors(terms)
         found = self._extended([(), *((factor,) for factor in own)], pull, [(), *terms])
         found += [term for stems in (others, pairs) if stems for term in self._extended(stems, pull, [()])]
