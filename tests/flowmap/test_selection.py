@@ -13,6 +13,7 @@ from scipy.signal import lfilter
 import dynamend as dm
 from dynamend.core.trajectories import Run, Schema, Trajectories
 from dynamend.flowmap.combination import Combination, interquartile_mean
+from dynamend.flowmap.fallback import Fallback
 from dynamend.flowmap.held_out import Windows, forward_folds, split
 from dynamend.flowmap.selection import Entry, chosen
 from dynamend.flowmap.stepper import Drive, History
@@ -125,7 +126,7 @@ def test_intervals_hold_at_a_higher_amplitude(saturating, size):
 
 
 def test_a_forecast_that_strays_gives_way_to_the_linear_model_without_a_jump(saturating, caplog):
-    flow = replace(saturating[0], stepper=lag(1.05, DATA), fallback=lag(0.9, DATA))
+    flow = replace(saturating[0], stepper=lag(1.05, DATA), fallback=Fallback(lag(0.9, DATA), np.inf))
     start = pd.DataFrame({"time": range(400), "u": 0.1, "y": [0.1] + [np.nan] * 399})
     out = flow.forecast(start)
     reach = flow.extent.high[0]

@@ -38,15 +38,15 @@ class Combination(Stepper):
         return list(zip(self.members, map(slice, edges, edges[1:], strict=False), strict=True))
 
     @property
-    def noise(self) -> Floats:
+    def noise(self) -> Floats:  # type: ignore[override]
         return np.median([member.noise for member in self.members], axis=0)
 
     @property
-    def process_noise(self) -> Floats:
+    def process_noise(self) -> Floats:  # type: ignore[override]
         return np.concatenate([member.process_noise for member in self.members] + [[0.0]])
 
     @property
-    def any_step(self) -> bool:
+    def any_step(self) -> bool:  # type: ignore[override]
         return all(member.any_step for member in self.members)
 
     def init(self, history: History) -> Floats:

@@ -12,6 +12,7 @@ from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
 from dynamend.flowmap.ensemble import MEMBERS, Calibration, ensemble_on, matched_gain
 from dynamend.flowmap.extent import Extent
+from dynamend.flowmap.fallback import Fallback
 from dynamend.flowmap.field_map import FieldMap
 from dynamend.flowmap.flow_map import FlowMap
 from dynamend.flowmap.held_out import Part, Windows, check_shown, forward_folds, split
@@ -138,7 +139,8 @@ def _finished(held: _HeldOut, entries: list[Entry], extent: Extent) -> FlowMap:
         np.linalg.norm(stepper.process_noise) + 1e-300
     )
     calibration, starts = Calibration.fit(float(gain), trials), tuple(parts[1].history)
-    fallback = safest(entries, winner, task)
+    bare = winner.final or isinstance(data, GriddedTrajectories)
+    fallback = None if bare else Fallback.of(safest(entries, winner, task), skill, data.schema.driven)
     return FlowMap(
         stepper, method, winner.name, errors, extent, calibration, skill, starts, fallback=fallback
     )

@@ -11,6 +11,7 @@ from dynamend.errors import InputError
 from dynamend.flowmap import combination as _combination  # noqa: F401  (a model file may hold its class)
 from dynamend.flowmap.ensemble import MEMBERS, Calibration
 from dynamend.flowmap.extent import Extent
+from dynamend.flowmap.fallback import Fallback
 from dynamend.flowmap.filtering import reads_time
 from dynamend.flowmap.forecasting import forecast_runs
 from dynamend.flowmap.lyapunov import leading_exponent
@@ -34,7 +35,7 @@ class FlowMap:
     """`candidates` lists the validation error of every model that was tried; `description` is the winner.
 
     `starts` is the `History` of some test forecasts, from which long runs of the model can set out.
-    `fallback` is the linear model that a forecast gives way to far from the data.
+    `fallback` acts far from the data, unless the model is exact.
     """
 
     stepper: Stepper
@@ -45,7 +46,7 @@ class FlowMap:
     calibration: Calibration
     skill: FlowSkill
     starts: tuple[Floats, ...]
-    fallback: Stepper | None = field(default=None, kw_only=True)
+    fallback: Fallback | None = field(default=None, kw_only=True)
 
     @property
     def schema(self) -> Schema:

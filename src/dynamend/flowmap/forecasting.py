@@ -13,7 +13,7 @@ from dynamend.core.trajectories import Forecast, Run, Schema
 from dynamend.errors import InputError
 from dynamend.flowmap.ensemble import Calibration, Ensemble, ensembles, member_starts
 from dynamend.flowmap.extent import Extent
-from dynamend.flowmap.fallback import opened, share_of_safe
+from dynamend.flowmap.fallback import Fallback, opened
 from dynamend.flowmap.filtering import guessed, screened
 from dynamend.flowmap.held_out import stacked
 from dynamend.flowmap.observed import Observed
@@ -46,7 +46,7 @@ def forecast_runs(
     runs: Sequence[Run],
     members: int,
     labels: Sequence[str],
-    fallback: Stepper | None = None,
+    fallback: Fallback | None = None,
 ) -> list[Forecast]:
     """A run's `states` may stop short of its times. Without `members` there are no intervals."""
     schema = extent.schema
@@ -76,7 +76,10 @@ def forecast_runs(
     for plan, parts, label, fine in zip(plans, found, labels, sound, strict=True):
         notes: dict[str, str] = {}
         if not fine:
-            parts, notes = _checked(plan.ahead, *_fallen_back(plan, parts, fallback, extent), extent)
+            parts, fallen = (
+                fallback.applied(plan.history, plan.ahead, parts, extent) if fallback else (parts, None)
+            )
+            parts, notes = _checked(plan.ahead, parts, fallen, extent)
         if len(plan.asked) and len(plan.history) < stepper.history_needed:
             notes["history"] = (
                 f"the model needs {stepper.history_needed} rows of history to find its hidden states, and has"
@@ -92,26 +95,6 @@ def forecast_runs(
     for notes_of_kind in cautions.values():
         _caution(notes_of_kind)
     return forecasts
-
-
-def _fallen_back(
-    plan: _Plan, parts: list[Floats], fallback: Stepper | None, extent: Extent
-) -> tuple[list[Floats], int | None]:
-    """An ensemble's leading parts, moved towards the fallback's forecast, and the first row at which they are."""
-    if fallback is None or not np.allclose(np.diff(plan.ahead.times), extent.schema.dt, rtol=0.2):
-        return parts, None
-    history, (times, _, inputs) = History(*stacked([plan.history], 0)), stacked([plan.ahead], 0)
-    hidden = fallback.init(history.last(fallback.history_rows))
-    safe = np.concatenate(list(rollout(fallback, hidden, Course(times, inputs))))[:, 0]
-    if not (share := share_of_safe(parts[0], safe, extent)).any():
-        return parts, None
-    width = extent.amplitude(safe)[:, None] * extent.spread
-    with np.errstate(all="ignore"):
-        moved = [
-            np.where(share < 1, part + share * (other - part), other)
-            for part, other in zip(parts, (safe, safe, width), strict=False)
-        ]
-    return moved, int((share > 0).argmax())
 
 
 def _interpolated(forecast: Forecast, plan: _Plan, extent: Extent) -> Forecast:

@@ -1,9 +1,9 @@
 """Choosing among candidates, or combining them, by their free-running forecasts of held-out data."""
 
-from collections.abc import Container
+from collections import defaultdict
+from collections.abc import Callable, Container
 from dataclasses import replace
 from functools import cache, reduce
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from dynamend.progress import log
 
 _FINAL_MARGIN = 1.1  # a fit that leaves only noise is not passed over for a rival's luck
 _CLEAR_GAIN = 0.97  # a later candidate is costlier or needs more history, so a tie is not enough
-_MOST_MEMBERS, _CLOSE = 5, 1.5
+_MOST_MEMBERS, _CLOSE, _HOPELESS = 3, 1.5, 4
 
 
 class Entry(NamedTuple):
@@ -61,12 +61,15 @@ def best(entries: list[Entry], task: Task) -> Entry:
 
 def chosen(entries: list[Entry], task: Task, validation: Windows) -> Entry:
     """The best that can replay the record or, where others come close, their combination."""
+    task = _on_all_folds(entries, task)
     winner = best(entries, task)
     if winner.candidate.final or len(entries) == 1 or isinstance(task.train, GriddedTrajectories):
         return winner
-    replays = cache(Replay.of(task.train).holds)
+    replay, least = cache(Replay.of(task.train).error), task.judge(winner.candidate.stepper)
+    if task.train.schema.driven:
+        task = _with_drift(task, replay, least)
     left = list(entries)
-    while not replays((leader := best(left, task)).candidate.stepper):
+    while np.isinf(replay((leader := best(left, task)).candidate.stepper)):
         log.info(f"  {leader.candidate.name} cannot replay the record.")
         left.remove(leader)
         if not left:
@@ -74,12 +77,12 @@ def chosen(entries: list[Entry], task: Task, validation: Windows) -> Entry:
     if task.prior:
         return leader
     first = leader.candidate.stepper
-    ranked = sorted(left, key=lambda entry: task.judge(entry.candidate.stepper))
-    close = (entry for entry in ranked if task.judge(entry.candidate.stepper) <= _CLOSE * task.judge(first))
-    members = list(islice((entry for entry in close if replays(entry.candidate.stepper)), _MOST_MEMBERS))
-    if len(members) < 2:
+    close = [entry for entry in entries if task.judge(entry.candidate.stepper) <= _CLOSE * task.judge(first)]
+    # A member that cannot replay may be outvoted, but it never leads.
+    close.sort(key=lambda entry: (entry not in left, task.judge(entry.candidate.stepper)))
+    combined = _across_families(close, validation)
+    if combined.stepper is first or np.isinf(replay(combined.stepper)):
         return leader
-    combined = _combined([entry.candidate for entry in members], validation)
     # A law of the present state alone is simpler to use, so it gives way only to a better forecast.
     if (
         first.history_needed == 1
@@ -87,21 +90,59 @@ def chosen(entries: list[Entry], task: Task, validation: Windows) -> Entry:
         and task.handicapped(combined.stepper) > task.handicapped(first)
     ):
         return leader
-    return Entry(members[0].method, combined)
+    return Entry(close[0].method, combined)
 
 
-def _combined(members: list[Candidate], validation: Windows) -> Candidate:
-    first = members[0].stepper
-    patience = validation.horizon(first) if validation.chaotic(first) else np.inf
-    name = f"robust mean of {len(members)} models, led by the {members[0].name}"
-    return Candidate(
-        name, Combination.of([member.stepper for member in members], patience), members=tuple(members)
-    )
+def _on_all_folds(entries: list[Entry], task: Task) -> Task:
+    """Its judge also counts the earlier folds, on which the linear model shows how hard they were."""
+    known = {
+        entry.candidate.stepper: (entry.method, folds)
+        for entry in entries
+        if (folds := entry.candidate.folds)
+    }
+    usual = min((folds for method, folds in known.values() if method == "linear"), default=None)
+    factors = {
+        stepper: folds.over_latest / usual.over_latest for stepper, (_, folds) in known.items() if usual
+    }
+    return replace(task, judge=lambda stepper: task.judge(stepper) * factors.get(stepper, 1))
+
+
+def _with_drift(task: Task, replay: Callable[[Stepper], float], least: float) -> Task:
+    """Its judge takes the geometric mean with the replay's error where that is larger, as a drift makes it.
+
+    Models far behind the `least` error are not replayed, and count as drifting.
+    """
+
+    def judge(stepper: Stepper) -> float:
+        error = task.judge(stepper)
+        drift = min(replay(stepper), 1) if error < _HOPELESS * least else 1
+        return float(np.sqrt(error * max(error, drift)))
+
+    return replace(task, judge=judge)
+
+
+def _across_families(entries: list[Entry], validation: Windows) -> Candidate:
+    """Each method's few best are combined first, since they share their mistakes. The first entry leads."""
+    families: dict[str, list[Candidate]] = defaultdict(list)
+    for entry in entries:
+        families[entry.method].append(entry.candidate)
+    groups = [family[:_MOST_MEMBERS] for family in families.values()][:_MOST_MEMBERS]
+    count, first = sum(map(len, groups)), groups[0][0]
+    if count == 1:
+        return first
+    patience = validation.horizon(first.stepper) if validation.chaotic(first.stepper) else np.inf
+    name = f"robust mean of {count} models, led by the {first.name}"
+
+    def combined(members: list[Candidate]) -> Candidate:
+        stepper = Combination.of([member.stepper for member in members], patience)
+        return Candidate(name, stepper, members=tuple(members)) if len(members) > 1 else members[0]
+
+    return combined(list(map(combined, groups)))
 
 
 def safest(entries: list[Entry], winner: Candidate, task: Task) -> Stepper | None:
-    """The best linear model that can replay the record, unless the winner is exact or is that model."""
-    linear = (entry.candidate.stepper for entry in entries if entry.method == "linear" and not winner.final)
+    """The best linear model that can replay the record, unless that is the winner."""
+    linear = (entry.candidate.stepper for entry in entries if entry.method == "linear")
     found = next(filter(Replay.of(task.train).holds, sorted(linear, key=task.judge)), None)
     return None if found is winner.stepper else found
 
@@ -112,7 +153,13 @@ def refitted(winner: Candidate, data: Trajectories, validation: Windows) -> Step
     replay = cache(Replay.of(data).error) if replayed else lambda _: 0.0
 
     def refit(candidate: Candidate) -> Stepper:
-        old, new = candidate.stepper, candidate.refit(data) if candidate.refit else candidate.stepper
+        old = candidate.stepper
+        if isinstance(old, Combination):
+            members = list(map(refit, candidate.members))
+            usual = max(min(map(replay, members)), validation.typical_error(old) if replayed else 0)
+            kept = [member for member in members if replay(member) <= 2 * usual]
+            return Combination.of(kept, old.patience) if len(kept) > 1 else kept[0]
+        new = candidate.refit(data) if candidate.refit else old
         if new is old or replay(new) < replay(old) / 2:
             return new
         sound = replay(new) <= 2 * replay(old) and validation.typical_error(
@@ -120,9 +167,7 @@ def refitted(winner: Candidate, data: Trajectories, validation: Windows) -> Step
         ) <= 2 * validation.typical_error(old)
         return new if sound else old
 
-    steppers = [refit(candidate) for candidate in winner.members or [winner]]
-    kept = [stepper for stepper in steppers if replay(stepper) <= 2 * min(map(replay, steppers))]
-    return Combination.of(kept, winner.stepper.patience) if len(kept) > 1 else kept[0]
+    return refit(winner)
 
 
 def _suited(name: str, train: Trajectories) -> list[str]:

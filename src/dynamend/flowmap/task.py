@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -36,18 +36,26 @@ class Settings:
         return by_effort(self.effort, quick, normal, thorough)
 
 
+class FoldErrors(NamedTuple):
+    """Their geometric `mean`, and that over the error on the validation data, which are the latest fold."""
+
+    mean: float
+    over_latest: float
+
+
 @dataclass(frozen=True)
 class Candidate:
     """`refit` fits the same model to all the data, starting from this fit. Only the winner's is called.
 
     `final` says that only noise or round-off is left, so that `auto` need look no further. A combination is
-    refitted through its `members`.
+    refitted through its `members`. A model that is cheap to refit brings its errors on the forward `folds`.
     """
 
     name: str
     stepper: Stepper
     refit: Callable[[Trajectories], Stepper] | None = None
     final: bool = False
+    folds: FoldErrors | None = None
     members: tuple[Candidate, ...] = ()
 
 
@@ -71,11 +79,12 @@ class Task:
     settled: bool = False
     best: dict[str, Stepper] = field(default_factory=dict)
 
-    def cross_validated(self, fit: Callable[[Trajectories], Stepper], lags: int) -> float:
-        """The geometric mean of the errors on the forward folds whose training rows hold windows of `lags`."""
+    def cross_validated(self, fit: Callable[[Trajectories], Stepper], lags: int) -> FoldErrors:
+        """On the forward folds whose training rows hold windows of `lags`."""
         usable = [fold for fold in self.folds() if fold.complete_stretch > lags + 2]
         errors = [fold.typical_error(fit(fold.train)) for fold in usable] or [self.judge(fit(self.train))]
-        return float(np.exp(np.log(errors).mean()))
+        mean = float(np.exp(np.log(errors).mean()))
+        return FoldErrors(mean, mean / errors[0])
 
     @property
     def errors(self) -> dict[str, float]:

@@ -26,9 +26,12 @@ def worth_trying(task: Task) -> bool:
 def propose(task: Task) -> Iterator[Candidate]:
     task.require_regular_steps("analogues")
     if ladder := supported_lags(task.train, _LAGS, _MOST_VARIABLES):
-        lags = min(ladder, key=lambda lags: task.cross_validated(partial(_fitted, lags, _ROWS), lags))
+        folds, lags = min(
+            (task.cross_validated(partial(_fitted, lags, _ROWS), lags), lags) for lags in ladder
+        )
+        stepper = _fitted(lags, _ROWS, task.train)
         yield Candidate(
-            f"analogues of {lags} rows", _fitted(lags, _ROWS, task.train), partial(_fitted, lags, _FINAL_ROWS)
+            f"analogues of {lags} rows", stepper, partial(_fitted, lags, _FINAL_ROWS), folds=folds
         )
 
 

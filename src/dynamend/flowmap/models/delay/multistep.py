@@ -22,7 +22,7 @@ def refined(fits: DelayRidge, coefficients: Floats, ridge: float, steps: int) ->
     """The coefficients after a few iterations on segments of `steps`; only the strongest features' change."""
     data, count = fits.data, coefficients.shape[1]
     starts = fits.rows[data.rows_left[fits.rows] >= steps]
-    if not len(starts):
+    if not len(starts) or count**2 > _MOST_PARAMETERS:  # not even a linear map's could all move
         return coefficients
     picked = np.linspace(0, len(starts) - 1, max(_MOST_VALUES // (steps * count), 8)).round().astype(int)
     segments = _Segments(fits, starts[np.unique(picked)], steps)

@@ -11,7 +11,7 @@ from dynamend.flowmap.models.delay.delay_map import DelayMap
 from dynamend.flowmap.models.delay.multistep import refined
 from dynamend.flowmap.models.delay.ridge import DelayRidge, supported_lags
 from dynamend.flowmap.replay import Replay
-from dynamend.flowmap.task import Candidate, Task
+from dynamend.flowmap.task import Candidate, FoldErrors, Task
 
 _ROWS, _POINTS = 3000, 350  # in a search
 _FINAL_ROWS, _FINAL_POINTS = 12_000, 900
@@ -79,7 +79,7 @@ class Search:
     def __init__(self, task: Task) -> None:
         self.task = task
         self._fits: dict[Trajectories, Fits] = {}
-        self._errors: dict[Recipe, float] = {}
+        self._errors: dict[Recipe, FoldErrors] = {}
         self._longest = 1
         self._refits = cache(
             partial(Fits, rows=_FINAL_ROWS, points=_POINTS if task.train.schema.driven else _FINAL_POINTS)
@@ -104,6 +104,9 @@ class Search:
         )
 
     def error(self, recipe: Recipe) -> float:
+        return self._on_folds(recipe).mean
+
+    def _on_folds(self, recipe: Recipe) -> FoldErrors:
         fit = partial(self._stepper, recipe)
         return _kept(self._errors, recipe, lambda: self.task.cross_validated(fit, self._longest))
 
@@ -134,29 +137,42 @@ class Search:
         """Refined on those segment lengths that help on the validation data."""
         for steps in ladder:
             longer = recipe._replace(segments=(*recipe.segments, steps))
-            recipe = min(
-                recipe, longer, key=lambda each: self.task.judge(self._stepper(each, self.task.train))
-            )
+            recipe = min(recipe, longer, key=self._validated)
         return recipe
 
     def candidate(self, kind: str, recipe: Recipe) -> Candidate:
         name = f"{kind} with {recipe.lags} lag{'s' * (recipe.lags > 1)}"
         name += f", width {recipe.kernel.length:g} and ridge {recipe.ridge:.0e}" if recipe.kernel else ""
-        return Candidate(name, self._stepper(recipe, self.task.train), partial(self._refit, recipe))
+        folds = None if self.task.settled else self._on_folds(recipe._replace(segments=()))
+        return Candidate(
+            name, self._stepper(recipe, self.task.train), partial(self._refit, recipe), folds=folds
+        )
+
+    def without_drift(self, recipe: Recipe) -> Recipe:
+        return _without_drift(recipe, self._fits_to(self.task.train), self._validated(recipe))
+
+    def _validated(self, recipe: Recipe) -> float:
+        return self.task.judge(self._stepper(recipe, self.task.train))
 
     def _refit(self, recipe: Recipe, data: Trajectories) -> DelayMap:
-        """If a free run of the whole record errs far more than short ones, it is refined on ever longer ones."""
         fits = self._refits(data)
-        if not data.schema.driven:
-            return fits.stepper(recipe)
-        drift, best = cache(Replay.of(data).error), fits.stepper(recipe)
-        usual = self.task.judge(self._stepper(recipe, self.task.train))
-        for steps in _LONG_SEGMENTS:
-            if drift(best) < 2 * usual or steps > max(map(len, data.runs)) / 2:
-                break
+        return fits.stepper(_without_drift(recipe, fits, self._validated(recipe)))
+
+
+def _without_drift(recipe: Recipe, fits: Fits, usual: float) -> Recipe:
+    """While a free run of a driven record errs far more than is `usual` in short ones, refine on longer ones."""
+    if not fits.data.schema.driven:
+        return recipe
+    replay, best = Replay.of(fits.data), recipe
+    drift = cache(lambda each: replay.error(fits.stepper(each)))
+    for steps in _LONG_SEGMENTS:
+        if (
+            max(recipe.segments, default=0) < steps < max(map(len, fits.data.runs)) / 2
+            and drift(best) > 2 * usual
+        ):
             recipe = recipe._replace(segments=(*recipe.segments, steps))
-            best = min(best, fits.stepper(recipe), key=drift)
-        return best
+            best = min(best, recipe, key=drift)
+    return best
 
 
 def _kept[K, V](store: dict[K, V], key: K, make: Callable[[], V]) -> V:

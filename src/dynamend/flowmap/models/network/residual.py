@@ -38,7 +38,7 @@ def worth_trying(task: Task) -> bool:
     if min(task.errors.values(), default=1) < networks.BEST_ERROR:
         return False
     if len(task.train.schema.states) > MOST_STATES:
-        return True
+        return task.errors.get("sparse", np.inf) > 0.5 * task.errors["basis"]
     return (
         fitting.Pace.of(task.train).coarse and task.errors.get("field", np.inf) > 0.7 * task.errors["basis"]
     )

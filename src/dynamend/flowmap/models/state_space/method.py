@@ -1,6 +1,6 @@
 """A non-linear state-space model, for systems that are only partly measured."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
@@ -54,7 +54,18 @@ def propose(task: Task) -> Iterator[Candidate]:
         again = Search(data, seed, share * _SHORT_SEARCH)
         return assembled(again.leaders(again.best(best.shape)), data, share * _FINISH)[0]
 
-    name = "state-space model" + f" of {best.shape}" * (not short)
-    yield Candidate(
-        name, projection.widened(stepper), lambda data: projection.widened(refit(projection.narrowed(data)))
-    )
+    def candidate(name: str, found: Stepper, again: Callable[[Trajectories], Stepper]) -> Candidate:
+        return Candidate(
+            name, projection.widened(found), lambda data: projection.widened(again(projection.narrowed(data)))
+        )
+
+    yield candidate("state-space model" + f" of {best.shape}" * (not short), stepper, refit)
+    linear = [trial for trial in search.trials.values() if trial.shape.family == "linear"]
+    if linear and search.driven and best.shape.family != "linear":
+        plain = min(linear, key=lambda trial: trial.error)
+        subspace, fits = assembled([[ranked[0] for ranked in plain.fits]], train, share * _FINISH)
+        yield candidate(
+            f"subspace model of order {plain.shape.order}",
+            subspace,
+            lambda data: assembled(fits, data, share * _FINISH)[0],
+        )
