@@ -12,6 +12,8 @@ from dynamend.flowmap.stepper import Drive, History, Stepper
 from dynamend.numerics import kalman
 from dynamend.store.schema import storable
 
+_LOST = 6  # standard deviations of the noise
+
 
 @storable("observed stepper")
 class Observed(Stepper):
@@ -42,23 +44,29 @@ class Observed(Stepper):
 
     def init(self, history: History) -> Floats:
         """An extended Kalman filter, unless the last row is exact and complete."""
-        rows = history.states.swapaxes(0, 1)
-        if not self.noise.any() and np.isfinite(rows[-1]).all():
-            return rows[-1]
-        noise, process_noise = (
-            np.maximum(level, 1e-7 * self.spread) ** 2 for level in (self.noise, self.process_noise)
-        )
+        if not self.noise.any() and np.isfinite(last := history.states[:, -1]).all():
+            return last
+        return self.filtered(history, self.process_noise)[0]
+
+    def filtered(self, history: History, process_noise: Floats) -> tuple[Floats, Floats]:
+        """The last states, and each history's log-likelihood. `process_noise` may differ between them."""
+        rows, total = history.states.swapaxes(0, 1), np.zeros(len(history.states))
+        noise, process_noise = (np.maximum(v, 1e-7 * self.spread) ** 2 for v in (self.noise, process_noise))
         states, covariance = self._restarted(rows[0], noise)
         for number, row in enumerate(rows[1:]):
             before, drive = states, history.drive(number)
             states = self.step(before, drive)
             jacobian = self.derivatives(before, states, drive)[0]
             covariance = kalman.propagate(covariance, jacobian, process_noise)
-            states, covariance, _ = kalman.update(states, covariance, row - states, np.eye(len(noise)), noise)
+            states, covariance, likelihood = kalman.update(
+                states, covariance, row - states, np.eye(len(noise)), noise
+            )
+            # A row counts for no worse than an outlier, so that one spike decides nothing.
+            total += np.fmax(likelihood, -(np.log(noise).sum() + _LOST**2 + len(noise)) / 2)
             # A filter that has lost the track starts again from the measurement.
-            lost = ~np.isfinite(states).all(axis=1) | (np.abs(states - row) > 6 * np.sqrt(noise)).any(axis=1)
+            lost = ~np.isfinite(states).all(axis=1) | (np.abs(states - row) > _LOST * noise**0.5).any(axis=1)
             states[lost], covariance[lost] = self._restarted(row[lost], noise)
-        return states
+        return states, total
 
     def init_otherwise(self, history: History, offset: Floats) -> Floats:
         return replace(self, mean=self.mean + offset).init(history)

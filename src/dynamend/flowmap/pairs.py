@@ -7,9 +7,10 @@ import numpy as np
 from dynamend.arrays import Floats, Ints
 from dynamend.core.trajectories import Trajectories
 from dynamend.flowmap.observed import Observed
-from dynamend.flowmap.stepper import Drive
+from dynamend.flowmap.stepper import HISTORY_ROWS, Drive, History
 
 _NOISE_PAIRS, _LEAST_CHOICE = 5000, 50_000
+_HISTORIES, _FACTORS = 32, (0.1, 0.3, 1, 3)
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,20 @@ def spread_out(data: Trajectories, rows: Ints, most: int) -> Ints:
 def stepper_for[S: Observed](kind: type[S], law: object, data: Trajectories, **options: float) -> S:
     none = np.zeros_like(data.spread)
     return kind(law, data.schema.bounds, data.mean, data.spread, none, none, **options)
+
+
+def with_likeliest_process_noise[S: Observed](stepper: S, data: Trajectories) -> S:
+    """With the multiple of its `process_noise` under which the filter finds the data likeliest."""
+    length = min(HISTORY_ROWS, max(map(len, data.runs)))
+    firsts = np.flatnonzero(data.rows_left >= length - 1)
+    count = min(_HISTORIES, -(-len(data) // length))
+    firsts = firsts[np.linspace(0, len(firsts) - 1, count).round().astype(int)]
+    rows = np.tile(firsts, len(_FACTORS))[:, None] + np.arange(length)
+    history = History(data.times[rows], data.states[rows], data.inputs[rows])
+    with np.errstate(all="ignore"):
+        likelihood = stepper.filtered(history, np.outer(np.repeat(_FACTORS, count), stepper.process_noise))[1]
+    factor = _FACTORS[likelihood.reshape(-1, count).sum(axis=1).argmax()]
+    return replace(stepper, process_noise=factor * stepper.process_noise)
 
 
 def with_error_levels[S: Observed](stepper: S, data: Trajectories) -> S:

@@ -67,6 +67,10 @@ class Stepper:
         """The stepper whose `init` this one uses."""
         return self
 
+    def step_limit(self, dt: float) -> float:
+        """The longest step to take at once, if the schema's is `dt`."""
+        return dt
+
     def step(self, hidden: Any, drive: Drive) -> Any:
         raise NotImplementedError
 
@@ -79,10 +83,6 @@ class Stepper:
         hidden = self.step(hidden, drive)
         hidden = hidden if drift is None else hidden + drift * drive.dt
         return hidden, self.observe(hidden, drive.after)
-
-    def step_limit(self, dt: float) -> float:
-        """The longest step to take at once, if the schema's is `dt`."""
-        return dt
 
     def with_prior(self, prior: Callable[..., Any] | None) -> Stepper:
         """The stepper with the user's equation, which no model file holds, put back."""

@@ -28,6 +28,7 @@ _TANGENTS = 1.5e7  # rows × states × parameters, in one iteration
 _BEYOND_NETWORKS = 1e-4  # the error, in standard deviations, while the states move one
 _LONGEST_SEARCH, _LONGEST_STRETCH = 150, 500  # steps in a segment
 _RIDGE = 1e-2
+_PATIENCE, _NEARLY_WHITE = 4, 0.05  # further rounds, and the correlation of residuals that earns them
 _MOST_BESIDE_TERMS = 150
 
 Fit = Shot[VectorField]
@@ -176,9 +177,11 @@ class EquationSearch(fitting.FieldData):
         """Fits on ever longer segments, while noise is all that is left or forecasts get better."""
         fits = [_polished(shot, self.data)] if self.by_pairs else []
         for steps in self.pace.lengths(self.data):
+            white = fitting.is_noise(shot)
             shot = fitting.converged(
                 fitting.lengthened(shot, steps, _affordable_rows(shot, self.share)), rounds=2
             )
+            shot = _whitened(shot) if white else shot
             kept_up = bool(fits) and fitting.misfit(shot) < 1.03 * fitting.misfit(fits[-1])
             if fits and not kept_up and self._error(shot) > 0.97 * self._error(fits[-1]):
                 break
@@ -203,8 +206,11 @@ class EquationSearch(fitting.FieldData):
     def _refit(self, shot: Fit, data: Trajectories) -> VectorField:
         if not shot.segments.free:
             return fitting.finished(_polished(shot, fitting.thinned(data, self.stride)), data)
-        moved = self.moved(shot, data, len(shot.segments.drives), _affordable_rows(shot, self.share))
-        return fitting.finished(_stretched(moved.improved(4), self.share), data)
+        moved = self.moved(
+            shot, data, len(shot.segments.drives), _affordable_rows(shot, self.share)
+        ).improved(4)
+        moved = _whitened(moved) if fitting.correlation(shot) < _NEARLY_WHITE else moved
+        return fitting.finished(_stretched(moved, self.share), data)
 
 
 def _far_better(shot: Fit, other: Fit, factor: float) -> bool:
@@ -215,6 +221,17 @@ def _earns_sines(shot: Fit, polynomial: Fit) -> bool:
     """Sines that only add freedom gain a little on any record. True ones save terms, or halve the misfit."""
     fewer = len(shot.stepper.law.parameters) <= len(polynomial.stepper.law.parameters)
     return fewer or _far_better(shot, polynomial, 2)
+
+
+def _whitened(shot: Fit) -> Fit:
+    """More iterations for a field that left only noise before, since a few hard segments converge late."""
+    for _ in range(_PATIENCE):
+        if fitting.is_noise(shot):
+            break
+        before, shot = shot, shot.settled(1).improved(3)
+        if not _far_better(shot, before, 1.002):
+            break
+    return shot
 
 
 def _stretched(shot: Fit, share: float) -> Fit:

@@ -15,7 +15,7 @@ from dynamend.flowmap.models.ode.vector_field import VectorField
 from dynamend.flowmap.models.polynomial.least_squares import Polynomials, highest_degree
 from dynamend.flowmap.models.polynomial.regression import Coordinates
 from dynamend.flowmap.observed import Observed
-from dynamend.flowmap.pairs import Pairs, with_error_levels
+from dynamend.flowmap.pairs import Pairs, with_error_levels, with_likeliest_process_noise
 from dynamend.flowmap.shooting.segments import Segments
 from dynamend.flowmap.shooting.shot import Shot
 from dynamend.flowmap.stepper import Drive
@@ -296,4 +296,5 @@ def _with_noise[S: Observed](shot: Shot[S], data: Trajectories) -> S:
         shot.scatter**2 - noise**2,
         shot.scatter**2 * len(shot.stepper.law.parameters) / shot.segments.freedom.sum(),
     )
-    return replace(shot.stepper, noise=noise, process_noise=np.sqrt(3 * wander / steps))
+    rough = replace(shot.stepper, noise=noise, process_noise=np.sqrt(3 * wander / steps))
+    return with_likeliest_process_noise(rough, data)
