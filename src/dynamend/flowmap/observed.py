@@ -19,7 +19,7 @@ _LOST = 6  # standard deviations of the noise
 class Observed(Stepper):
     """`mean` and `spread` stand in for a state that a history never shows."""
 
-    law: Any  # a `Regression`, an `Equation` or a `SparseQuadratic`
+    law: Any  # a `Regression`, an `Equation` or a `SparseLaw`
     bounds: Floats
     mean: Floats
     spread: Floats
