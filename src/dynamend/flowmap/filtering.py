@@ -13,6 +13,7 @@ from dynamend.flowmap.stepper import Drive, History, Stepper
 _NEGLIGIBLE, _ROUND_OFF, _NUDGE = 1e-3, 1e-7, 0.1  # of the states' spread
 _FEWEST_FOR_SPIKES, _FEWEST_FOR_NOISE = 4, 8  # one-step misses
 _SPIKE, _NOISIER, _UNEXPLAINED = 4, 3, 10  # times the usual miss
+_BEYOND_WORST = 2  # times the worst miss in training
 _MEDIAN_TO_STD = 1.4826
 _UNDONE = -0.1  # the correlation of one miss with the next; pure noise gives -0.5
 
@@ -47,6 +48,8 @@ def screened(stepper: Observed, history: History) -> Screened:
         noise = np.where(noisier[:, None], np.fmax(own / 2**0.5, stepper.noise), stepper.noise)
         least = _NEGLIGIBLE * stepper.spread
         limit = np.maximum(_SPIKE * np.where(larger, own, usual), least)
+        if stepper.worst_miss is not None:  # a model errs far more in a few places than it usually does
+            limit = np.maximum(limit, _BEYOND_WORST * stepper.worst_miss)
         spikes = _spikes(stepper, history, misses, np.where(counts >= _FEWEST_FOR_SPIKES, limit, np.inf))
     unexplained = larger & ~noisier[:, None] & (own > np.maximum(_UNEXPLAINED * usual, least))
     kept = history._replace(states=np.where(spikes, np.nan, history.states))
@@ -75,6 +78,7 @@ def _spikes(stepper: Observed, history: History, misses: Floats, limit: Floats) 
     odd = np.pad(far.any(axis=2), ((0, 0), (1, 2)))
     if stepper.noise.any():  # else only the last row is read
         spikes = far & (~odd[:, :-3] & odd[:, 2:-1] & ~odd[:, 3:])[..., None]
+        spikes &= _bridged(stepper, history, spikes.any(axis=2), limit)[..., None]
     limit = np.maximum(limit, 2 * np.nanmedian(np.abs(misses[:, -4:-1]), axis=1))
     suspect = ~(np.abs(misses[:, -1]) < limit / 2) & np.isfinite(limit + history.states[:, -2:].sum(axis=1))
     suspect &= ~far[:, -2].any(axis=1, keepdims=True)
@@ -84,6 +88,17 @@ def _spikes(stepper: Observed, history: History, misses: Floats, limit: Floats) 
         expected = stepper.init(history._replace(states=earlier))
         spikes[:, -1] = suspect & (np.abs(expected - history.states[:, -1]) > limit)
     return spikes
+
+
+def _bridged(stepper: Observed, history: History, suspect: Bools, limit: Floats) -> Bools:
+    """(run, row): whether two steps across a `suspect` row land on the next. A model's own error would last."""
+    bridged = np.zeros_like(suspect)
+    runs, rows = np.nonzero(suspect)
+    if len(rows):
+        around = History(*(part[runs[:, None], rows[:, None] + np.arange(-1, 2)] for part in history))
+        landed = stepper.step(stepper.step(around.states[:, 0], around.drive(0)), around.drive(1))
+        bridged[runs, rows] = ~(np.abs(landed - around.states[:, 2]) > limit[runs]).any(axis=1)
+    return bridged
 
 
 def guessed(stepper: Stepper, history: History, extent: Extent, usual_error: Floats) -> Bools:

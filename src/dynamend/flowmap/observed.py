@@ -1,7 +1,7 @@
 """Steppers whose hidden state is the measured state, started by an extended Kalman filter."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,7 +17,10 @@ _LOST = 6  # standard deviations of the noise
 
 @storable("observed stepper")
 class Observed(Stepper):
-    """`mean` and `spread` stand in for a state that a history never shows."""
+    """`mean` and `spread` stand in for a state that a history never shows.
+
+    `worst_miss` is each state's largest error over one step of the training data, spikes aside.
+    """
 
     law: Any  # a `Regression`, an `Equation` or a `SparseLaw`
     bounds: Floats
@@ -25,6 +28,7 @@ class Observed(Stepper):
     spread: Floats
     noise: Floats
     process_noise: Floats
+    worst_miss: Floats | None = field(default=None, kw_only=True)
 
     def derivatives(
         self, states: Floats, after: Floats, drive: Drive, parameters: bool = False
@@ -46,9 +50,9 @@ class Observed(Stepper):
         """An extended Kalman filter, unless the last row is exact and complete."""
         if not self.noise.any() and np.isfinite(last := history.states[:, -1]).all():
             return last
-        return self.filtered(history, self.process_noise)[0]
+        return self.tracked(history, self.process_noise)[0]
 
-    def filtered(self, history: History, process_noise: Floats) -> tuple[Floats, Floats]:
+    def tracked(self, history: History, process_noise: Floats) -> tuple[Floats, Floats]:
         """The last states, and each history's log-likelihood. `process_noise` may differ between them."""
         rows, total = history.states.swapaxes(0, 1), np.zeros(len(history.states))
         noise, process_noise = (np.maximum(v, 1e-7 * self.spread) ** 2 for v in (self.noise, process_noise))

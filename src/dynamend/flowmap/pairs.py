@@ -10,7 +10,8 @@ from dynamend.flowmap.observed import Observed
 from dynamend.flowmap.stepper import HISTORY_ROWS, Drive, History
 
 _NOISE_PAIRS, _LEAST_CHOICE = 5000, 50_000
-_HISTORIES, _FACTORS = 32, (0.1, 0.3, 1, 3)
+_FACTORS = (0.1, 0.3, 1, 3)  # of a first estimate of the process noise
+_HISTORIES, _FILTER_WORK = 32, 50_000  # the second is histories × states³
 
 
 @dataclass(frozen=True)
@@ -88,12 +89,13 @@ def with_likeliest_process_noise[S: Observed](stepper: S, data: Trajectories) ->
     """With the multiple of its `process_noise` under which the filter finds the data likeliest."""
     length = min(HISTORY_ROWS, max(map(len, data.runs)))
     firsts = np.flatnonzero(data.rows_left >= length - 1)
-    count = min(_HISTORIES, -(-len(data) // length))
+    affordable = max(_FILTER_WORK // len(data.spread) ** 3, 1)
+    count = min(_HISTORIES, affordable, -(-len(data) // length))
     firsts = firsts[np.linspace(0, len(firsts) - 1, count).round().astype(int)]
     rows = np.tile(firsts, len(_FACTORS))[:, None] + np.arange(length)
     history = History(data.times[rows], data.states[rows], data.inputs[rows])
     with np.errstate(all="ignore"):
-        likelihood = stepper.filtered(history, np.outer(np.repeat(_FACTORS, count), stepper.process_noise))[1]
+        likelihood = stepper.tracked(history, np.outer(np.repeat(_FACTORS, count), stepper.process_noise))[1]
     factor = _FACTORS[likelihood.reshape(-1, count).sum(axis=1).argmax()]
     return replace(stepper, process_noise=factor * stepper.process_noise)
 
@@ -114,4 +116,22 @@ def with_error_levels[S: Observed](stepper: S, data: Trajectories) -> S:
         stepper,
         noise=np.sqrt(noise),
         process_noise=np.sqrt(np.maximum(variance - 2 * noise, 0.01 * variance)),
+        worst_miss=worst_miss(stepper, data),
     )
+
+
+def worst_miss(stepper: Observed, data: Trajectories) -> Floats | None:
+    """Each state's largest error of one step that is the model's own.
+
+    A step that the model gets wrong also spoils the double steps that begin or end with it. A spike in the
+    data spares one of these three.
+    """
+    pairs = Pairs.of(data, _NOISE_PAIRS, span=3)
+    if not len(pairs):
+        return None
+    first, second, third = (replace(pairs, rows=pairs.rows + k) for k in range(3))
+    with np.errstate(all="ignore"):
+        alone = stepper.step(second.before, second.drive)
+        ending = stepper.step(stepper.step(first.before, first.drive), second.drive)
+        misses = alone - second.after, ending - second.after, stepper.step(alone, third.drive) - third.after
+    return np.nan_to_num(np.fmin.reduce(np.abs(misses))).max(axis=0)

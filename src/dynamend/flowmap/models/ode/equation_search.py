@@ -261,7 +261,7 @@ def _widened(law: Equation, wider: Equation) -> Equation:
 
 
 def _affordable_rows(shot: Fit, share: float = 1) -> int:
-    size = len(shot.scatter) * len(shot.stepper.law.parameters) * shot.stepper.substeps
+    size = len(shot.scatter) * len(shot.stepper.law.parameters) * shot.stepper.usual_substeps
     # More rows average out noise, but cannot mend a form that does not fit.
     share *= 0.3 if shot.segments.free and fitting.correlation(shot) > 0.3 else 1
     return int(min(share * _TANGENTS / max(size, 1), max(share, 1) * _ROWS))

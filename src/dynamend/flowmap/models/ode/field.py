@@ -19,17 +19,13 @@ def worth_trying(task: Task) -> bool:
 
 def equations(task: Task) -> list[Candidate]:
     """From the search that suits the record."""
-    fits: list[Candidate] = []
-    if (stiff := StiffSearch(task.train, task)).needed:
-        fits = list(stiff.candidates())
-        if fits[0].final or task.train.uneven:
-            return fits
-    search = EquationSearch(task.train, task)
-    return (
-        [*search.candidates(), *fits]
-        if task.prior or is_closed(search)
-        else [search.rough_candidate(), *fits]
-    )
+    stiff, search = StiffSearch(task.train, task), EquationSearch(task.train, task)
+    if stiff.needed and task.train.uneven:
+        return list(stiff.candidates())
+    fits = [stiff.plain_candidate()] if stiff.needed else []
+    if fits and fits[0].final:
+        return fits
+    return [*(search.candidates() if task.prior or is_closed(search) else [search.rough_candidate()]), *fits]
 
 
 def propose(task: Task) -> Iterator[Candidate]:

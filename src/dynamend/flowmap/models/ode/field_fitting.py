@@ -15,7 +15,7 @@ from dynamend.flowmap.models.ode.vector_field import VectorField
 from dynamend.flowmap.models.polynomial.least_squares import Polynomials, highest_degree
 from dynamend.flowmap.models.polynomial.regression import Coordinates
 from dynamend.flowmap.observed import Observed
-from dynamend.flowmap.pairs import Pairs, with_error_levels, with_likeliest_process_noise
+from dynamend.flowmap.pairs import Pairs, with_error_levels, with_likeliest_process_noise, worst_miss
 from dynamend.flowmap.shooting.segments import Segments
 from dynamend.flowmap.shooting.shot import Shot
 from dynamend.flowmap.stepper import Drive
@@ -297,4 +297,4 @@ def _with_noise[S: Observed](shot: Shot[S], data: Trajectories) -> S:
         shot.scatter**2 * len(shot.stepper.law.parameters) / shot.segments.freedom.sum(),
     )
     rough = replace(shot.stepper, noise=noise, process_noise=np.sqrt(3 * wander / steps))
-    return with_likeliest_process_noise(rough, data)
+    return replace(with_likeliest_process_noise(rough, data), worst_miss=worst_miss(rough, data))

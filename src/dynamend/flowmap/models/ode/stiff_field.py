@@ -86,6 +86,10 @@ class StiffField(VectorField):
         return tangents
 
     @property
+    def usual_substeps(self) -> int:
+        return _USUAL
+
+    @property
     def arithmetic(self) -> tuple[float, float]:
         (operations, flops), count = self.law.arithmetic, len(self.spread)
         each = STAGES * (operations + 30) + 100 if operations else 0

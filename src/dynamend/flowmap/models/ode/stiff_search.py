@@ -16,6 +16,7 @@ from dynamend.flowmap.models.polynomial.regression import Coordinates, Regressio
 from dynamend.flowmap.pairs import stepper_for
 from dynamend.flowmap.shooting.segments import Segments
 from dynamend.flowmap.shooting.shot import Shot
+from dynamend.flowmap.task import Candidate
 
 _INTERVALS, _FEWEST_INTERVALS = 3000, 20
 _STIFF = 6  # a decay rate times a step, beyond which even a step of order 8 is unstable
@@ -29,7 +30,7 @@ _RIDGE = 1e-8  # a fast rate may be far above its first guess
 class StiffSearch(EquationSearch):
     """Its first guesses come from the integral form, and its steppers are implicit."""
 
-    @property
+    @cached_property
     def needed(self) -> bool:
         if len(self._form) < _FEWEST_INTERVALS:
             return False
@@ -37,6 +38,15 @@ class StiffSearch(EquationSearch):
             return True
         simplest = self._promising[0][0]
         return simplest.left < _CLEAN and self._form.stiffness(simplest.regression) > _STIFF
+
+    def plain_candidate(self) -> Candidate:
+        """The best polynomial on single steps. For even rows, the ordinary search tries everything else."""
+        fits = []
+        for shot in self._degrees(next(self._guesses())):
+            if self._is_accurate(shot):
+                return self._candidate(shot, final=True)
+            fits.append(shot)
+        return self._candidate(min(fits, key=fitting.plain_misfit))
 
     @property
     def stride(self) -> int:  # type: ignore[override]

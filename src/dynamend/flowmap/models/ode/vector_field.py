@@ -74,6 +74,10 @@ class VectorField(Observed):
         return jacobian, sensitivity
 
     @property
+    def usual_substeps(self) -> int:
+        return self.substeps
+
+    @property
     def arithmetic(self) -> tuple[float, float]:
         (operations, flops), calls = self.law.arithmetic, self.substeps * STAGES[self.order]
         return calls * (operations + 12) if operations else 0, calls * flops
