@@ -42,6 +42,21 @@ def test_a_spike_in_clean_data_too_but_not_a_jump_that_lasts(exact):
     np.testing.assert_allclose(exact.forecast(kicked, steps=1)[-1:], spiral([0.2]), atol=1e-10)
 
 
+def test_clean_values_are_no_spikes_where_the_model_errs_most(caplog):
+    """A polynomial follows this map well except at its rare kink."""
+    path = [0.3]
+    for _ in range(900):
+        path.append(3.9 * path[-1] * (1 - path[-1]) + 2 * max(0.01 - abs(path[-1] - 0.3), 0))
+    flow = dm.fit_flow_map(np.array(path[:600]), dt=1, method="basis")
+    histories = np.lib.stride_tricks.sliding_window_view(path[600:], 12)[..., None].copy()
+    assert (np.abs(histories[:, -2] - 0.3) < 0.006).any()
+    flow.forecast(histories, steps=1)
+    assert "spike" not in caplog.text
+    histories[0, -1] += 0.1
+    flow.forecast(histories, steps=1)
+    assert "lone spike" in caplog.text
+
+
 def test_a_model_of_clean_data_filters_a_noisy_history(exact):
     error, out = misses(exact, with_noise(0.05))
     assert error.max() < 0.02

@@ -77,6 +77,7 @@ def test_an_equations_derivatives_match_differences():
         Force(5, 0, 4, np.zeros(1)),
         Bend("step", 0, 0, 2, np.zeros(2)),
         Bend("corner", 1, 0, 2, np.zeros(2)),
+        Bend("step", 1, 0, 2, np.zeros(2), factor=0, factor_scale=3),
     ):
         law = law.with_term(term)
     law = law.with_parameters(rng.normal(size=len(law.parameters)))

@@ -14,10 +14,12 @@ def log(rows, dt):
     return table(spirals(1, rows, dt), dt).drop(columns="run")
 
 
-def test_a_slower_log_is_kept_and_one_far_slower_is_counted(caplog):
-    assert read_trajectories([log(90, 0.01), log(30, 0.2)], Columns()).evened().measured_rows == 120
-    dm.fit_flow_map([log(90, 0.01), log(30, 5)], method="basis")
-    assert "Left out 30 of 120 rows" in caplog.text
+def test_slower_logs_are_kept_and_a_stray_row_is_counted(caplog):
+    for step, regular in ((0.2, True), (5, False)):
+        data = read_trajectories([log(90, 0.01), log(30, step)], Columns()).evened()
+        assert (data.measured_rows, data.schema.regular) == (120, regular)
+    dm.fit_flow_map(log(300, 0.1).iloc[np.r_[:120, 150, 180:300]], method="basis")
+    assert "Left out 1 of 241 rows" in caplog.text
 
 
 def test_an_input_that_is_logged_less_often_is_interpolated(caplog):

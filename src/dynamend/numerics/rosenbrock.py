@@ -82,7 +82,8 @@ class Rosenbrock:
                 rows, now, given = rows[going], now(going), given[:, going]
             if not len(rows):
                 return
-            before, now = now, self._attempt(now, given)
+            with np.errstate(all="ignore"):  # a step that overflows is tried again, shorter
+                before, now = now, self._attempt(now, given)
             if (moved := (now.time > before.time)[0]).any():
                 yield rows[moved], before(moved), now(moved)
 

@@ -1,6 +1,7 @@
 """A vector field on a basis, fitted by multiple shooting: for noise, coarse steps and irregular times."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dynamend.errors import InputError
 from dynamend.flowmap.models.ode import neural_field
@@ -25,7 +26,9 @@ def equations(task: Task) -> list[Candidate]:
     fits = [stiff.plain_candidate()] if stiff.needed else []
     if fits and fits[0].final:
         return fits
-    return [*(search.candidates() if task.prior or is_closed(search) else [search.rough_candidate()]), *fits]
+    found = search.candidates() if task.prior or is_closed(search) else [search.rough_candidate()]
+    # What an explicit integrator leaves of a stiff record's jumps may look like noise, but is none.
+    return [*(replace(each, final=each.final and not fits) for each in found), *fits]
 
 
 def propose(task: Task) -> Iterator[Candidate]:

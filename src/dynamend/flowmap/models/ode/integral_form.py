@@ -82,6 +82,12 @@ class IntegralForm:
             for values in islice(zip(*paths, strict=True), 0, None, _ROUNDS // 2):
                 yield _regression(coordinates, degree, np.column_stack(values))
 
+    @cached_property
+    def jumps(self) -> bool:
+        """Whether a state that mostly creeps sometimes moves by a standard deviation in one row."""
+        sizes, spread = np.abs(self.changes), self.variables[:, : self.changes.shape[1]].std(axis=0)
+        return bool((sizes.max(axis=0) > np.maximum(spread, 10 * np.median(sizes, axis=0))).any())
+
     def stiffness(self, regression: Regression) -> float:
         """The largest product of a decay rate and a step."""
         slopes = regression.slopes(self.variables[self.nodes[:, 1]])[..., : self.changes.shape[1]]

@@ -20,6 +20,7 @@ from dynamend.flowmap.task import Candidate
 
 _INTERVALS, _FEWEST_INTERVALS = 3000, 20
 _STIFF = 6  # a decay rate times a step, beyond which even a step of order 8 is unstable
+_JUMPING = 2  # the same, without which no field jumps within a row
 _CLEAN = 0.03  # of a typical change, left by the integral form
 _GAIN = 3  # that a degree must bring, since any gains a little by imitating the quadrature's error
 _TRIAL_PAIRS, _TRIAL_SUBSTEPS, _NOISY_DEGREE = 500, 30, 3
@@ -37,7 +38,8 @@ class StiffSearch(EquationSearch):
         if self.train.uneven:
             return True
         simplest = self._promising[0][0]
-        return simplest.left < _CLEAN and self._form.stiffness(simplest.regression) > _STIFF
+        least = _JUMPING if self._form.jumps else _STIFF
+        return simplest.left < _CLEAN and self._form.stiffness(simplest.regression) > least
 
     def plain_candidate(self) -> Candidate:
         """The best polynomial on single steps. For even rows, the ordinary search tries everything else."""
@@ -68,12 +70,20 @@ class StiffSearch(EquationSearch):
             guesses: list[Guess] = []
             for degree in range(1, top + 1):
                 guesses.append(self._form.fit(coordinates, degree))
-                first = int(np.argmin([each.left * _GAIN**each.regression.degree for each in guesses]))
+                first = int(np.argmin(list(map(self._demerit, guesses))))
                 guesses = guesses[first:]
-                if len(guesses) == 3:
+                if len(guesses) == 3 and self._can_jump(guesses[0]):
                     break
             families.append(guesses)
         return families
+
+    def _demerit(self, guess: Guess) -> float:
+        """The slow stretches count most in a guess, and a field that has no jumps may fit them too."""
+        return guess.left * _GAIN**guess.regression.degree * (1 if self._can_jump(guess) else _GAIN**4)
+
+    def _can_jump(self, guess: Guess) -> bool:
+        """As far as the record asks for it."""
+        return not self._form.jumps or self._form.stiffness(guess.regression) > _JUMPING
 
     def _guesses(self) -> Iterator[Iterator[VectorField]]:
         if self.by_pairs:
