@@ -51,7 +51,7 @@ class StiffSearch(EquationSearch):
         return self._candidate(min(fits, key=fitting.plain_misfit))
 
     @property
-    def stride(self) -> int:  # type: ignore[override]
+    def stride(self) -> int:
         return 1
 
     @cached_property
