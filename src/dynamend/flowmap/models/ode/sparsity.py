@@ -16,7 +16,8 @@ PRICE = 12.0  # of a term, in χ²: one in 2,000 useless terms earns it by chanc
 def score(shot: Shot[VectorField]) -> float:
     """Minus twice the log-likelihood, plus a price for each term needed and a little for each tried."""
     likelihood = 2 * shot.segments.freedom @ np.log(shot.scatter)
-    return float(likelihood + _pruned(shot)[1] + len(shot.stepper.law.parameters))
+    law = shot.stepper.law  # a special term is the best of many, so its shape has a price too
+    return float(likelihood + _pruned(shot)[1] + PRICE * len(law.terms) + len(law.parameters))
 
 
 def sparse(shot: Shot[VectorField]) -> Shot[VectorField]:

@@ -35,7 +35,7 @@ def with_terms(
         for trial in trials:
             if (
                 fitting.misfit(trial) < share * fitting.misfit(shot)
-                and score(trial) < score(shot) - 3 * PRICE
+                and score(trial) < score(shot) - 2 * PRICE
             ):
                 break
         else:
@@ -98,10 +98,12 @@ def _suggested(law: Equation, variables: Floats, missed: Floats, view: fitting.F
 
     angles = np.flatnonzero(view.data.schema.periods)
     plain = [k for k in range(variables.shape[1] - 1) if k not in angles]
+    # Where the polynomial lacks products, a bend with a factor would only imitate one.
+    factors = plain if regression.degree > 1 else []
     found = [
         likeliest([evident_forces(variables, missed, basis, view.train)]),
         likeliest(possible_bends(variables, k) for k in plain),
-        likeliest(possible_bends(variables, k, factor) for k in plain for factor in plain),
+        likeliest(possible_bends(variables, k, factor) for k in plain for factor in factors),
     ]
     ranked = sorted(found, key=lambda pair: -pair[0])
     return [term for gain, term in ranked if term and gain > max(1.3 * PRICE, ranked[0][0] / 2)]
