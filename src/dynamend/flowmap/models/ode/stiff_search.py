@@ -82,8 +82,8 @@ class StiffSearch(EquationSearch):
         return guess.left * _GAIN**guess.regression.degree * (1 if self._can_jump(guess) else _GAIN**4)
 
     def _can_jump(self, guess: Guess) -> bool:
-        """As far as the record asks for it."""
-        return not self._form.jumps or self._form.stiffness(guess.regression) > _JUMPING
+        """As far as the record asks for it. Among uneven rows a large change may be only a long step."""
+        return self.train.uneven or not self._form.jumps or self._form.stiffness(guess.regression) > _JUMPING
 
     def _guesses(self) -> Iterator[Iterator[VectorField]]:
         if self.by_pairs:

@@ -33,10 +33,9 @@ def with_terms(
             _fitted(shot, term, view) for term in _suggested(shot.stepper.law, *_rates(shot, view), view)
         )
         for trial in trials:
-            if (
-                fitting.misfit(trial) < share * fitting.misfit(shot)
-                and score(trial) < score(shot) - 2 * PRICE
-            ):
+            if fitting.misfit(trial) < share * fitting.misfit(shot) and score(trial) < score(
+                shot
+            ) - 2 * PRICE * _variance_inflation(trial):
                 break
         else:
             break
@@ -50,6 +49,12 @@ def with_terms(
     return shot
 
 
+def _variance_inflation(shot: Shot[VectorField]) -> float:
+    """(1 + ρ) / (1 - ρ): so many correlated residuals say only as much as one independent one."""
+    likeness = float(np.clip(fitting.correlation(shot), 0, 0.99)) if shot.segments.free else 0
+    return (1 + likeness) / (1 - likeness)
+
+
 def _variance(shot: Shot[VectorField]) -> float:
     return float(((shot.scatter / shot.segments.data.spread) ** 2).sum())
 
@@ -59,6 +64,7 @@ def _fitted(shot: Shot[VectorField], term: Term, view: fitting.FieldData) -> Sho
     return fitting.converged(replace(shot, stepper=stepper), 6 if view.by_pairs else 3, most=fitting.ROUGH)
 
 
+@np.errstate(all="ignore")
 def _rates(shot: Shot[VectorField], view: fitting.FieldData) -> tuple[Floats, Floats]:
     """Variables, and the rates there that the equation misses."""
     stepper, (first, *_) = shot.stepper, shot.segments.drives
