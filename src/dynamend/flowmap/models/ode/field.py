@@ -1,6 +1,7 @@
 """A vector field on a basis, fitted by multiple shooting: for noise, coarse steps and irregular times."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dynamend.errors import InputError
 from dynamend.flowmap.models.ode import neural_field
@@ -19,17 +20,15 @@ def worth_trying(task: Task) -> bool:
 
 def equations(task: Task) -> list[Candidate]:
     """From the search that suits the record."""
-    fits: list[Candidate] = []
-    if (stiff := StiffSearch(task.train, task)).needed:
-        fits = list(stiff.candidates())
-        if fits[0].final or task.train.uneven:
-            return fits
-    search = EquationSearch(task.train, task)
-    return (
-        [*search.candidates(), *fits]
-        if task.prior or is_closed(search)
-        else [search.rough_candidate(), *fits]
-    )
+    stiff, search = StiffSearch(task.train, task), EquationSearch(task.train, task)
+    if stiff.needed and task.train.uneven:
+        return list(stiff.candidates())
+    fits = [stiff.plain_candidate()] if stiff.needed else []
+    if fits and fits[0].final:
+        return fits
+    found = search.candidates() if task.prior or is_closed(search) else [search.rough_candidate()]
+    # What an explicit integrator leaves of a stiff record's jumps may look like noise, but is none.
+    return [*(replace(each, final=each.final and not fits) for each in found), *fits]
 
 
 def propose(task: Task) -> Iterator[Candidate]:

@@ -33,10 +33,9 @@ def with_terms(
             _fitted(shot, term, view) for term in _suggested(shot.stepper.law, *_rates(shot, view), view)
         )
         for trial in trials:
-            if (
-                fitting.misfit(trial) < share * fitting.misfit(shot)
-                and score(trial) < score(shot) - 3 * PRICE
-            ):
+            if fitting.misfit(trial) < share * fitting.misfit(shot) and score(trial) < score(
+                shot
+            ) - 2 * PRICE * _variance_inflation(trial):
                 break
         else:
             break
@@ -50,6 +49,12 @@ def with_terms(
     return shot
 
 
+def _variance_inflation(shot: Shot[VectorField]) -> float:
+    """(1 + ρ) / (1 - ρ): so many correlated residuals say only as much as one independent one."""
+    likeness = float(np.clip(fitting.correlation(shot), 0, 0.99)) if shot.segments.free else 0
+    return (1 + likeness) / (1 - likeness)
+
+
 def _variance(shot: Shot[VectorField]) -> float:
     return float(((shot.scatter / shot.segments.data.spread) ** 2).sum())
 
@@ -59,6 +64,7 @@ def _fitted(shot: Shot[VectorField], term: Term, view: fitting.FieldData) -> Sho
     return fitting.converged(replace(shot, stepper=stepper), 6 if view.by_pairs else 3, most=fitting.ROUGH)
 
 
+@np.errstate(all="ignore")
 def _rates(shot: Shot[VectorField], view: fitting.FieldData) -> tuple[Floats, Floats]:
     """Variables, and the rates there that the equation misses."""
     stepper, (first, *_) = shot.stepper, shot.segments.drives
@@ -98,10 +104,12 @@ def _suggested(law: Equation, variables: Floats, missed: Floats, view: fitting.F
 
     angles = np.flatnonzero(view.data.schema.periods)
     plain = [k for k in range(variables.shape[1] - 1) if k not in angles]
+    # Where the polynomial lacks products, a bend with a factor would only imitate one.
+    factors = plain if regression.degree > 1 else []
     found = [
         likeliest([evident_forces(variables, missed, basis, view.train)]),
         likeliest(possible_bends(variables, k) for k in plain),
-        likeliest(possible_bends(variables, k, factor) for k in plain for factor in plain),
+        likeliest(possible_bends(variables, k, factor) for k in plain for factor in factors),
     ]
     ranked = sorted(found, key=lambda pair: -pair[0])
     return [term for gain, term in ranked if term and gain > max(1.3 * PRICE, ranked[0][0] / 2)]
