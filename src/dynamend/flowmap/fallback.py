@@ -15,7 +15,7 @@ from dynamend.flowmap.stepper import History, Stepper
 from dynamend.store.schema import storable
 
 _FROM, _TO = 1.0, 3.0  # half-ranges further out than the safe forecast
-_LEAST_RADIUS = 2.0
+_LEAST_RADIUS = 1.1
 _POWER = 3  # the first term that a fit of small swings misses in a symmetric system
 
 
@@ -33,7 +33,7 @@ class Fallback:
     def of(cls, linear: Stepper | None, skill: FlowSkill, driven: bool) -> Fallback:
         """The radius is the mean's squared error over the model's: little skill inside earns no trust outside."""
         widths = np.diff(skill.leads, prepend=0)
-        radius = widths @ skill.mean**2 / (widths @ skill.error**2 + 1e-100)
+        radius = widths @ np.maximum(skill.mean, 1) ** 2 / (widths @ skill.error**2 + 1e-100)
         return cls(linear, float(np.clip(radius, _LEAST_RADIUS, 1e12)) if driven else np.inf)
 
     def applied(

@@ -22,7 +22,10 @@ from dynamend.progress import log
 
 _FINAL_MARGIN = 1.1  # a fit that leaves only noise is not passed over for a rival's luck
 _CLEAR_GAIN = 0.97  # a later candidate is costlier or needs more history, so a tie is not enough
-_MOST_MEMBERS, _CLOSE, _HOPELESS = 3, 1.5, 4
+_LUCK = 1.05  # the best of many owes some of its lead to chance
+_CLOSE, _HOPELESS = (1.5, 1.15), 4  # times the least error
+_POOR = 0.3
+_MOST_MEMBERS = 3
 
 
 class Entry(NamedTuple):
@@ -61,36 +64,38 @@ def best(entries: list[Entry], task: Task) -> Entry:
 
 def chosen(entries: list[Entry], task: Task, validation: Windows) -> Entry:
     """The best that can replay the record or, where others come close, their combination."""
-    task = _on_all_folds(entries, task)
-    winner = best(entries, task)
+    scored = _on_all_folds(entries, task)
+    winner = best(entries, scored)
     if winner.candidate.final or len(entries) == 1 or isinstance(task.train, GriddedTrajectories):
         return winner
-    replay, least = cache(Replay.of(task.train).error), task.judge(winner.candidate.stepper)
+    replay, left = cache(Replay.of(task.train).error), list(entries)
     if task.train.schema.driven:
-        task = _with_drift(task, replay, least)
-    left = list(entries)
-    while np.isinf(replay((leader := best(left, task)).candidate.stepper)):
+        scored = _with_drift(scored, replay, scored.judge(winner.candidate.stepper))
+    while np.isinf(replay((leader := best(left, scored)).candidate.stepper)):
         log.info(f"  {leader.candidate.name} cannot replay the record.")
         left.remove(leader)
         if not left:
             return winner
-    if task.prior:
-        return leader
     first = leader.candidate.stepper
-    close = [entry for entry in entries if task.judge(entry.candidate.stepper) <= _CLOSE * task.judge(first)]
-    # A member that cannot replay may be outvoted, but it never leads.
-    close.sort(key=lambda entry: (entry not in left, task.judge(entry.candidate.stepper)))
-    combined = _across_families(close, validation)
-    if combined.stepper is first or np.isinf(replay(combined.stepper)):
-        return leader
-    # A law of the present state alone is simpler to use, so it gives way only to a better forecast.
-    if (
-        first.history_needed == 1
-        and leader.method != "linear"
-        and task.handicapped(combined.stepper) > task.handicapped(first)
-    ):
-        return leader
-    return Entry(close[0].method, combined)
+    left.sort(key=lambda entry: scored.judge(entry.candidate.stepper))
+    for margin in () if task.prior else _CLOSE:
+        close = [
+            entry for entry in left if scored.judge(entry.candidate.stepper) <= margin * scored.judge(first)
+        ]
+        close = [entry for entry in close if np.isfinite(replay(entry.candidate.stepper))]
+        combined = _across_families(close, validation)
+        if _serves(combined.stepper, leader, close[0].candidate.stepper, task):
+            return Entry(close[0].method, combined)
+    return leader
+
+
+def _serves(combined: Stepper, leader: Entry, sharpest: Stepper, task: Task) -> bool:
+    """A law of the present state alone is simpler to use, so unless it is poor it gives way only to a better model."""
+    first = leader.candidate.stepper
+    poor = task.train.schema.driven and task.judge(first) > _POOR
+    if first.history_needed == 1 and leader.method != "linear" and not poor:
+        return task.handicapped(combined) <= task.handicapped(first)
+    return task.judge(combined) <= _LUCK * task.judge(sharpest)
 
 
 def _on_all_folds(entries: list[Entry], task: Task) -> Task:

@@ -24,7 +24,7 @@ def propose(task: Task) -> Iterator[Candidate]:
     if not (ladder := search.ladder(_LAGS, _MOST_VARIABLES)):
         return
 
-    def steadied(lags: int, kernel: Kernel) -> Recipe:
+    def usual_ridge(lags: int, kernel: Kernel) -> Recipe:
         # The ridge that suits single steps is too weak to keep a free run stable.
         recipe = search.likeliest(Recipe(lags, kernel=kernel))
         return recipe._replace(ridge=max(30 * recipe.ridge, 1e-10))
@@ -32,19 +32,19 @@ def propose(task: Task) -> Iterator[Candidate]:
     def wider(recipe: Recipe, direction: int) -> Recipe | None:
         assert recipe.kernel
         kernel = recipe.kernel._replace(length=recipe.kernel.length * 2.0**direction)
-        return steadied(recipe.lags, kernel) if _SHORTEST < kernel.length < _LONGEST else None
+        return usual_ridge(recipe.lags, kernel) if _SHORTEST < kernel.length < _LONGEST else None
 
     def longer(recipe: Recipe, direction: int) -> Recipe | None:
         assert recipe.kernel
         place = ladder.index(recipe.lags) + direction
-        return steadied(ladder[place], recipe.kernel) if 0 <= place < len(ladder) else None
+        return usual_ridge(ladder[place], recipe.kernel) if 0 <= place < len(ladder) else None
 
     usual = Kernel(2, _LINEAR) if driven else Kernel(0.5, _MEAN)
-    best = min((steadied(lags, usual) for lags in ladder[::-2]), key=search.error)
+    best = min((usual_ridge(lags, usual) for lags in ladder[::-2]), key=search.error)
     for moved in (wider, longer):
         best = search.descended(best, moved)
     search.with_best_ridge(best)
-    for place, recipe in enumerate(search.leaders(_LEADERS)):
+    for place, recipe in enumerate(dict.fromkeys(map(search.steadied, search.leaders(_LEADERS)))):
         # Under a ridge of 1 the bumps vanish, and the linear model has its own entry.
         if recipe.ridge < 1 or (task.alone and not place):
             segments = (8, 40) if not place else (40,) * driven

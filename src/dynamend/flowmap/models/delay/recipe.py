@@ -148,6 +148,13 @@ class Search:
             name, self._stepper(recipe, self.task.train), partial(self._refit, recipe), folds=folds
         )
 
+    def steadied(self, recipe: Recipe) -> Recipe:
+        """With a ridge that is strong enough for a free run of the whole record."""
+        replay = Replay.of(self.task.train)
+        while recipe.ridge < 1e-3 and not replay.holds(self._stepper(recipe, self.task.train)):
+            recipe = recipe._replace(ridge=float(f"{30 * recipe.ridge:.1e}"))
+        return recipe
+
     def without_drift(self, recipe: Recipe) -> Recipe:
         return _without_drift(recipe, self._fits_to(self.task.train), self._validated(recipe))
 
