@@ -150,7 +150,9 @@ class Windows:
         ) / size
         gaps = []
         for window in asked[:: 1 + len(asked) // 5, : len(seen)]:
-            known = np.isfinite(window) & np.isfinite(window[:, : len(self.train.spread)]).any(axis=1, keepdims=True)
+            known = np.isfinite(window) & np.isfinite(window[:, : len(self.train.spread)]).any(
+                axis=1, keepdims=True
+            )
             window = np.where(known, window, 0)
             squares = scipy.signal.correlate(seen**2, 1.0 * known, "valid") - 2 * scipy.signal.correlate(
                 seen, window, "valid"

@@ -64,12 +64,12 @@ def _fitted(shot: Shot[VectorField], term: Term, view: fitting.FieldData) -> Sho
     return fitting.converged(replace(shot, stepper=stepper), 6 if view.by_pairs else 3, most=fitting.ROUGH)
 
 
-@np.errstate(all="ignore")
 def _rates(shot: Shot[VectorField], view: fitting.FieldData) -> tuple[Floats, Floats]:
     """Variables, and the rates there that the equation misses."""
     stepper, (first, *_) = shot.stepper, shot.segments.drives
     if view.pace.coarse:
-        middle = stepper.step(shot.starts, first._replace(dt=first.dt / 2))
+        with np.errstate(all="ignore"):
+            middle = stepper.step(shot.starts, first._replace(dt=first.dt / 2))
         variables, missed = stepper.variables(middle, first, 0.5), shot.residuals[1] / (first.dt + 1e-300)
     else:
         variables, rates = view.differences(_ROWS, stepper.ramp)
