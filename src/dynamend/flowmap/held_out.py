@@ -61,13 +61,19 @@ def _blocks(data: Trajectories, seed: int, count: int) -> list[tuple[Trajectorie
     for number in range(count):
         before, held = [], []
         for run in data.runs:
-            size = round(_SHARE * len(run))
+            size = _block_rows(run)
             first = len(run) - (number + 1) * size
             long = size and len(run) - 2 * size >= history
             before.append(run[:first] if long else run)
             held += [run[first - history : first + size]] if long and first >= history else []
         blocks.append((data.with_runs(before), Part(held, history)))
     return blocks
+
+
+def _block_rows(run: Run) -> int:
+    """Fewer than their share where the logger slows down, or all of its slow rows would be held out."""
+    late = (run.times > run.times[-1] - _SHARE * np.ptp(run.times)).sum()
+    return int(min(max(late, len(run) // 30), round(_SHARE * len(run))))
 
 
 def whole(data: Trajectories) -> Part:
