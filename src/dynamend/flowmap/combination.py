@@ -38,11 +38,11 @@ class Combination(Stepper):
         return list(zip(self.members, map(slice, edges, edges[1:], strict=False), strict=True))
 
     @property
-    def noise(self) -> Floats:  # type: ignore[override]
+    def noise(self) -> Floats:
         return np.median([member.noise for member in self.members], axis=0)
 
     @property
-    def process_noise(self) -> Floats:  # type: ignore[override]
+    def process_noise(self) -> Floats:
         return np.concatenate([member.process_noise for member in self.members] + [[0.0]])
 
     @property

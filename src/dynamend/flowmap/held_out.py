@@ -138,6 +138,11 @@ class Windows:
         return cls(History(*stacked(past, 0)), Course(times, inputs), states[:, 1:].swapaxes(0, 1), train)
 
     @cached_property
+    def rows(self) -> int:
+        """How many different rows are forecast."""
+        return len(np.unique(np.nan_to_num(self.truth[np.isfinite(self.truth).any(axis=2)]), axis=0))
+
+    @cached_property
     def complete_stretch(self) -> int:
         """The most training rows in a row that have every state."""
         return max(

@@ -19,9 +19,6 @@ class Replay:
     def of(cls, data: Trajectories) -> Replay:
         return cls(Windows.over(whole(data), data, _RUNS, _MOST_STEPS))
 
-    def holds(self, stepper: Stepper) -> bool:
-        return bool(np.isfinite(self.error(stepper)))
-
     def error(self, stepper: Stepper) -> float:
         """The RMS error in standard deviations; infinite if a state leaves its range by that range's width."""
         windows, extent = self.windows, self.windows.extent

@@ -23,7 +23,8 @@ from dynamend.progress import log
 _FINAL_MARGIN = 1.1  # a fit that leaves only noise is not passed over for a rival's luck
 _CLEAR_GAIN = 0.97  # a later candidate is costlier or needs more history, so a tie is not enough
 _LUCK = 1.05  # the best of many owes some of its lead to chance
-_CLOSE, _HOPELESS = (1.5, 1.15), 4  # times the least error
+_CLOSE, _HOPELESS = 1.5, 4  # times the least error
+_CHANCE = 5  # over √rows, the logarithm of a ratio of errors that chance may give
 _POOR = 0.3
 _MOST_MEMBERS = 3
 
@@ -68,7 +69,7 @@ def chosen(entries: list[Entry], task: Task, validation: Windows) -> Entry:
     winner = best(entries, scored)
     if winner.candidate.final or len(entries) == 1 or isinstance(task.train, GriddedTrajectories):
         return winner
-    replay, left = cache(Replay.of(task.train).error), list(entries)
+    replay, left = task.replay, list(entries)
     if task.train.schema.driven:
         scored = _with_drift(scored, replay, scored.judge(winner.candidate.stepper))
     while np.isinf(replay((leader := best(left, scored)).candidate.stepper)):
@@ -78,11 +79,15 @@ def chosen(entries: list[Entry], task: Task, validation: Windows) -> Entry:
             return winner
     first = leader.candidate.stepper
     left.sort(key=lambda entry: scored.judge(entry.candidate.stepper))
-    for margin in () if task.prior else _CLOSE:
+    # Many rows tell driven models apart more surely. Without inputs, a few events rule the errors.
+    widest = min(np.exp(_CHANCE / np.sqrt(validation.rows)), _CLOSE) if task.train.schema.driven else _CLOSE
+    for margin in () if task.prior else (widest, widest ** (1 / 3)):
         close = [
             entry for entry in left if scored.judge(entry.candidate.stepper) <= margin * scored.judge(first)
         ]
         close = [entry for entry in close if np.isfinite(replay(entry.candidate.stepper))]
+        if len(close) == 1:
+            break
         combined = _across_families(close, validation)
         if _serves(combined.stepper, leader, close[0].candidate.stepper, task):
             return Entry(close[0].method, combined)
@@ -133,8 +138,6 @@ def _across_families(entries: list[Entry], validation: Windows) -> Candidate:
         families[entry.method].append(entry.candidate)
     groups = [family[:_MOST_MEMBERS] for family in families.values()][:_MOST_MEMBERS]
     count, first = sum(map(len, groups)), groups[0][0]
-    if count == 1:
-        return first
     patience = validation.horizon(first.stepper) if validation.chaotic(first.stepper) else np.inf
     name = f"robust mean of {count} models, led by the {first.name}"
 
@@ -148,7 +151,7 @@ def _across_families(entries: list[Entry], validation: Windows) -> Candidate:
 def safest(entries: list[Entry], winner: Candidate, task: Task) -> Stepper | None:
     """The best linear model that can replay the record, unless that is the winner."""
     linear = (entry.candidate.stepper for entry in entries if entry.method == "linear")
-    found = next(filter(Replay.of(task.train).holds, sorted(linear, key=task.judge)), None)
+    found = next((each for each in sorted(linear, key=task.judge) if np.isfinite(task.replay(each))), None)
     return None if found is winner.stepper else found
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from dynamend.effort import by_effort
 from dynamend.errors import InputError
 from dynamend.flowmap.held_out import Windows
 from dynamend.flowmap.prior import Prior
+from dynamend.flowmap.replay import Replay
 from dynamend.flowmap.stepper import Stepper
 
 T = TypeVar("T")
@@ -78,6 +80,11 @@ class Task:
     folds: Callable[[], list[Windows]] = list
     settled: bool = False
     best: dict[str, Stepper] = field(default_factory=dict)
+
+    @cached_property
+    def replay(self) -> Callable[[Stepper], float]:
+        """The error of a free run of the training rows; it remembers each stepper's."""
+        return cache(Replay.of(self.train).error)
 
     def cross_validated(self, fit: Callable[[Trajectories], Stepper], lags: int) -> FoldErrors:
         """On the forward folds whose training rows hold windows of `lags`."""

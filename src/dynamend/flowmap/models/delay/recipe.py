@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import NamedTuple
 
+import numpy as np
+
 from dynamend.arrays import Floats
 from dynamend.core.trajectories import Trajectories
 from dynamend.flowmap.models.delay.delay_map import DelayMap
 from dynamend.flowmap.models.delay.multistep import refined
 from dynamend.flowmap.models.delay.ridge import DelayRidge, supported_lags
 from dynamend.flowmap.replay import Replay
+from dynamend.flowmap.stepper import Stepper
 from dynamend.flowmap.task import Candidate, FoldErrors, Task
 
 _ROWS, _POINTS = 3000, 350  # in a search
@@ -150,28 +153,34 @@ class Search:
 
     def steadied(self, recipe: Recipe) -> Recipe:
         """With a ridge that is strong enough for a free run of the whole record."""
-        replay = Replay.of(self.task.train)
-        while recipe.ridge < 1e-3 and not replay.holds(self._stepper(recipe, self.task.train)):
+        while recipe.ridge < 1e-3 and np.isinf(self.task.replay(self._stepper(recipe, self.task.train))):
             recipe = recipe._replace(ridge=float(f"{30 * recipe.ridge:.1e}"))
         return recipe
 
     def without_drift(self, recipe: Recipe) -> Recipe:
-        return _without_drift(recipe, self._fits_to(self.task.train), self._validated(recipe))
+        return _without_drift(
+            recipe, self._fits_to(self.task.train), self.task.replay, self._validated(recipe)
+        )
 
     def _validated(self, recipe: Recipe) -> float:
         return self.task.judge(self._stepper(recipe, self.task.train))
 
     def _refit(self, recipe: Recipe, data: Trajectories) -> DelayMap:
         fits = self._refits(data)
-        return fits.stepper(_without_drift(recipe, fits, self._validated(recipe)))
+        return fits.stepper(
+            _without_drift(recipe, fits, cache(Replay.of(data).error), self._validated(recipe))
+        )
 
 
-def _without_drift(recipe: Recipe, fits: Fits, usual: float) -> Recipe:
+def _without_drift(recipe: Recipe, fits: Fits, replay: Callable[[Stepper], float], usual: float) -> Recipe:
     """While a free run of a driven record errs far more than is `usual` in short ones, refine on longer ones."""
     if not fits.data.schema.driven:
         return recipe
-    replay, best = Replay.of(fits.data), recipe
-    drift = cache(lambda each: replay.error(fits.stepper(each)))
+    best = recipe
+
+    def drift(each: Recipe) -> float:
+        return replay(fits.stepper(each))
+
     for steps in _LONG_SEGMENTS:
         if (
             max(recipe.segments, default=0) < steps < max(map(len, fits.data.runs)) / 2

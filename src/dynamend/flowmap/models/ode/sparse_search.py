@@ -81,7 +81,7 @@ class SparseSearch:
         own = np.flatnonzero(self.sources == state).tolist()
         _, sizes, residual = self._regression(state, [(), *terms])
         partners = list(dict.fromkeys([*own, *(f for k in np.argsort(-sizes[1:]) for f in terms[k])]))
-        near = [
+        near: list[Term] = [
             product
             for degree in range(1, _DEGREE + 1)
             for product in combinations_with_replacement(sorted(partners[:_CLOSEST]), degree)

@@ -60,7 +60,11 @@ def propose(task: Task) -> Iterator[Candidate]:
         )
 
     yield candidate("state-space model" + f" of {best.shape}" * (not short), stepper, refit)
-    linear = [trial for trial in search.trials.values() if trial.shape.family == "linear"]
+    linear = [
+        trial
+        for trial in search.trials.values()
+        if trial.shape.family == "linear" and trial.error < 2 * best.error
+    ]
     if linear and search.driven and best.shape.family != "linear":
         plain = min(linear, key=lambda trial: trial.error)
         subspace, fits = assembled([[ranked[0] for ranked in plain.fits]], train, share * _FINISH)
