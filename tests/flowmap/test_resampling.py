@@ -45,5 +45,8 @@ def test_a_spring_logged_at_random_times_is_forecast_at_others(tmp_path):
     truth = logged(300, 0.12)
     out = dm.load(tmp_path / "model.dyn").forecast(truth.assign(x=truth.x[:80]))
     assert np.std(out.x - truth.x) < 0.03 * truth.x.std()
+    # A gap just before the start is filled by the model, not by a curve.
+    gappy = truth.assign(x=truth.x[:80].where(~truth.index[:80].isin(range(67, 79))))
+    assert np.std((dm.load(tmp_path / "model.dyn").forecast(gappy).x - truth.x)[80:]) < 0.05 * truth.x.std()
     assert (out.x_lower <= out.x).all()
     assert (out.x <= out.x_upper).all()

@@ -126,7 +126,9 @@ def test_intervals_hold_at_a_higher_amplitude(saturating, size):
 
 
 def test_a_forecast_that_strays_gives_way_to_the_linear_model_without_a_jump(saturating, caplog):
-    flow = replace(saturating[0], stepper=lag(1.05, DATA), fallback=Fallback(lag(0.9, DATA), np.inf))
+    flow = replace(
+        saturating[0], stepper=lag(1.05, DATA), fallback=Fallback(lag(0.9, DATA), 1, np.zeros(1, bool))
+    )
     start = pd.DataFrame({"time": range(400), "u": 0.1, "y": [0.1] + [np.nan] * 399})
     out = flow.forecast(start)
     reach = flow.extent.high[0]
@@ -136,3 +138,47 @@ def test_a_forecast_that_strays_gives_way_to_the_linear_model_without_a_jump(sat
     assert out.y.diff().abs().max() < reach / 2
     assert out.y_std.iloc[-1] > 0.5 * flow.extent.spread[0]
     assert "gives way to the linear model" in caplog.text
+
+
+def test_a_poor_linear_model_does_not_overrule_a_right_forecast():
+    rng = np.random.default_rng(0)
+    current = np.repeat(rng.uniform(-1, 1, 60), 10)
+    heat = lfilter([0, 0.2], [1, -0.8], current**2) + 0.01 * rng.normal(size=600)
+    flow = dm.fit_flow_map(np.c_[current, heat], inputs=[0], dt=1, effort="quick")
+    start = np.c_[np.full(80, 1.5), np.r_[np.zeros(1), np.full(79, np.nan)]]
+    assert flow.forecast(start)[-1, 1] == pytest.approx(2.25, rel=0.1)
+
+
+def test_only_a_state_without_skill_is_held_in_its_range(saturating, caplog):
+    flow, start = saturating[0], pd.DataFrame({"time": range(99), "u": 9.0, "y": [0.0] + [np.nan] * 98})
+    free, held = (
+        replace(flow, stepper=lag(0.9, DATA), fallback=Fallback(None, 1, np.array([unskilled])))
+        .forecast(start)
+        .y.iloc[-1]
+        for unskilled in (False, True)
+    )
+    assert (free, held) == pytest.approx((9, flow.extent.high[0]), rel=1e-3)
+    assert "showed no skill" in caplog.text
+
+
+def test_a_combination_has_the_exponent_of_its_leader(saturating):
+    flow = replace(saturating[0], stepper=Combination.of([lag(0.9, DATA), lag(0.5, DATA)], np.inf))
+    assert flow.lyapunov_exponent(steps=50) == pytest.approx(np.log(0.9), rel=0.01)
+
+
+@pytest.mark.parametrize("outage", [slice(45, 200), slice(45, 260), slice(170, 270)])
+def test_an_outage_that_empties_a_fold_is_no_obstacle(outage):
+    table = np.c_[DATA.inputs, DATA.states][:400]
+    gappy = table.copy()
+    gappy[outage, 1] = np.nan
+    flow = dm.fit_flow_map(gappy, inputs=[0], dt=1, method="linear", effort="quick")
+    np.testing.assert_allclose(flow.forecast(gappy[: outage.stop]), table[: outage.stop], atol=1e-3)
+
+
+def test_a_swing_about_pi_is_forecast_from_either_side():
+    time = np.arange(400)
+    angle = np.angle(np.exp(1j * (np.pi + 0.5 * np.sin(0.3 * time + 0.1))))[:, None]
+    flow = dm.fit_flow_map(angle, dt=1, angles=[0], method="linear", effort="quick")
+    for first in (2, 13):
+        miss = flow.forecast(angle[first : first + 30], steps=30) - angle[first : first + 60]
+        assert np.abs(np.sin(miss / 2)).max() < 0.01

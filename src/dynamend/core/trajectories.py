@@ -217,6 +217,10 @@ class Forecast:
     lower: Floats | None = None
     upper: Floats | None = None
 
+    def shifted(self, offset: Floats) -> Forecast:
+        lower, upper = (None if side is None else side + offset for side in (self.lower, self.upper))
+        return Forecast(self.states + offset, self.std, lower, upper)
+
     def columns(self, given: Floats) -> dict[str, tuple[Floats, Floats]]:
         """By suffix, the `given` rows and the forecast's. A given value has an interval of no width."""
         if self.std is None or self.lower is None or self.upper is None:

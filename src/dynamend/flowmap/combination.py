@@ -49,6 +49,10 @@ class Combination(Stepper):
     def any_step(self) -> bool:  # type: ignore[override]
         return all(member.any_step for member in self.members)
 
+    @property
+    def leader(self) -> Stepper:
+        return self.members[0].leader
+
     def init(self, history: History) -> Floats:
         return _counted([member.init(history.last(member.history_rows)) for member in self.members])
 

@@ -20,10 +20,10 @@ from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.held_out import Windows, lead_bins
 from dynamend.flowmap.rollout import Course, rollout
 from dynamend.flowmap.stepper import History, Stepper
+from dynamend.predictive.conformal import LEVEL, independent_values, small_sample_factor
 from dynamend.store.schema import storable
 
 MEMBERS = 16
-_LEVEL = 0.9
 _UNSATURATED = 0.2  # standard deviations, below which the ensemble's width is proportional to its drift
 
 
@@ -125,10 +125,13 @@ class Calibration:
             width = _rows([ensemble.width for _, ensemble in trials], first, stop)
             leads.append(np.sqrt((first + 1) * stop))
             floors.append(floor)
-            factors.append(np.nanquantile(error / np.hypot(width, floor), _LEVEL, method="higher"))
+            factors.append(np.nanquantile(error / np.hypot(width, floor), LEVEL, method="higher"))
             ratios = error / np.maximum(width, 0.03 * floor)
-        far_factor = float(np.clip(np.nanquantile(ratios, _LEVEL), Z90, 10))
-        return cls(gain, np.array(leads), np.array(floors), np.maximum(factors, 1e-3), far_factor)
+        far_factor = float(np.clip(np.nanquantile(ratios, LEVEL), Z90, 10))
+        caution = (
+            small_sample_factor(sum(_independent(*trial) for trial in trials)) if extent.schema.driven else 1
+        )
+        return cls(gain, np.array(leads), np.array(floors), caution * np.maximum(factors, 1e-3), far_factor)
 
     def widen(self, ensemble: Ensemble, leads: Floats | Ints, extent: Extent) -> Forecast:
         """`ensemble`'s arrays are shaped like `leads`, with the state added as a last axis."""
@@ -149,6 +152,16 @@ class Calibration:
         lower = np.maximum(np.minimum(ensemble.mean - half, ensemble.centre), bounds[0])
         upper = np.minimum(np.maximum(ensemble.mean + half, ensemble.centre), bounds[1])
         return Forecast(ensemble.centre, np.hypot(half / Z90, ensemble.mean - ensemble.centre), lower, upper)
+
+
+def _independent(windows: Windows, ensemble: Ensemble) -> float:
+    """How many independent errors the forecast rows are worth. Inputs give overlapping windows the same ones."""
+    errors = windows.extent.schema.difference(ensemble.mean, windows.truth) / windows.extent.spread
+    known = np.isfinite(errors.T)
+    if not known.any():
+        return 0.0
+    series = np.nonzero(known.reshape(-1, len(errors)))[0]
+    return windows.rows * independent_values(errors.T[known], series) / len(series)
 
 
 def _rows(parts: Sequence[Floats], first: int, stop: int) -> Floats:

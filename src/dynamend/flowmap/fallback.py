@@ -1,76 +1,78 @@
 """Forecasts far from the training data: they give way to a safer model, and their intervals open."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Bools, Floats
 from dynamend.core.intervals import Z90
 from dynamend.core.trajectories import Forecast, Run
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.held_out import stacked
 from dynamend.flowmap.rollout import Course, rollout
-from dynamend.flowmap.skill import FlowSkill
 from dynamend.flowmap.stepper import History, Stepper
+from dynamend.io.names import listed
 from dynamend.store.schema import storable
 
-_FROM, _TO = 1.0, 3.0  # half-ranges further out than the safe forecast
-_LEAST_RADIUS = 1.1
 _POWER = 3  # the first term that a fit of small swings misses in a symmetric system
 
 
 @storable("fallback")
 class Fallback:
-    """A forecast that strays much further than the `linear` model's gives way to it.
+    """A forecast that goes `lead` half-ranges further out than the `linear` model's starts to give way to it.
 
-    Beyond the training range it then levels off, at `radius` half-ranges from the middle.
+    `lead` is the ratio of their errors, so a poor linear model overrules only an absurd forecast. States that are
+    `unskilled` stay within the range of the training data and of their history.
     """
 
     linear: Stepper | None
-    radius: float
-
-    @classmethod
-    def of(cls, linear: Stepper | None, skill: FlowSkill, driven: bool) -> Fallback:
-        """The radius is the mean's squared error over the model's: little skill inside earns no trust outside."""
-        widths = np.diff(skill.leads, prepend=0)
-        radius = widths @ np.maximum(skill.mean, 1) ** 2 / (widths @ skill.error**2 + 1e-100)
-        return cls(linear, float(np.clip(radius, _LEAST_RADIUS, 1e12)) if driven else np.inf)
+    lead: float
+    unskilled: Bools
 
     def applied(
         self, history: Run, ahead: Run, parts: list[Floats], extent: Extent
-    ) -> tuple[list[Floats], int | None]:
-        """An ensemble's leading parts after both, and the first row at which they give way."""
-        parts, first = self._given_way(history, ahead, parts, extent)
-        if np.isfinite(self.radius):
-            parts[:2] = [self._levelled(part, extent) for part in parts[:2]]
-        return parts, first
-
-    def _given_way(
-        self, history: Run, ahead: Run, parts: list[Floats], extent: Extent
-    ) -> tuple[list[Floats], int | None]:
-        if self.linear is None or not np.allclose(np.diff(ahead.times), extent.schema.dt, rtol=0.2):
-            return list(parts), None
-        past, (times, _, inputs) = History(*stacked([history], 0)), stacked([ahead], 0)
-        with np.errstate(all="ignore"):
-            hidden = self.linear.init(past.last(self.linear.history_rows))
-            safe = np.concatenate(list(rollout(self.linear, hidden, Course(times, inputs))))[:, 0]
-            own, reach = (extent.amplitude(states)[:, None] for states in (parts[0], safe))
-            way = np.clip(
-                (np.nan_to_num(own, nan=1e300) - np.fmin(reach, 1e300) - _FROM) / (_TO - _FROM), 0, 1
+    ) -> tuple[list[Floats], dict[str, int]]:
+        """An ensemble's leading parts after both, and the first row at which each acts."""
+        parts, acts = list(parts), {}
+        if self.linear is not None and np.allclose(np.diff(ahead.times), extent.schema.dt, rtol=0.2):
+            safe = _forecast(self.linear, history, ahead)
+            if (share := self._share(parts[0], safe, extent)).any():
+                width = (extent.amplitude(safe)[:, None] + self.lead) * extent.spread
+                parts = [
+                    _blended(own, other, share)
+                    for own, other in zip(parts, (safe, safe, width), strict=False)
+                ]
+                acts["gives way to the linear model"] = int((share > 0).argmax())
+        count = len(self.unskilled)
+        seen = np.vstack([extent.low[:count], extent.high[:count], history.states])
+        low, high = np.nanmin(seen, axis=0), np.nanmax(seen, axis=0)
+        if (held := self.unskilled & ((parts[0] < low) | (parts[0] > high))).any():
+            parts[:2] = [np.where(self.unskilled, np.clip(part, low, high), part) for part in parts[:2]]
+            names = listed(compress(extent.schema.states, held.any(axis=0)))
+            acts[f"is held at the edge of the range in {names}, where the model showed no skill"] = int(
+                held.any(axis=1).argmax()
             )
-            share = way**2 * (3 - 2 * way)
-            moved = [
-                np.where(share > 0, np.where(share < 1, (1 - share) * part, 0) + share * other, part)
-                for part, other in zip(parts, (safe, safe, reach * extent.spread), strict=False)
-            ]
-        return moved, int((share > 0).argmax()) if share.any() else None
+        return parts, acts
 
-    def _levelled(self, states: Floats, extent: Extent) -> Floats:
-        low, high = extent.low[: states.shape[1]], extent.high[: states.shape[1]]
-        inside, room = np.clip(states, low, high), (self.radius - 1) * (high - low) / 2 + 1e-300
-        kept = extent.diverged(states)[:, None] | (extent.schema.periods > 0)
-        with np.errstate(all="ignore"):
-            return np.where(kept, states, inside + room * np.tanh((states - inside) / room))
+    def _share(self, states: Floats, safe: Floats, extent: Extent) -> Floats:
+        """(row, 1): a smooth step from 0, at `lead` half-ranges further out, to 1 at three times as many."""
+        beyond = np.nan_to_num(extent.amplitude(states), nan=1e300) - np.fmin(extent.amplitude(safe), 1e300)
+        way = np.clip((beyond / self.lead - 1) / 2, 0, 1)[:, None]
+        return way**2 * (3 - 2 * way)
+
+
+@np.errstate(all="ignore")
+def _forecast(stepper: Stepper, history: Run, ahead: Run) -> Floats:
+    past, (times, _, inputs) = History(*stacked([history], 0)), stacked([ahead], 0)
+    hidden = stepper.init(past.last(stepper.history_rows))
+    return np.concatenate(list(rollout(stepper, hidden, Course(times, inputs))))[:, 0]
+
+
+@np.errstate(all="ignore")
+def _blended(own: Floats, other: Floats, share: Floats) -> Floats:
+    """Either may be NaN where it has no share."""
+    return np.where(share < 1, (1 - share) * own, 0) + np.where(share > 0, share * other, 0)
 
 
 def opened(forecast: Forecast, inputs: Floats, extent: Extent) -> Forecast:

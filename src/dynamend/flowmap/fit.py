@@ -139,8 +139,12 @@ def _finished(held: _HeldOut, entries: list[Entry], extent: Extent) -> FlowMap:
         np.linalg.norm(stepper.process_noise) + 1e-300
     )
     calibration, starts = Calibration.fit(float(gain), trials), tuple(parts[1].history)
-    bare = winner.final or isinstance(data, GriddedTrajectories)
-    fallback = None if bare else Fallback.of(safest(entries, winner, task), skill, data.schema.driven)
+    fallback = None
+    if not (winner.final or task.prior or isinstance(data, GriddedTrajectories)):
+        windows, ensemble = trials[1]
+        squares = np.ma.masked_invalid(windows.squared_errors(ensemble.centre)).mean(axis=(0, 1)).filled(0)
+        unskilled = (squares > 1) & data.schema.driven & (data.schema.periods == 0)
+        fallback = Fallback(*safest(entries, winner, task), unskilled)
     return FlowMap(
         stepper, method, winner.name, errors, extent, calibration, skill, starts, fallback=fallback
     )

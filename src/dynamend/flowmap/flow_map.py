@@ -5,6 +5,8 @@ from dataclasses import field, replace
 from os import PathLike
 from typing import Any
 
+import numpy as np
+
 from dynamend.arrays import Floats
 from dynamend.core.trajectories import Forecast, Run, Schema
 from dynamend.errors import InputError
@@ -15,7 +17,7 @@ from dynamend.flowmap.fallback import Fallback
 from dynamend.flowmap.filtering import reads_time
 from dynamend.flowmap.forecasting import forecast_runs
 from dynamend.flowmap.lyapunov import leading_exponent
-from dynamend.flowmap.models import METHODS, method
+from dynamend.flowmap.models import METHODS, WITH_MEMORY, method
 from dynamend.flowmap.skill import FlowSkill
 from dynamend.flowmap.stepper import History, Stepper
 from dynamend.io.names import listed
@@ -87,13 +89,30 @@ class FlowMap:
                 f"an ensemble cannot have {members} members. Give 2 or more, or 0 for no intervals."
             )
         labels = labels or [f"run {number}" for number in range(len(runs))]
-        return forecast_runs(
+        turns = [self._turns_to_training(run) for run in runs]
+        runs = [
+            replace(run, states=run.states + turn) if turn.any() else run
+            for run, turn in zip(runs, turns, strict=True)
+        ]
+        found = forecast_runs(
             self.stepper, self.extent, self.calibration, runs, members, labels, self.fallback
         )
+        return [each.shifted(-turn) if turn.any() else each for each, turn in zip(found, turns, strict=True)]
+
+    def _turns_to_training(self, run: Run) -> Floats:
+        """Models with a memory take angles unwrapped, so a history must be on the training data's own turn."""
+        periods = self.schema.periods
+        if self.method not in WITH_MEMORY or not periods.any():
+            return np.zeros(len(periods))
+        seen, given = (
+            np.ma.masked_invalid(states).reshape(-1, len(periods)).mean(axis=0)
+            for states in (self.starts[1], run.states)
+        )
+        return periods * np.round((seen - given).filled(0) / np.where(periods > 0, periods, np.inf))
 
     def lyapunov_exponent(self, steps: int = 5000, pairs: int = 64) -> float:
         """The leading exponent, per unit of time, averaged over `pairs` forecasts of `steps` each."""
-        return leading_exponent(self.stepper, self.extent, History(*self.starts), steps, pairs)
+        return leading_exponent(self.stepper.leader, self.extent, History(*self.starts), steps, pairs)
 
     @property
     def outline(self) -> str:

@@ -73,13 +73,13 @@ def forecast_runs(
         for column, i in enumerate(group):
             found[i] = [part[: len(plans[i].ahead) - 1, column] for part in whole]
     forecasts = []
-    for plan, parts, label, fine in zip(plans, found, labels, sound, strict=True):
+    for number, (plan, parts, label, fine) in enumerate(zip(plans, found, labels, sound, strict=True)):
         notes: dict[str, str] = {}
         if not fine:
-            parts, fallen = (
-                fallback.applied(plan.history, plan.ahead, parts, extent) if fallback else (parts, None)
+            parts, acts = (
+                fallback.applied(plan.history, plan.ahead, parts, extent) if fallback else (parts, {})
             )
-            parts, notes = _checked(plan.ahead, parts, fallen, extent)
+            parts, notes = _checked(plan.ahead, parts, acts, extent)
         if len(plan.asked) and len(plan.history) < stepper.history_needed:
             notes["history"] = (
                 f"the model needs {stepper.history_needed} rows of history to find its hidden states, and has"
@@ -91,17 +91,20 @@ def forecast_runs(
         leads = (plan.ahead.times[1:][plan.asked] - plan.ahead.times[0]) / schema.dt
         forecast = calibration.widen(Ensemble(*parts), leads, extent) if members else Forecast(*parts)
         forecast = forecast if fine else opened(forecast, plan.ahead.inputs[1:][plan.asked], extent)
-        forecasts.append(forecast if plan.between is None else _interpolated(forecast, plan, extent))
+        if plan.between is not None:
+            start = stepper.observe(starts[number][:1], plan.ahead.inputs[:1])
+            forecast = _interpolated(forecast, start, plan, extent)
+        forecasts.append(forecast)
     for notes_of_kind in cautions.values():
         _caution(notes_of_kind)
     return forecasts
 
 
-def _interpolated(forecast: Forecast, plan: _Plan, extent: Extent) -> Forecast:
+def _interpolated(forecast: Forecast, start: Floats, plan: _Plan, extent: Extent) -> Forecast:
     """At the times `between` the steps."""
     assert plan.between is not None
-    times, last = plan.ahead.times, plan.history.states[-1:]
-    states = extent.bounded(at_times(times, np.vstack([last, forecast.states]), plan.between))
+    times = plan.ahead.times
+    states = extent.bounded(at_times(times, np.vstack([start, forecast.states]), plan.between))
     if forecast.std is None or forecast.lower is None or forecast.upper is None:
         return Forecast(states)
     std, below, above = (
@@ -247,7 +250,7 @@ def _step_counts(stepper: Stepper, schema: Schema, run: Run, label: str) -> Ints
 
 
 def _checked(
-    ahead: Run, parts: list[Floats], fallen: int | None, extent: Extent
+    ahead: Run, parts: list[Floats], acts: dict[str, int], extent: Extent
 ) -> tuple[list[Floats], dict[str, str]]:
     """An ensemble's leading parts, with the training mean and spread from where it diverges, and any cautions."""
 
@@ -255,11 +258,7 @@ def _checked(
         step = np.ceil((ahead.times[row + 1] - ahead.times[0]) / extent.schema.dt - 0.25)
         return f"at step {max(step, 1):.0f}"
 
-    notes = {}
-    if fallen is not None:
-        notes["fallen"] = (
-            f"the forecast strays far from the data {when(fallen)}, and gives way to the linear model."
-        )
+    notes = {act: f"the forecast strays from the data {when(row)}, and {act}." for act, row in acts.items()}
     lost = np.logical_or.accumulate(extent.diverged(parts[0]))
     if lost.any():
         notes["lost"] = (

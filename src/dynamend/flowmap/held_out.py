@@ -31,6 +31,15 @@ class Part(NamedTuple):
     runs: list[Run]
     history: int
 
+    def starts(self, steps: int) -> list[tuple[Run, int]]:
+        """Rows with a history and a state of their own, and with a third of `steps` or more still to come."""
+        found = []
+        for run in self.runs:
+            rows = np.flatnonzero(np.isfinite(run.states).any(axis=1))
+            usable = (rows >= self.history - 1) & (rows < rows.max(initial=0) - (steps - 1) // 3)
+            found += [(run, row) for row in rows[usable].tolist()]
+        return found
+
 
 def split(data: Trajectories, seed: int) -> tuple[Trajectories, Part, Part]:
     """Training, validation and test data."""
@@ -86,9 +95,7 @@ def forward_folds(data: Trajectories, train: Trajectories, seed: int) -> list[Wi
     return [
         Windows.over(part, before, _FOLD_WINDOWS, _FOLD_STEPS)
         for before, part in [(train, validation), *earlier]
-        if any(run[part.history - 1 :].measured_rows > len(run) // 20 + 1 for run in part.runs)
-        and before.runs
-        and before.complete.any()
+        if part.starts(1) and before.runs and before.complete.any()
     ]
 
 
@@ -127,8 +134,7 @@ class Windows:
     def over(cls, part: Part, train: Trajectories, count: int, longest: int) -> Windows:
         """Up to `count` evenly spread windows of up to `longest` steps."""
         steps = min(longest, max(map(len, part.runs)) - part.history)
-        starts = [(run, row) for run in part.runs for row in _start_rows(run, part.history, steps)]
-        if not starts:
+        if not (starts := part.starts(steps) or part.starts(1)):
             raise InputError("the held-out rows have too few states to test a forecast on. Give more data.")
         if (width := len(train.schema.states)) >= _FIELD_WIDTH:
             count = min(count, max(_FIELD_VALUES // (steps * width), 3))
@@ -243,13 +249,6 @@ class Windows:
         # Steps past a run's end have made-up inputs, but still test stability.
         lost = self.extent.diverged(states).any(axis=0).mean()
         return float(mean + (1 + 9 * lost if lost else 0))
-
-
-def _start_rows(run: Run, history: int, steps: int) -> Ints:
-    """Rows with a history and a state of their own, and with a third of a window or more still to come."""
-    known = np.isfinite(run.states).any(axis=1)
-    rows = np.flatnonzero(known)
-    return rows[(rows >= history - 1) & (rows < rows.max(initial=0) - (steps - 1) // 3)]
 
 
 def stacked(runs: list[Run], dt: float) -> tuple[Floats, Floats, Floats]:

@@ -11,7 +11,7 @@ from dynamend.flowmap.stepper import HISTORY_ROWS, Drive, History
 
 _NOISE_PAIRS, _LEAST_CHOICE = 5000, 50_000
 _FACTORS = (0.1, 0.3, 1, 3)  # of a first estimate of the process noise
-_HISTORIES, _FILTER_WORK = 32, 50_000  # the second is histories × states³
+_FEWEST_HISTORIES, _HISTORIES, _FILTER_WORK = 6, 32, 50_000  # the last is histories × states³
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def with_likeliest_process_noise[S: Observed](stepper: S, data: Trajectories) ->
     """With the multiple of its `process_noise` under which the filter finds the data likeliest."""
     length = min(HISTORY_ROWS, max(map(len, data.runs)))
     firsts = np.flatnonzero(data.rows_left >= length - 1)
-    affordable = max(_FILTER_WORK // len(data.spread) ** 3, 1)
+    affordable = max(_FILTER_WORK // len(data.spread) ** 3, _FEWEST_HISTORIES)
     count = min(_HISTORIES, affordable, -(-len(data) // length))
     firsts = firsts[np.linspace(0, len(firsts) - 1, count).round().astype(int)]
     rows = np.tile(firsts, len(_FACTORS))[:, None] + np.arange(length)

@@ -1,4 +1,4 @@
-"""Free runs of a driven record from end to end, which show drifts that short forecasts hide."""
+"""Free runs of a record from end to end, which show drifts that short forecasts hide."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,10 @@ class Replay:
 
     @classmethod
     def of(cls, data: Trajectories) -> Replay:
-        return cls(Windows.over(whole(data), data, _RUNS, _MOST_STEPS))
+        part = whole(data)
+        return cls(
+            Windows.over(part if part.starts(1) else part._replace(history=1), data, _RUNS, _MOST_STEPS)
+        )
 
     def error(self, stepper: Stepper) -> float:
         """The RMS error in standard deviations; infinite if a state leaves its range by that range's width."""

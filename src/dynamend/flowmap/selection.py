@@ -26,6 +26,7 @@ _LUCK = 1.05  # the best of many owes some of its lead to chance
 _CLOSE, _HOPELESS = 1.5, 4  # times the least error
 _CHANCE = 5  # over √rows, the logarithm of a ratio of errors that chance may give
 _POOR = 0.3
+_FURTHEST = 100  # half-ranges; well before a forecast counts as diverged
 _MOST_MEMBERS = 3
 
 
@@ -148,11 +149,15 @@ def _across_families(entries: list[Entry], validation: Windows) -> Candidate:
     return combined(list(map(combined, groups)))
 
 
-def safest(entries: list[Entry], winner: Candidate, task: Task) -> Stepper | None:
-    """The best linear model that can replay the record, unless that is the winner."""
-    linear = (entry.candidate.stepper for entry in entries if entry.method == "linear")
-    found = next((each for each in sorted(linear, key=task.judge) if np.isfinite(task.replay(each))), None)
-    return None if found is winner.stepper else found
+def safest(entries: list[Entry], winner: Candidate, task: Task) -> tuple[Stepper | None, float]:
+    """The best linear model that can replay the record, unless that is the winner, and the ratio of their errors."""
+    linear = sorted(
+        (entry.candidate.stepper for entry in entries if entry.method == "linear"), key=task.judge
+    )
+    found = next((each for each in linear if np.isfinite(task.replay(each))), None)
+    if found is None or found is winner.stepper:
+        return None, 1.0
+    return found, float(np.clip(task.judge(found) / task.judge(winner.stepper), 1, _FURTHEST))
 
 
 def refitted(winner: Candidate, data: Trajectories, validation: Windows) -> Stepper:

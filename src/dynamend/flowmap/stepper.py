@@ -68,6 +68,11 @@ class Stepper:
         """The stepper whose `init` this one uses."""
         return self
 
+    @property
+    def leader(self) -> Stepper:
+        """The one model that stands for this in long runs."""
+        return self
+
     def step(self, hidden: Any, drive: Drive) -> Any:
         raise NotImplementedError
 

@@ -1,6 +1,5 @@
 """A sparse vector field, started by a Kalman filter whose cost grows in step with the states."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -19,25 +18,25 @@ _LOST = 6  # standard deviations of an innovation
 class SparseField(VectorField):
     """Its `law` is a `SparseLaw`. The filter keeps covariances only within groups of linked states."""
 
-    def init(self, history: History) -> Floats:
-        if not self.noise.any() and np.isfinite(history.states[:, -1]).all():
-            return history.states[:, -1]
-        *_, (_, states) = self.filtered(history)
-        return states
-
-    def filtered(self, history: History) -> Iterator[tuple[Floats, Floats]]:
-        """Each row's states, as predicted and after its measurement: a block-diagonal extended Kalman filter."""
+    def tracked(self, history: History, process_noise: Floats) -> tuple[Floats, Floats]:
+        """A block-diagonal extended Kalman filter. Its likelihood is that of innovations of one variance."""
         noise = np.maximum(self.noise, 1e-7 * self.spread) ** 2
         states = np.tile(self.mean, (len(history.times), 1))
         covariance = self._diagonal(np.broadcast_to(self.spread**2, states.shape))
-        for number, row in enumerate(history.states.swapaxes(0, 1)):
+        squares, rows = np.zeros(len(states)), history.states.swapaxes(0, 1)
+        for number, row in enumerate(rows):
             if number:
-                states, covariance = self._predicted(states, covariance, history.drive(number - 1))
-            predicted = states
+                states, covariance = self._predicted(
+                    states, covariance, history.drive(number - 1), process_noise
+                )
+            if number >= len(rows) // 2:
+                squares += np.nansum(((row - states) / self.spread) ** 2, axis=1)
             states, covariance = self._updated(states, covariance, row, noise)
-            yield predicted, states
+        return states, -np.log(squares + 1e-300)
 
-    def _predicted(self, states: Floats, covariance: Floats, drive: Drive) -> tuple[Floats, Floats]:
+    def _predicted(
+        self, states: Floats, covariance: Floats, drive: Drive, process_noise: Floats
+    ) -> tuple[Floats, Floats]:
         """P ← F P Fᵀ + Q, with F = exp(Δt ∂f/∂x). The error of partners in other groups adds to Q."""
         after = self.step(states, drive)
         after = np.where(np.abs(after - states) < 1e3 * self.spread, after, states)
@@ -47,7 +46,7 @@ class SparseField(VectorField):
         inside = group == other
         exponent = np.zeros_like(covariance)
         exponent[:, group[inside], row[inside], column[inside]] = slopes[:, inside]
-        added = np.tile(self.process_noise**2, (len(states), 1))
+        added = np.broadcast_to(process_noise**2, states.shape).copy()
         outside = slopes[:, ~inside] ** 2 * self._variances(covariance)[:, partner[~inside]]
         np.add.at(added, (slice(None), reader[~inside]), outside)
         transition = _exponential(exponent)

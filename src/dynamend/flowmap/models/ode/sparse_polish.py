@@ -9,10 +9,9 @@ from dynamend.core.trajectories import Trajectories
 from dynamend.flowmap.models.ode.field_fitting import INTEGRATORS
 from dynamend.flowmap.models.ode.sparse_field import SparseField
 from dynamend.flowmap.models.ode.sparse_law import SparseLaw
-from dynamend.flowmap.pairs import Pairs, stepper_for, with_error_levels
-from dynamend.flowmap.stepper import HISTORY_ROWS, History
+from dynamend.flowmap.pairs import Pairs, stepper_for, with_error_levels, with_likeliest_process_noise
 
-_PAIRS, _STRETCHES = 400, 6
+_PAIRS = 400
 _EXACT = 1e-10  # of the states' spread
 _CLEAR_GAIN = 0.8  # of the miss; fitting noise never gains so much
 
@@ -29,7 +28,8 @@ def polished(law: SparseLaw, data: Trajectories) -> SparseField:
         if not gap > max(miss * np.sqrt(len(law.coefficients) / len(data)), _EXACT):
             break
         best, miss = _corrected(stepper, pairs)
-    return _with_tuned_filter(with_error_levels(best, data), data)
+    best = with_error_levels(best, data)
+    return with_likeliest_process_noise(best, data) if best.noise.any() else best
 
 
 def _corrected(stepper: SparseField, pairs: Pairs) -> tuple[SparseField, float]:
@@ -51,24 +51,3 @@ def _corrected(stepper: SparseField, pairs: Pairs) -> tuple[SparseField, float]:
 
 def _size(misses: Floats, data: Trajectories) -> float:
     return float(np.median(np.sqrt(np.mean((misses / data.spread) ** 2, axis=1))))
-
-
-def _with_tuned_filter(stepper: SparseField, data: Trajectories) -> SparseField:
-    """Less process noise, while the filter predicts better. Single steps mistake amplified noise for it."""
-    if not stepper.noise.any():
-        return stepper
-    length = min(HISTORY_ROWS, data.rows_left.max() + 1)
-    firsts = np.flatnonzero(data.rows_left >= length - 1)
-    rows = firsts[np.linspace(0, len(firsts) - 1, _STRETCHES).astype(int), None] + np.arange(length)
-    history = History(data.times[rows], data.states[rows], data.inputs[rows])
-
-    def innovation(trial: SparseField) -> float:
-        predicted = np.stack([predicted for predicted, _ in trial.filtered(history)], axis=1)
-        return float(np.nanmean(((predicted - history.states)[:, length // 2 :] / data.spread) ** 2))
-
-    least = innovation(stepper)
-    while (
-        size := innovation(trial := replace(stepper, process_noise=stepper.process_noise / 2))
-    ) < 0.999 * least:
-        stepper, least = trial, size
-    return stepper

@@ -19,7 +19,8 @@ from dynamend.numerics.threads import in_threads
 from dynamend.progress import log
 
 _SEARCH_ROWS = 6 * LANE
-# What a model must achieve to displace a plainer one. A long record shows a small gain more surely.
+# What a model must achieve to displace a plainer one. A long record shows a small gain from a
+# higher order more surely. More units must always earn more, as they go astray beyond the data.
 _CLEAR_GAIN, _CLEAR_GAIN_IF_LONG = 0.96, 0.985
 _CLEAR_LINEAR_GAIN, _CLOSE = 0.8, 1.25
 _MOST_WEIGHTS = 900
@@ -71,7 +72,9 @@ class Search:
     def _handicapped(self, best: Trial, trial: Trial) -> float:
         """Of two models that are about as good, the smaller or plainer one extrapolates better."""
         ranks = [(t.shape.order, t.shape.units, list(FAMILIES).index(t.shape.family)) for t in (trial, best)]
-        sure = len(self.whole) > 4 * _SEARCH_ROWS and trial.shape.family == best.shape.family
+        sure = (
+            len(self.whole) > 4 * _SEARCH_ROWS and trial.shape._replace(order=best.shape.order) == best.shape
+        )
         return trial.error / ((_CLEAR_GAIN_IF_LONG if sure else _CLEAR_GAIN) if ranks[0] > ranks[1] else 1)
 
     def _first_shape(self) -> Shape:
