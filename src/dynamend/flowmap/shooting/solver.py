@@ -38,12 +38,14 @@ class GaussNewton:
     """The linearised problem. `ridge` is the precision of a prior on the `parameters`, about zero.
 
     `pull` is that of a prior on each start, about its present value. It settles a state that a segment never shows.
+    Unknowns that share one scale may be damped alike (Levenberg), by a typical `curvature`.
     """
 
     products: Products
     parameters: Floats
     ridge: Floats | float
     pull: Floats
+    curvature: float | None = None
 
     def eliminated(self, damping: float = 0.0) -> Equations:
         (cross, follow), columns = self._followers(damping), len(self.products.shared)
@@ -57,7 +59,12 @@ class GaussNewton:
         A parameter is damped by its curvature plus the median one, so that idle ones stay put.
         """
         normal, gradient, follow = self.eliminated(damping)
-        change = damped_steps(normal, gradient, self._curvature + np.median(self._curvature))(damping)
+        scale = (
+            np.full(len(gradient), self.curvature)
+            if self.curvature
+            else self._curvature + np.median(self._curvature)
+        )
+        change = damped_steps(normal, gradient, scale)(damping)
         return change, -follow[..., 0] - follow[..., 1:] @ change
 
     @cached_property
@@ -70,6 +77,8 @@ class GaussNewton:
         square, cross = np.split(self.products.own, [len(self.pull)], axis=2)
         curvature = np.einsum("sii->si", square)
         typical = np.median(curvature, axis=0) if len(square) else 0
+        if self.curvature:
+            typical = 0.1 * self.curvature / len(square)
         added = self.pull + 1e-12 * curvature + damping * typical
         return cross, np.linalg.inv(square + added[..., None] * np.eye(len(self.pull))) @ cross
 

@@ -18,7 +18,6 @@ LANE = 1024  # rows in one compiled call, and so the longest segment
 _SLOW_ROWS = 32
 _DIVERGED = 20  # standard deviations
 _STRONGEST_DECAY = 0.3
-_START_RANGE = 100  # standard deviations; a hidden state may begin far from where it settles
 
 
 @dataclass(frozen=True)
@@ -171,8 +170,13 @@ class _Shot:
                     np.column_stack([coupling[:, size:], along @ residuals[first:end], coupling[:, :size]])
                 )
         shared[1:, 0] = shared[0, 1:]
-        pull = np.full(order, np.mean(errors**2) / _START_RANGE**2 + 1e-12)
-        return GaussNewton(Products(shared, np.array(own)), self.weights, self.decay, pull)
+        return GaussNewton(
+            Products(shared, np.array(own)),
+            self.weights,
+            self.decay,
+            np.full(order, 1e-12),
+            float(max(counted.sum(), 1)),
+        )
 
 
 def _in_lanes(*arrays: Any) -> Iterator[tuple[Any, ...]]:
