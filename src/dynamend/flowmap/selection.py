@@ -1,7 +1,7 @@
 """Choosing among candidates, or combining them, by their free-running forecasts of held-out data."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Container
 from dataclasses import replace
 from functools import cache, reduce
 from typing import NamedTuple
@@ -23,9 +23,9 @@ from dynamend.progress import log
 _FINAL_MARGIN = 1.1  # a fit that leaves only noise is not passed over for a rival's luck
 _CLEAR_GAIN = 0.97  # a later candidate is costlier or needs more history, so a tie is not enough
 _LUCK = 1.05  # the best of many owes some of its lead to chance
-_CLOSE, _HOPELESS = 1.5, 4  # times the least error
+_CLOSE = 1.5  # times the least error
 _CHANCE = 5  # over √rows, the logarithm of a ratio of errors that chance may give
-_POOR = 0.3
+_POOR = 0.3  # a validation error
 _FURTHEST = 100  # half-ranges; well before a forecast counts as diverged
 _MOST_MEMBERS = 3
 
@@ -70,38 +70,43 @@ def chosen(entries: list[Entry], task: Task, validation: Windows) -> Entry:
     winner = best(entries, scored)
     if winner.candidate.final or len(entries) == 1 or isinstance(task.train, GriddedTrajectories):
         return winner
-    replay, left = task.replay, list(entries)
-    if task.train.schema.driven:
-        scored = _with_drift(scored, replay, scored.judge(winner.candidate.stepper))
-    while np.isinf(replay((leader := best(left, scored)).candidate.stepper)):
+    left = list(entries)
+    while np.isinf(task.replay((leader := best(left, scored)).candidate.stepper)):
         log.info(f"  {leader.candidate.name} cannot replay the record.")
         left.remove(leader)
         if not left:
             return winner
-    first = leader.candidate.stepper
-    left.sort(key=lambda entry: scored.judge(entry.candidate.stepper))
+    if task.prior:
+        return leader
+    rival = _sharpest(left, scored, task, validation)
+    # A law of the present state alone is simpler to use, so unless it is poor it gives way only to a better model.
+    law, driven = leader.candidate.stepper, task.train.schema.driven
+    simple = (
+        law.history_needed == 1 and leader.method != "linear" and not (driven and task.judge(law) > _POOR)
+    )
+    return leader if simple and task.handicapped(law) < task.handicapped(rival.candidate.stepper) else rival
+
+
+def _sharpest(entries: list[Entry], scored: Task, task: Task, validation: Windows) -> Entry:
+    """Of those that replay the record, the one of least error, or its combination with those that come close."""
+    ranked = sorted(entries, key=lambda entry: scored.judge(entry.candidate.stepper))
+    first = next(entry for entry in ranked if np.isfinite(task.replay(entry.candidate.stepper)))
     # Many rows tell driven models apart more surely. Without inputs, a few events rule the errors.
     widest = min(np.exp(_CHANCE / np.sqrt(validation.rows)), _CLOSE) if task.train.schema.driven else _CLOSE
-    for margin in () if task.prior else (widest, widest ** (1 / 3)):
+    for margin in (widest, widest ** (1 / 3)):
+        limit = margin * scored.judge(first.candidate.stepper)
         close = [
-            entry for entry in left if scored.judge(entry.candidate.stepper) <= margin * scored.judge(first)
+            entry
+            for entry in ranked
+            if scored.judge(entry.candidate.stepper) <= limit
+            and np.isfinite(task.replay(entry.candidate.stepper))
         ]
-        close = [entry for entry in close if np.isfinite(replay(entry.candidate.stepper))]
         if len(close) == 1:
             break
         combined = _across_families(close, validation)
-        if _serves(combined.stepper, leader, close[0].candidate.stepper, task):
-            return Entry(close[0].method, combined)
-    return leader
-
-
-def _serves(combined: Stepper, leader: Entry, sharpest: Stepper, task: Task) -> bool:
-    """A law of the present state alone is simpler to use, so unless it is poor it gives way only to a better model."""
-    first = leader.candidate.stepper
-    poor = task.train.schema.driven and task.judge(first) > _POOR
-    if first.history_needed == 1 and leader.method != "linear" and not poor:
-        return task.handicapped(combined) <= task.handicapped(first)
-    return task.judge(combined) <= _LUCK * task.judge(sharpest)
+        if task.judge(combined.stepper) <= _LUCK * task.judge(first.candidate.stepper):
+            return Entry(first.method, combined)
+    return first
 
 
 def _on_all_folds(entries: list[Entry], task: Task) -> Task:
@@ -116,20 +121,6 @@ def _on_all_folds(entries: list[Entry], task: Task) -> Task:
         stepper: folds.over_latest / usual.over_latest for stepper, (_, folds) in known.items() if usual
     }
     return replace(task, judge=lambda stepper: task.judge(stepper) * factors.get(stepper, 1))
-
-
-def _with_drift(task: Task, replay: Callable[[Stepper], float], least: float) -> Task:
-    """Its judge takes the geometric mean with the replay's error where that is larger, as a drift makes it.
-
-    Models far behind the `least` error are not replayed, and count as drifting.
-    """
-
-    def judge(stepper: Stepper) -> float:
-        error = task.judge(stepper)
-        drift = min(replay(stepper), 1) if error < _HOPELESS * least else 1
-        return float(np.sqrt(error * max(error, drift)))
-
-    return replace(task, judge=judge)
 
 
 def _across_families(entries: list[Entry], validation: Windows) -> Candidate:
@@ -175,9 +166,7 @@ def refitted(winner: Candidate, data: Trajectories, validation: Windows) -> Step
         new = candidate.refit(data) if candidate.refit else old
         if new is old or replay(new) < replay(old) / 2:
             return new
-        sound = replay(new) <= 2 * replay(old) and validation.typical_error(
-            new
-        ) <= 2 * validation.typical_error(old)
+        sound = all(error(new) <= 2 * error(old) for error in (replay, validation.typical_error))
         return new if sound else old
 
     return refit(winner)
