@@ -149,15 +149,15 @@ def test_a_poor_linear_model_does_not_overrule_a_right_forecast():
     assert flow.forecast(start)[-1, 1] == pytest.approx(2.25, rel=0.1)
 
 
-def test_only_a_state_without_skill_is_held_in_its_range(saturating, caplog):
-    flow, start = saturating[0], pd.DataFrame({"time": range(99), "u": 9.0, "y": [0.0] + [np.nan] * 98})
+def test_only_a_state_without_skill_returns_to_its_last_reading(saturating, caplog):
+    flow, start = saturating[0], pd.DataFrame({"time": range(99), "u": 9.0, "y": [0.2] + [np.nan] * 98})
     free, held = (
         replace(flow, stepper=lag(0.9, DATA), fallback=Fallback(None, 1, np.array([unskilled])))
         .forecast(start)
         .y.iloc[-1]
         for unskilled in (False, True)
     )
-    assert (free, held) == pytest.approx((9, flow.extent.high[0]), rel=1e-3)
+    assert (free, held) == pytest.approx((9, 0.2), rel=1e-3)
     assert "showed no skill" in caplog.text
 
 

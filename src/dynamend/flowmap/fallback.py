@@ -11,6 +11,7 @@ from dynamend.core.trajectories import Forecast, Run
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.held_out import stacked
 from dynamend.flowmap.rollout import Course, rollout
+from dynamend.flowmap.skill import last_known
 from dynamend.flowmap.stepper import History, Stepper
 from dynamend.io.names import listed
 from dynamend.store.schema import storable
@@ -23,7 +24,7 @@ class Fallback:
     """A forecast that goes `lead` half-ranges further out than the `linear` model's starts to give way to it.
 
     `lead` is the ratio of their errors, so a poor linear model overrules only an absurd forecast. States that are
-    `unskilled` stay within the range of the training data and of their history.
+    `unskilled` return to their last reading as any state or input goes from 1 to 2 half-ranges out.
     """
 
     linear: Stepper | None
@@ -44,22 +45,28 @@ class Fallback:
                     for own, other in zip(parts, (safe, safe, width), strict=False)
                 ]
                 acts["gives way to the linear model"] = int((share > 0).argmax())
-        count = len(self.unskilled)
-        seen = np.vstack([extent.low[:count], extent.high[:count], history.states])
-        low, high = np.nanmin(seen, axis=0), np.nanmax(seen, axis=0)
-        if (held := self.unskilled & ((parts[0] < low) | (parts[0] > high))).any():
-            parts[:2] = [np.where(self.unskilled, np.clip(part, low, high), part) for part in parts[:2]]
-            names = listed(compress(extent.schema.states, held.any(axis=0)))
-            acts[f"is held at the edge of the range in {names}, where the model showed no skill"] = int(
-                held.any(axis=1).argmax()
+        amplitude = np.maximum.accumulate(
+            np.nan_to_num(extent.amplitude(np.hstack([parts[0], ahead.inputs[1:]])), nan=1e300)
+        )
+        if (share := _smooth_step(amplitude - 1)[:, None] * self.unskilled).any():
+            last = last_known(history.states[None], extent.mean)
+            others = last, last, 2 * extent.spread
+            parts = [_blended(own, other, share) for own, other in zip(parts, others, strict=False)]
+            names = listed(compress(extent.schema.states, self.unskilled))
+            acts[f"returns to the last reading in {names}, where the model showed no skill"] = int(
+                share.any(axis=1).argmax()
             )
         return parts, acts
 
     def _share(self, states: Floats, safe: Floats, extent: Extent) -> Floats:
         """(row, 1): a smooth step from 0, at `lead` half-ranges further out, to 1 at three times as many."""
         beyond = np.nan_to_num(extent.amplitude(states), nan=1e300) - np.fmin(extent.amplitude(safe), 1e300)
-        way = np.clip((beyond / self.lead - 1) / 2, 0, 1)[:, None]
-        return way**2 * (3 - 2 * way)
+        return _smooth_step((beyond / self.lead - 1) / 2)[:, None]
+
+
+def _smooth_step(way: Floats) -> Floats:
+    way = np.clip(way, 0, 1)
+    return way**2 * (3 - 2 * way)
 
 
 @np.errstate(all="ignore")

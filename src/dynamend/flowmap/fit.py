@@ -20,8 +20,8 @@ from dynamend.flowmap.models import WITH_MEMORY
 from dynamend.flowmap.options import check_options
 from dynamend.flowmap.prior import Prior
 from dynamend.flowmap.resampling import can_resample, resampled
-from dynamend.flowmap.selection import Entry, best, chosen, entered, refitted, safest
-from dynamend.flowmap.skill import assess
+from dynamend.flowmap.selection import POOR, Entry, best, chosen, entered, refitted, safest
+from dynamend.flowmap.skill import assess, unskilled_states
 from dynamend.flowmap.stepper import Stepper
 from dynamend.flowmap.task import Settings, Task
 from dynamend.io.read.gridded_runs import is_gridded, opened, read_gridded
@@ -141,9 +141,9 @@ def _finished(held: _HeldOut, entries: list[Entry], extent: Extent) -> FlowMap:
     calibration, starts = Calibration.fit(float(gain), trials), tuple(parts[1].history)
     fallback = None
     if not (winner.final or task.prior or isinstance(data, GriddedTrajectories)):
-        windows, ensemble = trials[1]
-        squares = np.ma.masked_invalid(windows.squared_errors(ensemble.centre)).mean(axis=(0, 1)).filled(0)
-        unskilled = (squares > 1) & data.schema.driven & (data.schema.periods == 0)
+        # A steady test flatters persistence, so the validation data must agree that the model is poor.
+        poor = data.schema.driven and task.judge(winner.stepper) > POOR
+        unskilled = poor & unskilled_states(parts[1], trials[1][1].centre)
         fallback = Fallback(*safest(entries, winner, task), unskilled)
     return FlowMap(
         stepper, method, winner.name, errors, extent, calibration, skill, starts, fallback=fallback

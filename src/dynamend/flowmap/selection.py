@@ -25,7 +25,7 @@ _CLEAR_GAIN = 0.97  # a later candidate is costlier or needs more history, so a 
 _LUCK = 1.05  # the best of many owes some of its lead to chance
 _CLOSE = 1.5  # times the least error
 _CHANCE = 5  # over √rows, the logarithm of a ratio of errors that chance may give
-_POOR = 0.3  # a validation error
+POOR = 0.3  # a validation error
 _FURTHEST = 100  # half-ranges; well before a forecast counts as diverged
 _MOST_MEMBERS = 3
 
@@ -81,9 +81,7 @@ def chosen(entries: list[Entry], task: Task, validation: Windows) -> Entry:
     rival = _sharpest(left, scored, task, validation)
     # A law of the present state alone is simpler to use, so unless it is poor it gives way only to a better model.
     law, driven = leader.candidate.stepper, task.train.schema.driven
-    simple = (
-        law.history_needed == 1 and leader.method != "linear" and not (driven and task.judge(law) > _POOR)
-    )
+    simple = law.history_needed == 1 and leader.method != "linear" and not (driven and task.judge(law) > POOR)
     return leader if simple and task.handicapped(law) < task.handicapped(rival.candidate.stepper) else rival
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Bools, Floats
 from dynamend.flowmap.ensemble import Calibration, Ensemble
 from dynamend.flowmap.held_out import Windows, lead_bins
 from dynamend.store.schema import storable
@@ -64,7 +64,7 @@ class FlowSkill:
 def assess(windows: Windows, ensemble: Ensemble, calibration: Calibration) -> FlowSkill:
     schema, truth, extent = windows.train.schema, windows.truth, windows.extent
     edges = lead_bins(len(truth), 1.2)
-    estimates = ensemble.centre, _last_known(windows.history.states, extent.mean), extent.mean
+    estimates = ensemble.centre, last_known(windows.history.states, extent.mean), extent.mean
     curves = np.array([windows.error_by_lead(estimate, edges) for estimate in estimates])
     # The few windows that reach furthest all start early in their runs, so they are no fair sample.
     reach = np.isfinite(truth).sum(axis=2)[::-1].cumsum(axis=0)[::-1] > 0
@@ -102,7 +102,7 @@ def _rmse_by_name(names: tuple[str, ...], squares: Floats) -> dict[str, float]:
     return {name: float(np.sqrt(squares[known == name].mean())) for name in dict.fromkeys(known.tolist())}
 
 
-def _last_known(states: Floats, otherwise: Floats) -> Floats:
+def last_known(states: Floats, otherwise: Floats) -> Floats:
     last = np.broadcast_to(otherwise, states[:, 0].shape)
     for row in states.swapaxes(0, 1):
         last = np.where(np.isnan(row), last, row)
@@ -115,3 +115,13 @@ def _steps_ahead(error: Floats, persistence: Floats, mean: Floats, ends: Floats)
     ties = np.logical_and.accumulate((persistence < 1.3 * persistence[0]) & (error < 1.1 * persistence))
     unbeaten = np.logical_and.accumulate(wins | (ties & (error < mean)))
     return int(ends[unbeaten & wins].max(initial=0))
+
+
+def unskilled_states(windows: Windows, states: Floats) -> Bools:
+    """Those in which the forecasts erred more than persistence or the mean. Angles never count."""
+    mean = windows.extent.mean
+    own, *plain = (
+        np.nansum(windows.squared_errors(each), axis=(0, 1))
+        for each in (states, last_known(windows.history.states, mean), mean)
+    )
+    return (own > np.minimum(*plain)) & (windows.train.schema.periods == 0)

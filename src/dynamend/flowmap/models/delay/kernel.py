@@ -48,5 +48,4 @@ def propose(task: Task) -> Iterator[Candidate]:
         # Under a ridge of 1 the bumps vanish, and the linear model has its own entry.
         if recipe.ridge < 1 or (task.alone and not place):
             segments = (8, 40) if not place else (40,) * driven
-            refined = search.lengthened(recipe, segments)
-            yield search.candidate("kernel map", refined if place else search.without_drift(refined))
+            yield search.candidate("kernel map", search.lengthened(recipe, segments))

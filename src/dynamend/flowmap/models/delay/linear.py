@@ -31,5 +31,4 @@ def propose(task: Task) -> Iterator[Candidate]:
     leaders = map(search.with_best_ridge, sorted(recipes, key=cost)[: task.settings.by_effort(1, 3, 5)])
     segments = task.settings.by_effort((15,), (15, 60, 250), (15, 60, 250))
     for place, recipe in enumerate(sorted(leaders, key=cost)):
-        longer = search.lengthened(recipe, (40,) if place else segments)
-        yield search.candidate("linear model", longer if place else search.without_drift(longer))
+        yield search.candidate("linear model", search.lengthened(recipe, (40,) if place else segments))

@@ -12,13 +12,10 @@ from dynamend.core.trajectories import Trajectories
 from dynamend.flowmap.models.delay.delay_map import DelayMap
 from dynamend.flowmap.models.delay.multistep import refined
 from dynamend.flowmap.models.delay.ridge import DelayRidge, supported_lags
-from dynamend.flowmap.replay import Replay
-from dynamend.flowmap.stepper import Stepper
 from dynamend.flowmap.task import Candidate, FoldErrors, Task
 
 _ROWS, _POINTS = 3000, 350  # in a search
 _FINAL_ROWS, _FINAL_POINTS = 12_000, 900
-_LONG_SEGMENTS = (250, 1000, 3000)
 _CLEAR_GAIN = 0.97
 
 
@@ -148,7 +145,10 @@ class Search:
         name += f", width {recipe.kernel.length:g} and ridge {recipe.ridge:.0e}" if recipe.kernel else ""
         folds = None if self.task.settled else self._on_folds(recipe._replace(segments=()))
         return Candidate(
-            name, self._stepper(recipe, self.task.train), partial(self._refit, recipe), folds=folds
+            name,
+            self._stepper(recipe, self.task.train),
+            lambda data: self._refits(data).stepper(recipe),
+            folds=folds,
         )
 
     def steadied(self, recipe: Recipe) -> Recipe:
@@ -157,38 +157,8 @@ class Search:
             recipe = recipe._replace(ridge=float(f"{30 * recipe.ridge:.1e}"))
         return recipe
 
-    def without_drift(self, recipe: Recipe) -> Recipe:
-        return _without_drift(
-            recipe, self._fits_to(self.task.train), self.task.replay, self._validated(recipe)
-        )
-
     def _validated(self, recipe: Recipe) -> float:
         return self.task.judge(self._stepper(recipe, self.task.train))
-
-    def _refit(self, recipe: Recipe, data: Trajectories) -> DelayMap:
-        fits = self._refits(data)
-        return fits.stepper(
-            _without_drift(recipe, fits, cache(Replay.of(data).error), self._validated(recipe))
-        )
-
-
-def _without_drift(recipe: Recipe, fits: Fits, replay: Callable[[Stepper], float], usual: float) -> Recipe:
-    """While a free run of a driven record errs far more than is `usual` in short ones, refine on longer ones."""
-    if not fits.data.schema.driven:
-        return recipe
-    best = recipe
-
-    def drift(each: Recipe) -> float:
-        return replay(fits.stepper(each))
-
-    for steps in _LONG_SEGMENTS:
-        if (
-            max(recipe.segments, default=0) < steps < max(map(len, fits.data.runs)) / 2
-            and drift(best) > 2 * usual
-        ):
-            recipe = recipe._replace(segments=(*recipe.segments, steps))
-            best = min(best, recipe, key=drift)
-    return best
 
 
 def _kept[K, V](store: dict[K, V], key: K, make: Callable[[], V]) -> V:
