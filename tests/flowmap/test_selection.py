@@ -126,9 +126,7 @@ def test_intervals_hold_at_a_higher_amplitude(saturating, size):
 
 
 def test_a_forecast_that_strays_gives_way_to_the_linear_model_without_a_jump(saturating, caplog):
-    flow = replace(
-        saturating[0], stepper=lag(1.05, DATA), fallback=Fallback(lag(0.9, DATA), 1, np.zeros(1, bool))
-    )
+    flow = replace(saturating[0], stepper=lag(1.05, DATA), fallback=Fallback(lag(0.9, DATA), 1, False))
     start = pd.DataFrame({"time": range(400), "u": 0.1, "y": [0.1] + [np.nan] * 399})
     out = flow.forecast(start)
     reach = flow.extent.high[0]
@@ -149,10 +147,10 @@ def test_a_poor_linear_model_does_not_overrule_a_right_forecast():
     assert flow.forecast(start)[-1, 1] == pytest.approx(2.25, rel=0.1)
 
 
-def test_only_a_state_without_skill_returns_to_its_last_reading(saturating, caplog):
+def test_only_a_model_without_skill_returns_to_its_last_reading(saturating, caplog):
     flow, start = saturating[0], pd.DataFrame({"time": range(99), "u": 9.0, "y": [0.2] + [np.nan] * 98})
     free, held = (
-        replace(flow, stepper=lag(0.9, DATA), fallback=Fallback(None, 1, np.array([unskilled])))
+        replace(flow, stepper=lag(0.9, DATA), fallback=Fallback(None, 1, unskilled))
         .forecast(start)
         .y.iloc[-1]
         for unskilled in (False, True)

@@ -1,11 +1,10 @@
 """Forecasts far from the training data: they give way to a safer model, and their intervals open."""
 
 from dataclasses import replace
-from itertools import compress
 
 import numpy as np
 
-from dynamend.arrays import Bools, Floats
+from dynamend.arrays import Floats
 from dynamend.core.intervals import Z90
 from dynamend.core.trajectories import Forecast, Run
 from dynamend.flowmap.extent import Extent
@@ -13,7 +12,6 @@ from dynamend.flowmap.held_out import stacked
 from dynamend.flowmap.rollout import Course, rollout
 from dynamend.flowmap.skill import last_known
 from dynamend.flowmap.stepper import History, Stepper
-from dynamend.io.names import listed
 from dynamend.store.schema import storable
 
 _POWER = 3  # the first term that a fit of small swings misses in a symmetric system
@@ -23,13 +21,13 @@ _POWER = 3  # the first term that a fit of small swings misses in a symmetric sy
 class Fallback:
     """A forecast that goes `lead` half-ranges further out than the `linear` model's starts to give way to it.
 
-    `lead` is the ratio of their errors, so a poor linear model overrules only an absurd forecast. States that are
-    `unskilled` return to their last reading as any state or input goes from 1 to 2 half-ranges out.
+    `lead` is the ratio of their errors, so a poor linear model overrules only an absurd forecast. If the model is
+    `unskilled`, the states return to their last reading as any, or an input, goes from 1 to 2 half-ranges out.
     """
 
     linear: Stepper | None
     lead: float
-    unskilled: Bools
+    unskilled: bool
 
     def applied(
         self, history: Run, ahead: Run, parts: list[Floats], extent: Extent
@@ -52,10 +50,7 @@ class Fallback:
             last = last_known(history.states[None], extent.mean)
             others = last, last, 2 * extent.spread
             parts = [_blended(own, other, share) for own, other in zip(parts, others, strict=False)]
-            names = listed(compress(extent.schema.states, self.unskilled))
-            acts[f"returns to the last reading in {names}, where the model showed no skill"] = int(
-                share.any(axis=1).argmax()
-            )
+            acts["returns to the last reading, as the model showed no skill"] = int((share > 0).argmax())
         return parts, acts
 
     def _share(self, states: Floats, safe: Floats, extent: Extent) -> Floats:

@@ -21,7 +21,7 @@ from dynamend.flowmap.options import check_options
 from dynamend.flowmap.prior import Prior
 from dynamend.flowmap.resampling import can_resample, resampled
 from dynamend.flowmap.selection import POOR, Entry, best, chosen, entered, refitted, safest
-from dynamend.flowmap.skill import assess, unskilled_states
+from dynamend.flowmap.skill import assess, loses_overall
 from dynamend.flowmap.stepper import Stepper
 from dynamend.flowmap.task import Settings, Task
 from dynamend.io.read.gridded_runs import is_gridded, opened, read_gridded
@@ -143,7 +143,7 @@ def _finished(held: _HeldOut, entries: list[Entry], extent: Extent) -> FlowMap:
     if not (winner.final or task.prior or isinstance(data, GriddedTrajectories)):
         # A steady test flatters persistence, so the validation data must agree that the model is poor.
         poor = data.schema.driven and task.judge(winner.stepper) > POOR
-        unskilled = poor & unskilled_states(parts[1], trials[1][1].centre)
+        unskilled = bool(poor) and loses_overall(parts[1], trials[1][1].centre)
         fallback = Fallback(*safest(entries, winner, task), unskilled)
     return FlowMap(
         stepper, method, winner.name, errors, extent, calibration, skill, starts, fallback=fallback

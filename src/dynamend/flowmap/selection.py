@@ -22,9 +22,9 @@ from dynamend.progress import log
 
 _FINAL_MARGIN = 1.1  # a fit that leaves only noise is not passed over for a rival's luck
 _CLEAR_GAIN = 0.97  # a later candidate is costlier or needs more history, so a tie is not enough
-_LUCK = 1.05  # the best of many owes some of its lead to chance
 _CLOSE = 1.5  # times the least error
-_CHANCE = 5  # over √rows, the logarithm of a ratio of errors that chance may give
+# Over √rows, logarithms of a ratio of errors: one that chance may give, and the usual luck of the best of many.
+_CHANCE, _LUCK = 5, 0.75
 POOR = 0.3  # a validation error
 _FURTHEST = 100  # half-ranges; well before a forecast counts as diverged
 _MOST_MEMBERS = 3
@@ -102,7 +102,9 @@ def _sharpest(entries: list[Entry], scored: Task, task: Task, validation: Window
         if len(close) == 1:
             break
         combined = _across_families(close, validation)
-        if task.judge(combined.stepper) <= _LUCK * task.judge(first.candidate.stepper):
+        if task.judge(combined.stepper) <= np.exp(_LUCK / np.sqrt(validation.rows)) * task.judge(
+            first.candidate.stepper
+        ):
             return Entry(first.method, combined)
     return first
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dynamend.arrays import Bools, Floats
+from dynamend.arrays import Floats
 from dynamend.flowmap.ensemble import Calibration, Ensemble
 from dynamend.flowmap.held_out import Windows, lead_bins
 from dynamend.store.schema import storable
@@ -117,11 +117,9 @@ def _steps_ahead(error: Floats, persistence: Floats, mean: Floats, ends: Floats)
     return int(ends[unbeaten & wins].max(initial=0))
 
 
-def unskilled_states(windows: Windows, states: Floats) -> Bools:
-    """Those in which the forecasts erred more than persistence or the mean. Angles never count."""
+def loses_overall(windows: Windows, states: Floats) -> bool:
+    """Whether the forecasts erred more than persistence or the mean, over all leads."""
     mean = windows.extent.mean
-    own, *plain = (
-        np.nansum(windows.squared_errors(each), axis=(0, 1))
-        for each in (states, last_known(windows.history.states, mean), mean)
-    )
-    return (own > np.minimum(*plain)) & (windows.train.schema.periods == 0)
+    estimates = states, last_known(windows.history.states, mean), mean
+    own, *plain = (np.nansum(windows.squared_errors(estimate)) for estimate in estimates)
+    return bool(own > min(plain))
