@@ -93,7 +93,8 @@ class SparseSearch:
         others: list[Term] = [
             (factor,) for factor in dict.fromkeys([*partners[len(own) :], *suspects.tolist()])
         ]
-        pairs: list[Term] = [(factor, factor) for factor in own] + [term for term in terms if len(term) == 2]
+        pairs: list[Term] = [(factor, factor) for factor in own]
+        pairs += [term for term in terms if len(term) == 2]
         terms = self._with_divisors(terms)
         found = self._extended([(), *((factor,) for factor in own)], pull, [(), *terms])
         found += [term for stems in (others, pairs) if stems for term in self._extended(stems, pull, [()])]
