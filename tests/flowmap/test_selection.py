@@ -180,3 +180,13 @@ def test_a_swing_about_pi_is_forecast_from_either_side():
     for first in (2, 13):
         miss = flow.forecast(angle[first : first + 30], steps=30) - angle[first : first + 60]
         assert np.abs(np.sin(miss / 2)).max() < 0.01
+
+
+def test_a_combination_survives_saving_and_exporting(saturating, tmp_path):
+    stepper = Combination.of([lag(pole, DATA) for pole in (0.5, 0.9, 0.7)], patience=50)
+    replace(saturating[0], stepper=stepper).save(tmp_path / "model.dyn")
+    flow = dm.load(tmp_path / "model.dyn")
+    start = pd.DataFrame({"time": range(3), "u": 0.0, "y": [0.4, np.nan, np.nan]})
+    assert flow.forecast(start).y.tolist() == pytest.approx([0.4, 0.28, 0.196])
+    pytest.importorskip("onnxruntime")
+    assert dm.export_onnx(flow, tmp_path / "step.onnx", batch=2) < 1e-10

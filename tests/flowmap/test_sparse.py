@@ -100,3 +100,14 @@ def test_a_field_with_sines_survives_saving_and_exporting(tmp_path):
     np.testing.assert_allclose(flow.forecast(table[600:601], steps=99), table[600:], atol=1e-5)
     pytest.importorskip("onnxruntime")
     assert dm.export_onnx(flow, tmp_path / "step.onnx", batch=2) < 1e-10
+
+
+@pytest.mark.parametrize(("noise", "tolerance"), [(0, 1e-4), (0.05, 0.02)])
+def test_rates_hold_under_noise_and_a_constant_column_has_none(noise, tolerance):
+    rng = np.random.default_rng(0)
+    order, path = rng.permutation(24), solved(lorenz96, rng.normal(3, 3, 24), 0.04, 1300)
+    measured = np.column_stack([(path + noise * rng.normal(size=path.shape))[:, order], np.full(1300, 7.0)])
+    law, points = proposed([measured], 0.04).law, rng.normal(2, 4, (50, 24))
+    found, truth = law(np.column_stack([points[:, order], np.full(50, 7.0)])), lorenz96(points)[:, order]
+    assert np.std(found[:, :24] - truth) < tolerance * truth.std()
+    assert not found[:, 24].any()

@@ -71,10 +71,6 @@ class Projected(Reduced):
         return self.inner.history_rows
 
     @property
-    def history_needed(self) -> int:
-        return self.inner.history_needed
-
-    @property
     def arithmetic(self) -> tuple[float, float]:
         return self.inner.arithmetic
 

@@ -141,6 +141,10 @@ class Reduced(Stepper):
     def runner(self) -> Stepper:
         return self.inner
 
+    @property
+    def history_needed(self) -> int:
+        return self.inner.history_needed
+
     def step(self, hidden: Any, drive: Drive) -> Any:
         before, after = map(self.reduced, drive[:2])
         return self.inner.step(hidden, drive._replace(before=before, after=after))

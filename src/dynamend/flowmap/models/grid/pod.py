@@ -90,10 +90,6 @@ class ModalStepper(Reduced):
         return self.inner.any_step
 
     @property
-    def history_needed(self) -> int:
-        return self.inner.history_needed
-
-    @property
     def arithmetic(self) -> tuple[float, float]:
         operations, flops = self.inner.arithmetic
         return operations, flops + self.modes.shapes.size + 2 * self.input_modes.shapes.size
