@@ -37,6 +37,15 @@ class TestRows:
     lower: Floats
     upper: Floats
 
+    @property
+    def pit(self) -> Floats:
+        """The predicted probability of a value below the observed one: uniform if the distribution is right."""
+        from scipy.special import ndtr
+
+        miss = self.observed - self.estimate
+        half = (self.upper - self.lower) / 2
+        return ndtr(1.6449 * miss / (half + 1e-300))
+
 
 @storable("held-out test")
 class HeldOut:
