@@ -1,5 +1,8 @@
 """What both jobs say of an estimate's error, and the limits that a user may put on it."""
 
+import re
+from collections.abc import Iterable
+
 import numpy as np
 
 from dynamend.errors import InputError
@@ -7,6 +10,18 @@ from dynamend.errors import InputError
 SUFFIXES = ("", "_std", "_lower", "_upper")  # an estimate's columns; the last two bound a 90% interval
 Z90 = 1.6449  # standard deviations from the middle of a Gaussian's 90% interval to its ends
 UNBOUNDED = (-np.inf, np.inf)
+_COMPANION = re.compile(r"_(std|lower|upper|q[\d.]+|above_-?[\d.]+|sample_\d+)")
+
+
+def companions[T](name: str, names: Iterable[T]) -> list[T]:
+    """Those of `names` that describe the estimate `name`: its interval, quantiles, probabilities and draws."""
+    return [
+        each for each in names if str(each).startswith(name) and _COMPANION.fullmatch(str(each), len(name))
+    ]
+
+
+def is_probability(column: str) -> bool:
+    return bool(re.search(r"_above_-?[\d.]+$", column))
 
 
 def checked_bounds(name: object, low: float | None, high: float | None) -> tuple[float, float]:
