@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import dynamend as dm
+from dynamend.cli.odds import Above, Quantiles, Samples, odds_of
 from dynamend.cli.options import Device, Effort, Json, Seed, bounds_of, with_reading
 from dynamend.cli.printing import show
 from dynamend.errors import InputError
@@ -17,6 +18,9 @@ Forcing = Annotated[
     list[str] | None, Option(metavar="FILE", help="A field or time series that drives the error.")
 ]
 At = Annotated[str | None, Option(metavar="POINTS", help="Write estimates at this table's rows only.")]
+To = Annotated[
+    str | None, Option(metavar="GRID", help="Write on this file's sites; its static fields are predictors.")
+]
 Smooth = Annotated[bool, Option("--smooth", help="Also use observations later than the time corrected.")]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run the passes over the data on this Dask cluster.")
@@ -49,6 +53,10 @@ def correct(
     forcing: Forcing = None,
     predictor: Predictors = None,
     at: At = None,
+    to: To = None,
+    quantiles: Quantiles = None,
+    above: Above = None,
+    samples: Samples = 0,
     method: Method = "auto",
     effort: Effort = "normal",
     period: Periods = None,
@@ -75,15 +83,17 @@ def correct(
     reading: Reading,
 ) -> None:
     """Correct a simulation from observations."""
+    from dynamend.core.odds import Odds
+    from dynamend.correction.delivery import Delivery
     from dynamend.correction.fit import Fit
     from dynamend.correction.variable_fit import Options
-    from dynamend.io.read.problem import open_points
     from dynamend.io.read.twins import look_like_one_side
     from dynamend.io.write.saving import check_outputs, side_files, staged
 
     if len(files) > 2:
         raise InputError(f"Got {len(files)} files, but takes a simulation and its observations. {_QUOTE}")
-    check_outputs(output, [report], [*files, *(forcing or ()), at, *side_files(reading)], model=save)
+    check_outputs(output, [report], [*files, *(forcing or ()), at, to, *side_files(reading)], model=save)
+    odds = odds_of(quantiles, above, samples)
     options = Options(
         method,
         effort,
@@ -102,13 +112,22 @@ def correct(
     limits = dict(map(bounds_of, bounds or ()))
     with dm.device(device), ExitStack() as outputs:  # each gets its name only when all are written
         outputs.enter_context(_cluster(scheduler, output, at))
-        fit = Fit(simulation, observations, forcing, var, predictor, options, reading)
-        points = None if at is None else open_points(at, reading)
-        fit.check_output(points, smooth)
+        fit = Fit(simulation, observations, forcing, var, predictor, options, reading, to)
+        delivery = Delivery.of(at, fit.to, Odds.of(**odds), reading)
+        fit.check_output(delivery, smooth, conserve or ())
         corrector, seen = fit.run(limits, conserve or ()), fit.observations or fit.simulation
         given: dict[str, Any] = {"forcing": fit.forcing, "reading": reading}
         scratch = outputs.enter_context(staged(output))
-        corrector.write(scratch, fit.simulation, observations=seen, at=points, smooth=smooth, **given)
+        corrector.write(
+            scratch,
+            fit.simulation,
+            observations=seen,
+            at=delivery.points,
+            to=fit.to,
+            smooth=smooth,
+            **odds,
+            **given,
+        )
         if save:
             corrector.save(outputs.enter_context(staged(save)))
         if report:
@@ -132,6 +151,10 @@ def apply(
         str | None, Option(metavar="TIME", help="It is a forecast, which knows observations up to then.")
     ] = None,
     at: At = None,
+    to: To = None,
+    quantiles: Quantiles = None,
+    above: Above = None,
+    samples: Samples = 0,
     smooth: Smooth = False,
     scheduler: Scheduler = None,
     device: Device = "auto",
@@ -146,7 +169,10 @@ def apply(
         raise InputError(
             f"Got {len(files)} simulations, but takes one; observations go after --observations. {_QUOTE}"
         )
-    check_outputs(output, [state], [model, *files, *(forcing or ()), observations, at, *side_files(reading)])
+    check_outputs(
+        output, [state], [model, *files, *(forcing or ()), observations, at, to, *side_files(reading)]
+    )
+    odds = odds_of(quantiles, above, samples)
     corrector = corrector_in(model)
     with (
         dm.device(device),
@@ -159,8 +185,10 @@ def apply(
             forcing=forcing or (),
             observations=observations,
             at=at,
+            to=to,
             reading=reading,
             smooth=smooth,
+            **odds,
         )
     show(f"Wrote {output}", {"output": str(output)}, as_json)
 

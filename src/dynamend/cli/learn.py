@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import dynamend as dm
+from dynamend.cli.odds import Above, Quantiles, Samples, odds_of
 from dynamend.cli.options import TABLE_OPTIONS, Device, Effort, Json, Seed, bounds_of, with_reading
 from dynamend.cli.printing import show
 from dynamend.errors import InputError
@@ -89,6 +90,9 @@ def forecast(
     output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="Its extension picks the format.")],
     steps: Annotated[int | None, _names("Append this many rows to each run.", metavar="N")] = None,
     members: Annotated[int, _names("The ensemble's size; 0 for no intervals.", metavar="N")] = 16,
+    quantiles: Quantiles = None,
+    above: Above = None,
+    samples: Samples = 0,
     prior: Prior = None,
     device: Device = "auto",
     as_json: Json = False,
@@ -100,11 +104,12 @@ def forecast(
     from dynamend.io.write.saving import check_outputs
 
     check_outputs(output, inputs=[model, start, prior and function_file(prior)])
+    odds = odds_of(quantiles, above, samples)
     flow = dm.load(model, prior=read_function(prior) if prior else None)
     if not hasattr(flow, "forecast"):
         raise InputError(f"{model}: is a corrector, not a flow map. Run it with `dynamend apply`.")
     with dm.device(device):
-        forecasts = flow.forecast(start, steps, members=members, reading=reading)
+        forecasts = flow.forecast(start, steps, members=members, reading=reading, **odds)
     dm.save_data(forecasts, output, reading)
     show(f"Wrote {output}. {flow.skill.verdict()}", {"output": str(output), "horizon": flow.horizon}, as_json)
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dynamend.arrays import Floats
+from dynamend.core.intervals import is_probability
 from dynamend.core.sites import Sites
 from dynamend.core.spans import Spans
 
@@ -24,7 +25,9 @@ class Scale(NamedTuple):
         return Scale(1 / self.factor, -self.offset / self.factor)
 
     def of_column(self, values: Any, suffix: str) -> Any:
-        """A standard deviation takes no offset."""
+        """A standard deviation takes no offset, and a probability has no units."""
+        if is_probability(suffix):
+            return values
         return Scale(self.factor)(values) if suffix == "_std" else self(values)
 
 

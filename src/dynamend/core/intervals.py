@@ -8,6 +8,7 @@ import numpy as np
 from dynamend.errors import InputError
 
 SUFFIXES = ("", "_std", "_lower", "_upper")  # an estimate's columns; the last two bound a 90% interval
+SPREAD = " spread"  # after a variable's name: its standard deviation among an ensemble's members
 Z90 = 1.6449  # standard deviations from the middle of a Gaussian's 90% interval to its ends
 UNBOUNDED = (-np.inf, np.inf)
 _COMPANION = re.compile(r"_(std|lower|upper|q[\d.]+|above_-?[\d.]+|sample_\d+)")
@@ -18,6 +19,10 @@ def companions[T](name: str, names: Iterable[T]) -> list[T]:
     return [
         each for each in names if str(each).startswith(name) and _COMPANION.fullmatch(str(each), len(name))
     ]
+
+
+def threshold_of(probability: str) -> float:
+    return float(probability.rpartition("_")[2])
 
 
 def is_probability(column: str) -> bool:

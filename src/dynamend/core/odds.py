@@ -6,6 +6,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
+from dynamend.core.intervals import is_probability
 from dynamend.errors import InputError
 
 MOST_SAMPLES = 10_000
@@ -63,6 +64,11 @@ class Odds:
             *(f"_above_{_plain(value)}" for value in self.thresholds(name)),
             *(f"_sample_{number}" for number in range(self.samples)),
         ]
+
+    def among(self, suffixes: Iterable[str], name: str) -> list[str]:
+        """Without the probabilities that were asked of other variables."""
+        own = set(self.suffixes(name))
+        return [each for each in suffixes if each in own or not is_probability(each)]
 
 
 NO_ODDS = Odds()

@@ -1,7 +1,7 @@
 """Runs of a dynamical system: states and inputs in time."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
+from dataclasses import field, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -10,7 +10,7 @@ import numpy as np
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.intervals import SUFFIXES
 from dynamend.numerics.gaps import bridged
-from dynamend.store.schema import storable
+from dynamend.store.schema import UNSTORED, storable
 
 LONGEST_FILLED_GAP = 10  # steps
 _SLOWEST_RUN = 200  # steps; filling in longer gaps would take memory out of all proportion
@@ -210,20 +210,34 @@ def _outages(times: Floats) -> Bools:
 
 @storable("forecast")
 class Forecast:
-    """One run's forecast rows, each array (row, state). The interval is the central 90%, if there is one."""
+    """One run's forecast rows, each array (row, state). The interval is the central 90%, if there is one.
+
+    `more` has further columns by suffix, of which the probabilities have `thresholds`. Until draws are made of them,
+    `members` holds each row's lead and the (member, row, state) departures of an ensemble from its mean.
+    """
 
     states: Floats
     std: Floats | None = None
     lower: Floats | None = None
     upper: Floats | None = None
+    more: Mapping[str, Floats] = field(default_factory=dict, metadata=UNSTORED)
+    thresholds: Mapping[str, Floats | float] = field(default_factory=dict, metadata=UNSTORED)
+    members: tuple[Floats, Floats] | None = field(default=None, metadata=UNSTORED)
 
     def shifted(self, offset: Floats) -> Forecast:
         lower, upper = (None if side is None else side + offset for side in (self.lower, self.upper))
-        return Forecast(self.states + offset, self.std, lower, upper)
+        return replace(self, states=self.states + offset, lower=lower, upper=upper)
 
     def columns(self, given: Floats) -> dict[str, tuple[Floats, Floats]]:
         """By suffix, the `given` rows and the forecast's. A given value has an interval of no width."""
         if self.std is None or self.lower is None or self.upper is None:
             return {"": (given, self.states)}
         parts = (given, self.states), (0 * np.abs(given), self.std), (given, self.lower), (given, self.upper)
-        return dict(zip(SUFFIXES, parts, strict=True))
+        more = {
+            suffix: (
+                0 * given + (given > self.thresholds[suffix]) if suffix in self.thresholds else given,
+                values,
+            )
+            for suffix, values in self.more.items()
+        }
+        return dict(zip(SUFFIXES, parts, strict=True)) | more

@@ -11,6 +11,7 @@ from dynamend.core.field import Field
 from dynamend.core.interpolation import located
 from dynamend.core.matching import match
 from dynamend.core.observations import Observations, Points
+from dynamend.core.sites import Sites
 from dynamend.core.spans import summarised
 from dynamend.correction.assimilation.analysis import Readings
 from dynamend.correction.assimilation.increments import Increments
@@ -21,6 +22,7 @@ from dynamend.correction.checks import require_usual_errors
 from dynamend.correction.direct import Direct, EstimateDirectly
 from dynamend.correction.features.local import corners_of
 from dynamend.correction.pipeline import Pipeline, Stage
+from dynamend.correction.regridding import Regridding
 from dynamend.correction.screening import known_faults
 from dynamend.correction.stages import Assimilate, Compare, Predict, ReadFeatures, ReadSimulation
 from dynamend.correction.target import AtPoints, OnSites, Target
@@ -50,6 +52,7 @@ class Application:
     memory: Memory | None = None
     earlier: Residuals | None = None
     first: int = 0
+    regridding: Regridding | None = None
 
     @property
     def field(self) -> Field:
@@ -71,7 +74,15 @@ class Application:
         analysis = self.correction.analysis if isinstance(self.correction, Blend) else None
         return _FORGOTTEN * analysis.spans[analysis.shares > 0].max() if analysis else 0.0
 
-    def stages(self, target: Target) -> tuple[list[Stage], list[Stage]]:
+    @property
+    def places(self) -> Sites:
+        """Where whole frames are written."""
+        return self.regridding.places if self.regridding else self.field.sites
+
+    def on_sites(self, frames: Ints) -> OnSites:
+        return OnSites(self.places, self.times, frames, self.regridding.operator if self.regridding else None)
+
+    def stages(self, target: Target, odds: bool = False) -> tuple[list[Stage], list[Stage]]:
         """Those that read files, and the others."""
         simulation, correction = ReadSimulation(self.field, target), self.correction
         if not isinstance(correction, Blend):
@@ -81,10 +92,13 @@ class Application:
         )  # first, so that its work is freed before a grid's
         features = self._features(target)
         if not (correction.analysis and readings):
-            return [simulation, features], [Predict(features)]
+            return [simulation, features], [Predict(features, odds)]
         smooth_at = target.asked_times if self.smooth else None
         increments = Increments(correction.analysis, readings, features.predictor.places, smooth_at)
-        return [simulation, features], [Assimilate(self.name, increments, self.times), Predict(features)]
+        return [simulation, features], [
+            Assimilate(self.name, increments, self.times),
+            Predict(features, odds),
+        ]
 
     def memory_at(self, time: float) -> Memory:
         """After the frames before `time`, for every site, since the next call may ask for any place."""
@@ -137,9 +151,12 @@ class Application:
 
     def _features(self, target: Target, local: bool = False) -> ReadFeatures:
         assert isinstance(self.correction, Blend)
-        sites = self.correction.inputs.target.sites
-        places = sites if isinstance(target, OnSites) else located(target.places, sites)
-        return ReadFeatures(self.correction, self.fields, places, self.memory, local)
+        blend, places = self.correction, self.correction.inputs.target.sites
+        if not isinstance(target, OnSites):
+            places = located(target.places, places)
+        elif self.regridding:
+            blend, places = blend.with_inputs(self.regridding.inputs(blend.inputs)), target.places
+        return ReadFeatures(blend, self.fields, places, self.memory, local)
 
     def _readings(self, blend: Blend, times: Floats) -> Readings | None:
         if not blend.analysis or not (found := Residuals.joined([self.earlier, self._recent(blend, times)])):

@@ -1,17 +1,19 @@
 """The blended correction of one variable, and its estimates at a set of places."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dynamend.arrays import Bools, Floats
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.interpolation import same_place
 from dynamend.core.observations import Observations
 from dynamend.core.transforms import wrapped
 from dynamend.correction.assimilation.analysis import Analysis
 from dynamend.correction.assimilation.increments import Increment
 from dynamend.correction.assimilation.residual_forecast import ResidualForecast
+from dynamend.correction.error_shape import ErrorShape
 from dynamend.correction.fallback import RunSignature
 from dynamend.correction.features.inputs import Frames, Inputs
 from dynamend.correction.features.local import Rows
@@ -20,7 +22,7 @@ from dynamend.correction.spatial.kernel_space import KernelSpace, Places
 from dynamend.correction.spatial.proximity import CARRY, Proximity
 from dynamend.correction.training import ErrorModel
 from dynamend.correction.variance import Situation, VarianceModel, restlessness
-from dynamend.predictive.distribution import Distribution, Estimate
+from dynamend.predictive.distribution import UNBENT, Distribution
 from dynamend.store.schema import storable
 
 
@@ -32,6 +34,7 @@ class Blend:
     `station_weights` (station, model) and the mean error, `offsets`, that the second blend leaves there. The fitted
     run began at `origin`. Once a run departs from its `signature`, the `fallback` corrects it. `faults` are the
     readings that screening left out. A variable with dry values has `log_gains`, which restore each station's total.
+    Other stations' readings of the same time made a share of the variance `usually_known`.
     """
 
     inputs: Inputs
@@ -52,6 +55,8 @@ class Blend:
     signature: RunSignature | None = None
     fallback: Blend | None = None
     faults: Observations | None = None
+    shape: ErrorShape | None = None
+    usually_known: float = 1.0
 
     @property
     def stations(self) -> Places:
@@ -62,6 +67,8 @@ class Blend:
         return self.distribution.transform.low, self.distribution.transform.high
 
     def reads(self, what: str) -> bool:
+        if what == "near" and self.shape and self.shape.reads_near:
+            return True
         return any(what in model.reads for model in self.models) or bool(
             self.fallback and self.fallback.reads(what)
         )
@@ -90,13 +97,14 @@ class Predictor:
         self.taper = Proximity.of(blend.observed, places, blend.carry).taper
         self.wall_taper = blend.space.wall_taper(blend.observed, places)
         self.fallback = blend.fallback and Predictor(blend.fallback, places)
-        self.remoteness = self.offset = self.log_gain = np.zeros(len(places))
+        self.remoteness = self.nearness = self.offset = self.log_gain = np.zeros(len(places))
         self.level = np.ones(len(places))
         self.weights = np.broadcast_to(blend.weights[:, 1], (len(places), len(blend.models)))
         if len(stations := blend.stations):
             close, same = Proximity.of(stations, places), same_place(stations.sites, places.sites)
             own = np.where(close.weight.any(axis=1)[:, None], close.mean(blend.station_weights), self.weights)
             self.weights = self.weights + close.nearness[:, None] * (own - self.weights)
+            self.nearness = close.nearness
             self.level, self.remoteness = np.exp(close.mean(blend.variance.levels)), close.remoteness
             if blend.log_gains is not None:
                 self.log_gain = close.nearness * close.mean(blend.log_gains)
@@ -140,17 +148,24 @@ class Predictor:
 
     def estimate(
         self, series: Series, rows: Rows, simulated: Floats, increment: Increment | None
-    ) -> Estimate:
+    ) -> Sequence[Floats]:
+        """The columns of an `Estimate`, and then the median and the two sides of its `Predictive`."""
         if not (self.fallback and series.fallback and (away := self._away(series, rows)).any()):
             return self._own_estimate(series, rows, simulated, increment)
         other = self.fallback.estimate(series.fallback, rows, simulated, increment)
         if away.all():
             return other
-        return Estimate(*np.where(away, other, self._own_estimate(series, rows, simulated, increment)))
+        return [*np.where(away, other, self._own_estimate(series, rows, simulated, increment))]
+
+    def regimes(self, place: Ints | None, increment: Increment | None) -> Sequence[Floats | float]:
+        """The share of each regime of a `Correlation`, at those places or at all."""
+        nearness = self.nearness if place is None else self.nearness[place]
+        informed = (increment.known / self.blend.usually_known).clip(0, 1) if increment else 0.0
+        return (1 - informed) * nearness, (1 - informed) * (1 - nearness), informed
 
     def _own_estimate(
         self, series: Series, rows: Rows, simulated: Floats, increment: Increment | None
-    ) -> Estimate:
+    ) -> Sequence[Floats]:
         blend, inside_walls = self.blend, rows.of_places(self.wall_taper)
         correction, shared = self.corrections(series, rows)
         change = correction + increment.shift if increment else correction
@@ -175,7 +190,10 @@ class Predictor:
         gain = (
             None if blend.log_gains is None else np.exp(rows.of_places(self.log_gain) * (1 - situation.known))
         )
-        return blend.distribution(simulated, location, np.sqrt(variance), usual, gain)
+        kriged = situation.known * situation.between
+        bend = blend.shape(location, change, kriged, rows.near) if blend.shape else UNBENT
+        found, odds = blend.distribution.described(simulated, location, np.sqrt(variance), usual, gain, bend)
+        return *found, odds.median, odds.below, odds.above
 
     def _background(self, rows: Rows, shared: Floats) -> Floats | None:
         analysis = self.blend.analysis

@@ -10,12 +10,14 @@ from dynamend.arrays import Bools, Floats, Ints
 from dynamend.correction.assimilation.analysis import Analysis, Readings, fit_analysis
 from dynamend.correction.assimilation.increments import Increments
 from dynamend.correction.blend import Blend
+from dynamend.correction.fit_distribution import fit_distribution, held_out_scores
 from dynamend.correction.fit_variance import Calibrated, fit_variance
 from dynamend.correction.jackknife import fit_jackknife
 from dynamend.correction.selection import Choice
 from dynamend.correction.training import Training
 from dynamend.effort import by_effort
 from dynamend.predictive.distribution import Distribution
+from dynamend.predictive.fit_copula import Scored
 from dynamend.validation.splits import FOLDS
 from dynamend.validation.stacking import log_gains, significance
 
@@ -36,7 +38,8 @@ class _Kriged(NamedTuple):
         return float(training.weights[self.rows] @ self.left**2)
 
 
-def calibrate(training: Training, choice: Choice, keeps_zeros: bool) -> Blend:
+def calibrate(training: Training, choice: Choice, keeps_zeros: bool) -> tuple[Blend, list[Scored | None]]:
+    """With the normal scores of the held-out errors, in each regime of a `Correlation`."""
     sample, stations, seen, unseen = training.sample, training.stations, training.seen, training.unseen
     tried, weights, left = choice.blended, choice.weights.overall, choice.weights.left
 
@@ -65,10 +68,13 @@ def calibrate(training: Training, choice: Choice, keeps_zeros: bool) -> Blend:
     # Otherwise noise drowns what a jackknife would add.
     near_exact = np.mean(left**2) < _NEAR_EXACT * calibrated.variance.raw
     distribution = _distribution(training, calibrated, keeps_zeros, smear=bool(used.any()))
-    return Blend(
+    models = [tried[number].fitted.final for number in np.flatnonzero(used)]
+    local = any("near" in model.reads for model in models) or training.inputs.has_spread
+    distribution, shape = fit_distribution(training, calibrated, distribution, local)
+    blend = Blend(
         inputs=training.inputs,
         space=training.space,
-        models=[tried[number].fitted.final for number in np.flatnonzero(used)],
+        models=models,
         weights=weights[used],
         station_weights=np.outer(choice.weights.shares[stations], weights[used, 0]),
         observed=training.places.take(np.r_[stations, loose[:: 1 + len(loose) // _LOOSE_PLACES]]),
@@ -81,12 +87,15 @@ def calibrate(training: Training, choice: Choice, keeps_zeros: bool) -> Blend:
         jackknife=fit_jackknife(training, tried[leader].fitted.folds, weights[leader, 0])
         if used.any() and near_exact
         else None,
+        shape=shape,
+        usually_known=max(float(kriged.known.mean()), 1e-3) if kriged else 1.0,
     )
+    return blend, held_out_scores(training, calibrated, blend, by_fold)
 
 
 def _distribution(training: Training, calibrated: Calibrated, keeps_zeros: bool, smear: bool) -> Distribution:
     distribution = Distribution(training.inputs.transform, calibrated.interval, keeps_zeros=keeps_zeros)
-    rows, left, scale = calibrated.held_out
+    rows, left, scale, *_ = calibrated.held_out
     sample = training.sample.take(rows)
     if not smear and distribution.transform.low != 0:
         return distribution
@@ -100,7 +109,7 @@ def _gains(training: Training, calibrated: Calibrated, distribution: Distributio
     """One rule for dry values serves stations of any wetness, so each needs a factor that restores its total."""
     if not (distribution.dry_below and np.isinf(distribution.transform.high) and training.seen.any()):
         return None
-    rows, left, scale = (each[: training.seen.sum()] for each in calibrated.held_out)
+    rows, left, scale, *_ = (each[: training.seen.sum()] for each in calibrated.held_out)
     sample, stretch = training.sample.take(rows), training.clusters(unseen=False)[rows]
     mean = distribution.mean(sample.simulated + sample.error - left, scale)
     return log_gains(sample.observed, mean, sample.place, stretch, len(training.places))[training.stations]

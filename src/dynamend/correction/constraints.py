@@ -59,7 +59,10 @@ class Shift:
     start = None
 
     def step(self, state: None, block: Block) -> tuple[None, Block]:
-        return state, _moved(block, self.name, self.shifts[block.request.wanted]) if block.asked else block
+        if not block.asked:
+            return state, block
+        shift = self.shifts[block.request.wanted]
+        return state, _moved(block, self.name, shift).noting(self.name, shifts=shift)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A fitted corrector: applying it, updating it, saving it and showing its skill."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -14,11 +14,13 @@ import pandas as pd
 
 from dynamend.arrays import Floats
 from dynamend.core.intervals import UNBOUNDED
+from dynamend.core.odds import Odds, Thresholds
 from dynamend.core.passes import CLIENT
 from dynamend.correction.application import Correction
 from dynamend.correction.band import BandModel
 from dynamend.correction.compatibility import Expected, require_uncorrected, with_options
 from dynamend.correction.daily.state import State, carried
+from dynamend.correction.delivery import PLAIN, Delivery
 from dynamend.correction.ensembles import at_members, dressed, in_order, of_members
 from dynamend.correction.estimates import Estimates
 from dynamend.correction.evidence import Evidence, described
@@ -35,8 +37,10 @@ from dynamend.io.read.layouts import Input, Opened, opened
 from dynamend.io.read.problem import Sources
 from dynamend.io.reading import DEFAULT, Data, Reading
 from dynamend.io.write import output
+from dynamend.io.write.samples import gathered
 from dynamend.io.write.saving import check_outputs, noting_inputs, save_data, side_files
 from dynamend.numerics.threads import one_blas_thread
+from dynamend.predictive.copula import Copula
 from dynamend.predictive.dressing import Dressing
 from dynamend.progress import log
 from dynamend.store import archive
@@ -50,6 +54,7 @@ class Corrector:
     A forecast archive has `bands` of leads, which begin at the first of `banding` and are as wide as the second.
     A band that was not fitted borrows the nearest. The `fingerprint` names the fit, and outlasts updates.
     A climate ensemble is corrected `by_member`, since each has a distribution and a change signal of its own.
+    `of_target` names the predictors that came from the sites to write on, and what they were called there.
     """
 
     bands: list[BandModel]
@@ -61,6 +66,8 @@ class Corrector:
     banding: tuple[float, float] | None = None
     lead_scores: dict[str, list[Any]] = field(default_factory=dict)
     by_member: bool = False
+    copulas: dict[str, Copula] = field(default_factory=dict)
+    of_target: dict[str, str] = field(default_factory=dict)
     state: State | None = field(default=None, metadata=UNSTORED)
     issued: Callable[[Floats], Floats] | None = field(default=None, metadata=UNSTORED)
     inputs: list[str] = field(default_factory=list, metadata=UNSTORED)
@@ -100,69 +107,81 @@ class Corrector:
         forcing: Sources = (),
         observations: Input | None = None,
         at: Input | None = None,
+        to: Input | None = None,
         smooth: bool = False,
+        quantiles: float | Iterable[float] = (),
+        above: Thresholds = (),
+        samples: int = 0,
         reading: Reading = DEFAULT,
     ) -> Data:
         """The simulation in its own layout, corrected and with `_std`, `_lower` and `_upper` added.
 
-        With `at`, that table with those columns added. `observations` up to each time are used too, and
-        with `smooth` also later ones. A forecast of an archive uses those up to its issue time.
+        With `at`, that table with those columns added; with `to`, on that file's sites. `observations` up to each
+        time are used too, and with `smooth` also later ones. A forecast of an archive uses those up to its issue
+        time. `quantiles`, in percent, add NAME_q05 and so on. `above`, values or a mapping from variables to
+        values, adds the probabilities NAME_above_10 and so on. With `samples`, NAME holds so many coherent draws
+        along `sample`, and NAME_mean the estimate.
         """
         reading = with_options(reading, self.options)
-        result = self._applied(simulation, forcing, observations, at, smooth, reading)
-        return noting_inputs(result, self._inputs(simulation, forcing, observations, at, reading))
+        delivery = Delivery.of(at, to, Odds.of(quantiles, above, samples), reading)
+        result = self._applied(opened(simulation, reading), forcing, observations, delivery, smooth, reading)
+        inputs = self._inputs(simulation, forcing, observations, delivery, reading)
+        return noting_inputs(gathered(result, delivery.odds.samples), inputs)
 
     def _inputs(
-        self, simulation: Input, forcing: Sources, observations: Any, at: Any, reading: Reading
+        self, simulation: Input, forcing: Sources, observations: Any, delivery: Delivery, reading: Reading
     ) -> list[Any]:
-        return [*self.inputs, simulation, *problem.as_list(forcing), observations, at, *side_files(reading)]
+        return [
+            *self.inputs,
+            simulation,
+            *problem.as_list(forcing),
+            observations,
+            *delivery.sources,
+            *side_files(reading),
+        ]
 
     def _applied(
         self,
-        simulation: Input,
+        simulation: Opened,
         forcing: Sources,
         observations: Input | None,
-        at: Input | None,
+        delivery: Delivery,
         smooth: bool,
         reading: Reading,
     ) -> Data:
-        simulation, names = opened(simulation, reading), list(self.corrections)
-        points = None if at is None else problem.open_points(at, reading)
+        names, points = list(self.corrections), delivery.points
         if (members := simulation.members) and self.by_member:
-            given: dict[str, Any] = {
-                "forcing": forcing,
-                "observations": observations,
-                "smooth": smooth,
-                "reading": reading,
-            }
+            delivery.require_for_free_members()
             results = [
-                replace(self, state=self.state and self.state.of_member(number)).apply(
-                    member, at=points, **given
+                replace(self, state=self.state and self.state.of_member(number))._applied(
+                    Opened(member, reading), forcing, observations, delivery, smooth, reading
                 )
                 for number, member in enumerate(members.each())
             ]
             return members.joined(results, names) if points is None else of_members(members, results, names)
         found = self.estimates(
-            simulation, forcing=forcing, observations=observations, smooth=smooth, reading=reading
+            simulation,
+            forcing=forcing,
+            observations=observations,
+            smooth=smooth,
+            reading=reading,
+            delivery=delivery,
         )
+        members = simulation.members if delivery.keeps_members else None
         if points is not None:
             table = at_points(points, self.banding, found, reading)
-            if simulation.members:
+            if members:
                 table = at_members(simulation, self.banding, points, table, self._dress(found), reading)
                 return in_order(table, self.bands[0].limits.ordered)
             return table
         if self.banding and simulation.archive:
             results = [output.corrected_like(part.simulation, each.blocks(), reading) for part, each in found]
             mean = simulation.archive.assembled([part.band for part, _ in found if part.band], results)
-        elif output.is_lazy(simulation.mean, names, reading):
-            mean = output.lazily_corrected(simulation.mean, found[0][1].lazy(), reading)
         else:
-            mean = output.corrected_like(simulation.mean, found[0][1].blocks(), reading)
-        if not simulation.members:
+            mean = delivery.filled(simulation.mean, found[0][1], reading)
+        if not members:
             return mean
-        result = in_order(
-            simulation.members.corrected(mean, self._dress(found)), self.bands[0].limits.ordered
-        )
+        result = in_order(members.corrected(mean, self._dress(found)), self.bands[0].limits.ordered)
         return result if isinstance(result, pd.DataFrame) or output.is_chunked(result) else result.compute()
 
     @one_blas_thread
@@ -172,34 +191,40 @@ class Corrector:
         simulation: Input,
         *,
         at: Input | None = None,
+        to: Input | None = None,
+        quantiles: float | Iterable[float] = (),
+        above: Thresholds = (),
+        samples: int = 0,
         reading: Reading = DEFAULT,
         **options: Any,
     ) -> None:
         """As `apply`, but into a file, without holding a gridded result in memory."""
         reading = with_options(reading, self.options)
-        check_outputs(
-            path,
-            inputs=self._inputs(simulation, options.get("forcing"), options.get("observations"), at, reading),
+        delivery = Delivery.of(at, to, Odds.of(quantiles, above, samples), reading)
+        inputs = self._inputs(
+            simulation, options.get("forcing"), options.get("observations"), delivery, reading
         )
+        check_outputs(path, inputs=inputs)
         simulation = opened(simulation, reading)
-        table = isinstance(simulation.data, pd.DataFrame)
-        together = self.by_member or self.bands[0].limits.ordered
-        # Members that cannot be dressed as they are written are computed whole, unless they are Dask arrays.
-        whole = CLIENT.get() or self.banding or (simulation.members and (table or together))
+        members = simulation.members if delivery.keeps_members or self.by_member else None
+        together = self.by_member or self.bands[0].limits.ordered or isinstance(simulation.data, pd.DataFrame)
         if at is None and CLIENT.get():
             simulation = Opened(output.chunked(simulation.data, path), reading)
-        if at is not None or whole:
-            return save_data(self.apply(simulation, at=at, reading=reading, **options), path, reading)
-        found = self.estimates(simulation, reading=reading, **options)
+        # Members that cannot be dressed as they are written are computed whole, unless they are Dask arrays.
+        if at is not None or CLIENT.get() or self.banding or (members and together):
+            options |= {"quantiles": quantiles, "above": above, "samples": samples, "reading": reading}
+            return save_data(self.apply(simulation, at=delivery.points, to=to, **options), path, reading)
+        found = self.estimates(simulation, reading=reading, delivery=delivery, **options)
         blocks = found[0][1].blocks()
-        if not simulation.members:
-            return output.write_corrected(simulation, blocks, path, reading)
+        if not members:
+            template = delivery.template(simulation.mean, list(blocks), reading)
+            return output.write_corrected(template, blocks, path, template.reading, samples)
         # The mean goes through a file of its own, so that neither it nor the members are ever whole in memory.
         with tempfile.TemporaryDirectory(prefix=".dynamend-", dir=Path(path).parent) as folder:
             output.write_corrected(simulation.mean, blocks, scratch := Path(folder) / "mean.nc", reading)
             mean: Any = open_data(scratch, reading)
             with mean:
-                return save_data(simulation.members.corrected(mean, self._dress(found)), path, reading)
+                return save_data(members.corrected(mean, self._dress(found)), path, reading)
 
     def estimates(
         self,
@@ -209,11 +234,23 @@ class Corrector:
         observations: Input | None = None,
         smooth: bool = False,
         reading: Reading = DEFAULT,
+        delivery: Delivery = PLAIN,
     ) -> list[tuple[Part, Estimates]]:
         """For the run, or each band of an archive: what gives its estimates, at chosen frames or points."""
         reading = with_options(reading, self.options)
         require_no_smoothing(smooth, bool(self.banding or self.state or self.issued))
         simulation, outside = opened(simulation, reading), problem.all_opened(forcing, reading)
+        divergence = any(len(law.names) > 1 for law in self.bands[0].limits.conserved)
+        delivery.require(
+            simulation, {n: self.expected[n] for n in self.corrections}, bool(self.banding), divergence
+        )
+        if delivery.odds.samples and (
+            lacking := [name for name in self.corrections if name not in self.copulas]
+        ):
+            raise InputError(
+                f"--samples: the model does not know how the errors of {listed(lacking)} go together. It was saved by "
+                "an earlier release, or fitted on too few readings: fit again."
+            )
         if self.state:
             self.state.claim(simulation.data)
         found: list[tuple[Part, Estimates]] = []
@@ -227,7 +264,11 @@ class Corrector:
                 )
             else:
                 applications = model.applications(replace(case, observations=seen(case.fields)), smooth)
-            found.append((part, Estimates(applications, model.limits, as_stored=True)))
+            applications = delivery.regridded(applications, model.expected, self.of_target)
+            estimates = Estimates(
+                applications, model.limits, False, True, delivery.odds, self.copulas, self.seed
+            )
+            found.append((part, estimates))
         return found
 
     @contextmanager

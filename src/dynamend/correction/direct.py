@@ -11,6 +11,7 @@ from dynamend.core.field import Field
 from dynamend.core.sites import Sites
 from dynamend.correction.pipeline import Block
 from dynamend.predictive.distribution import Estimate
+from dynamend.predictive.quantiles import Predictive
 
 
 class Placed(Protocol):
@@ -44,4 +45,5 @@ class EstimateDirectly:
         else:
             found = (1 - share) * values[frame - first, place] + share * values[later - first, place]
         estimate = self.placed.estimate(times, place, block.simulated[self.name], found)
-        return state, block.noting(self.name, columns=np.array(estimate))
+        odds = Predictive.between(estimate.value, estimate.lower, estimate.upper)
+        return state, block.noting(self.name, columns=np.array(estimate), predictive=odds)

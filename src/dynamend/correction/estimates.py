@@ -12,15 +12,19 @@ from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Scale
 from dynamend.core.frames import bracket
 from dynamend.core.interpolation import interpolation
-from dynamend.core.intervals import SUFFIXES
+from dynamend.core.intervals import SUFFIXES, UNBOUNDED
 from dynamend.core.matching import sample
 from dynamend.core.observations import Points
+from dynamend.core.odds import NO_ODDS, Odds
 from dynamend.correction.application import Application
+from dynamend.correction.blend import Blend
 from dynamend.correction.constraints import Clip, Conserve, Order, Shift
 from dynamend.correction.features.excursions import Excursions
 from dynamend.correction.limits import Limits
+from dynamend.correction.odds import Describe, OrderOdds
 from dynamend.correction.pipeline import Block, Pipeline, Stage, States, in_chunks
 from dynamend.correction.target import AtPoints, OnSites, Target
+from dynamend.predictive.copula import Copula, Scores, coordinates_of
 from dynamend.progress import log
 
 type Columns = dict[str, Floats]
@@ -30,13 +34,17 @@ type Columns = dict[str, Floats]
 class Estimates:
     """Variables that a limit ties together go through one pipeline. A `quiet` one gives no warnings.
 
-    Named columns are in the units of the fit, or with `as_stored` in those of the simulation's file.
+    Named columns are in the units of the fit, or with `as_stored` in those of the simulation's file. The `odds`
+    add columns, of which draws need the `copulas` and the `seed`.
     """
 
     applications: Mapping[str, Application]
     limits: Limits = field(default_factory=Limits)
     quiet: bool = False
     as_stored: bool = False
+    odds: Odds = NO_ODDS
+    copulas: Mapping[str, Copula] = field(default_factory=dict)
+    seed: int = 0
 
     def blocks(self) -> dict[str, Iterator[tuple[int, int, Columns]]]:
         """For each variable, (start, stop, columns as (time, site)) at the run's own frames and sites."""
@@ -52,9 +60,13 @@ class Estimates:
         for names in self.limits.groups(self.applications):
             lead = self.applications[names[0]]
             make = partial(self._site_pipeline, names)
-            shape = (len(names), len(SUFFIXES), len(lead.field.sites))
+            shape = (sum(len(self._suffixes(name)) for name in names), len(lead.places))
             arrays = in_chunks(make, partial(self._stacked, names), lead.first, len(lead.times), shape)
-            found |= {name: self._named(name, self._present(name, arrays[k])) for k, name in enumerate(names)}
+            for name in names:
+                found[name], arrays = (
+                    self._named(name, self._present(name, arrays)),
+                    arrays[len(self._suffixes(name)) :],
+                )
         return {name: found[name] for name in self.applications}
 
     def frames(self, name: str, frames: Ints) -> Floats:
@@ -75,7 +87,7 @@ class Estimates:
 
     def _at_points(self, names: Sequence[str], points: Points, simulated: Columns) -> Columns:
         known = np.flatnonzero(np.isfinite(np.array([*simulated.values()])).any(axis=0))
-        columns = np.full((len(names), len(SUFFIXES), len(points)), np.nan)
+        columns = {name: np.full((len(self._suffixes(name)), len(points)), np.nan) for name in names}
         if len(known) < len(points) and not self.quiet:
             log.warning(
                 "%s: %d of %d points are on land or outside the simulation, and are left empty.",
@@ -87,18 +99,15 @@ class Estimates:
             values = {name: each[known] for name, each in simulated.items()}
             target = AtPoints.of(self.applications[names[0]].field, points.take(known), values)
             for block in self._reported(names, self._pipeline(names, target).run()):
-                columns[..., known[block.request.wanted]] = [block.columns[name] for name in names]
-        return {
-            key: v
-            for name, own in zip(names, columns, strict=True)
-            for key, v in self._named(name, own).items()
-        }
+                for name in names:
+                    columns[name][:, known[block.request.wanted]] = block.columns[name]
+        return {key: v for name, own in columns.items() for key, v in self._named(name, own).items()}
 
     def _pipeline(self, names: Sequence[str], target: Target) -> Pipeline:
         readers: list[Stage] = []
         stages: list[Stage] = []
         for name in names:
-            own_readers, own_stages = self.applications[name].stages(target)
+            own_readers, own_stages = self.applications[name].stages(target, bool(self.odds))
             readers, stages = readers + own_readers, stages + own_stages
         pairs = [pair for pair in self.limits.ordered if pair[0] in names]
         stages += [Order(*pair) for pair in pairs] * len(pairs)  # as a bubble sort
@@ -108,15 +117,35 @@ class Estimates:
         elif laws:
             stages += [Shift(name, shifts) for name, shifts in self._shifts(names, target.points).items()]
         stages += [Clip(name, *ends) for name in names if (ends := self.limits.range_of(name))]
-        width = max(
-            4 * len(target.places) * isinstance(target, OnSites), *(self.applications[n].width for n in names)
-        )
+        if self.odds:
+            stages += [self._describe(name, target) for name in names]
+            stages += [OrderOdds(*pair, len(self.odds.quantiles), self.odds.samples) for pair in pairs] * len(
+                pairs
+            )
+        columns = max(len(self._suffixes(name)) for name in names) + 2 * self.odds.samples
+        values = len(target.places) if isinstance(target, OnSites) else 0
+        width = max(columns * values, *(self.applications[n].width for n in names))
         return Pipeline(target, width, readers, stages)
+
+    def _describe(self, name: str, target: Target) -> Describe:
+        application, scores = self.applications[name], None
+        stored = application.field.stored.inverse if self.as_stored else Scale()
+        if self.odds.samples:
+            scores = Scores(self.copulas[name], coordinates_of(target.places), self.seed, self.odds.samples)
+        bounds = self.limits.range_of(name) or UNBOUNDED
+        if not isinstance(application.correction, Blend):
+            low, high = application.correction.bounds
+            bounds = max(low, bounds[0]), min(high, bounds[1])
+        thresholds = [stored(value) for value in self.odds.thresholds(name)]
+        return Describe(name, self.odds.quantiles, thresholds, scores, bounds)
+
+    def _suffixes(self, name: str) -> list[str]:
+        return [*SUFFIXES, *self.odds.suffixes(name)]
 
     def _site_pipeline(self, names: Sequence[str], frames: Ints | None = None) -> Pipeline:
         lead = self.applications[names[0]]
         frames = np.arange(lead.first, len(lead.times)) if frames is None else frames
-        return self._pipeline(names, OnSites(lead.field.sites, lead.times, frames))
+        return self._pipeline(names, lead.on_sites(frames))
 
     def _on_sites(self, names: Sequence[str], frames: Ints | None = None) -> Iterator[Block]:
         yield from self._reported(names, self._site_pipeline(names, frames).run())
@@ -132,7 +161,9 @@ class Estimates:
             excursions[name].report(self.applications[name].field)
 
     def _stacked(self, names: Sequence[str], run: Iterable[tuple[States, Block]]) -> Iterator[Floats]:
-        return (np.array([block.columns[name] for name in names]) for block in self._reported(names, run))
+        return (
+            np.concatenate([block.columns[name] for name in names]) for block in self._reported(names, run)
+        )
 
     def _shifts(self, names: Sequence[str], points: Points) -> Columns:
         """What conserving does to the grid, interpolated."""
@@ -157,11 +188,14 @@ class Estimates:
 
     def _present(self, name: str, columns: Any) -> Any:
         present = self.applications[name].present
-        return columns if present is None else columns[..., present]
+        return columns if present is None or self.applications[name].regridding else columns[..., present]
 
     def _named(self, name: str, columns: Any) -> dict[str, Any]:
         stored = self.applications[name].field.stored if self.as_stored else Scale()
-        return {name + suffix: stored.of_column(columns[k], suffix) for k, suffix in enumerate(SUFFIXES)}
+        return {
+            name + suffix: stored.of_column(columns[k], suffix)
+            for k, suffix in enumerate(self._suffixes(name))
+        }
 
 
 def _shared(blocks: Iterator[Block], count: int) -> list[Iterator[Block]]:

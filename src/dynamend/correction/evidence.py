@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from dynamend.arrays import Floats
 from dynamend.core.observations import Points
 from dynamend.core.transforms import KINDS
+from dynamend.predictive.copula import coordinates_of
+from dynamend.predictive.fit_copula import Scored
 from dynamend.store.schema import UNSTORED, storable
 
 LATER = "later times"
@@ -30,21 +32,15 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False)
 class TestRows:
+    """`pit` is the predicted probability of a lower value, drawn at random within the mass on a bound."""
+
     points: Points
     observed: Floats
     raw: Floats
     estimate: Floats
     lower: Floats
     upper: Floats
-
-    @property
-    def pit(self) -> Floats:
-        """The predicted probability of a value below the observed one: uniform if the distribution is right."""
-        from scipy.special import ndtr
-
-        miss = self.observed - self.estimate
-        half = (self.upper - self.lower) / 2
-        return ndtr(1.6449 * miss / (half + 1e-300))
+    pit: Floats
 
 
 @storable("held-out test")
@@ -62,7 +58,10 @@ class HeldOut:
 
 @storable("evidence")
 class Evidence:
-    """For one variable. `dropped` counts observations by reason; `outliers` were left out of the fit alone."""
+    """For one variable. `dropped` counts observations by reason; `outliers` were left out of the fit alone.
+
+    `scored` are cross-validated errors for a copula to be fitted to, if the method has them.
+    """
 
     observations: int
     dropped: dict[str, int]
@@ -74,6 +73,22 @@ class Evidence:
     reason: str
     cautions: list[str]
     error: str = "additive"
+    scored: list[Scored | None] = field(default_factory=list, metadata=UNSTORED)
+
+
+def scored_errors(evidence: Evidence) -> list[Scored | None]:
+    """The cross-validated errors, or else those of the held-out tests."""
+    from scipy.special import ndtri
+
+    def scored(later: bool) -> Scored | None:
+        for rows in (each.rows for each in evidence.tests if (each.test == LATER) == later and each.rows):
+            score = ndtri(rows.pit.clip(1e-4, 1 - 1e-4))
+            return Scored(
+                rows.points.times, rows.points.place, coordinates_of(rows.points.places), score, 1 + 0 * score
+            )
+        return None
+
+    return evidence.scored or [scored(later=True), scored(later=False), None]
 
 
 def described(name: str, evidence: Evidence, bounds: tuple[float, float], with_tests: bool) -> str:

@@ -18,8 +18,9 @@ from dynamend.correction.band import BandModel
 from dynamend.correction.compatibility import Expected, lasting_options, require_uncorrected
 from dynamend.correction.corrector import Corrector
 from dynamend.correction.daily.checkpoint import last_frames
+from dynamend.correction.delivery import Delivery, target_predictors
 from dynamend.correction.ensembles import fit_dressings
-from dynamend.correction.evidence import LATER
+from dynamend.correction.evidence import LATER, scored_errors
 from dynamend.correction.fit_limits import AskedLimits, Bounds
 from dynamend.correction.models import LEARNERS
 from dynamend.correction.paper import fit_paper_corrections
@@ -32,12 +33,13 @@ from dynamend.evaluation.leads import LeadScores, misses
 from dynamend.io.interpret.archives import archive_of
 from dynamend.io.names import require
 from dynamend.io.read import problem
-from dynamend.io.read.layouts import Input, Opened, opened
+from dynamend.io.read.layouts import Input, opened
 from dynamend.io.read.pairing import Variables
 from dynamend.io.read.problem import Sources
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.io.write.saving import sources_of
 from dynamend.numerics.threads import one_blas_thread
+from dynamend.predictive.fit_copula import fit_copulas
 from dynamend.progress import log
 
 _MOST_BANDS = 8
@@ -59,6 +61,7 @@ def fit_corrector(
     conserve: str | Sequence[str] = (),
     errors: Mapping[str, str] | None = None,
     screening: bool = True,
+    to: Input | None = None,
     reading: Reading = DEFAULT,
 ) -> Corrector:
     """Learn a simulation's error from observations. Each side is a path, or an xarray or pandas object.
@@ -69,10 +72,10 @@ def fit_corrector(
     that method, such as "k=5". `bounds` maps a variable to (low, high), with None for an open end. `conserve`
     lists variables whose integral is kept, and velocities such as "u,v" that gain no divergence. `errors` maps a
     variable to its kind of error: "additive", "factor", "root", "bounded" or "circular". Without `screening`,
-    every reading is believed.
+    every reading is believed. The static fields of `to`, the sites that will be written on, are predictors.
     """
     options = Options(method, effort, periods, seed, paper, errors or {}, screening)
-    return Fit(simulation, observations, forcing, variables, predictors, options, reading).run(
+    return Fit(simulation, observations, forcing, variables, predictors, options, reading, to).run(
         bounds, conserve
     )
 
@@ -89,17 +92,21 @@ class Fit:
         predictors: Sequence[str] | None,
         options: Options,
         reading: Reading,
+        to: Input | None = None,
     ) -> None:
         _check(options)
         circular = [name for name, kind in options.errors.items() if kind == "circular"]
-        self.reading = reading = replace(reading, directions=[*reading.directions, *circular])
+        reading = replace(reading, directions=[*reading.directions, *circular])
+        self.reading = reading = reading if to is None else replace(reading, pixels=True)
         self.simulation, self.forcing = opened(simulation, reading), problem.all_opened(forcing, reading)
         self.observations = None if observations is None else opened(observations, reading)
         archive = archive_of(self.simulation.mean.data, reading)
         self.banding = archive.banding if archive else None
         self.parts = parts_of(self.simulation, self.observations, self.banding)
+        self.to = None if to is None else opened(to, reading)
+        self.of_target, statics = target_predictors(self.to, self.simulation.mean, self.forcing, reading)
         self._given: dict[str, Any] = {
-            "forcing": self.forcing,
+            "forcing": [*self.forcing, *statics],
             "variables": variables,
             "predictors": predictors,
         }
@@ -129,9 +136,14 @@ class Fit:
         }
         return replace(case, fields=case.fields | asked)
 
-    def check_output(self, points: Opened | None, smooth: bool) -> None:
+    def check_output(self, delivery: Delivery, smooth: bool, conserve: Sequence[str] = ()) -> None:
         """For a command that will apply the corrector to the same files."""
         require_no_smoothing(smooth, bool(self.banding))
+        case, points = self.case(self.parts[0]), delivery.points
+        fields = {name: case.fields[name] for name in case.observations}
+        delivery.require(self.simulation, fields, bool(self.banding), any("," in each for each in conserve))
+        if delivery.to:
+            delivery.to.require_overlap(next(iter(fields.values())))
         if points is None:
             return
         for number, _, own in points_by_part(points, self.banding, self.parts):
@@ -170,20 +182,23 @@ class Fit:
                 reading=self.reading,
                 **self._given,
             )
-            return replace(first.run(bounds, conserve, until), by_member=True)
+            return replace(first.run(bounds, conserve, until), by_member=True, of_target=self.of_target)
         directions = [name for name, then in bands[0].expected.items() if then.circular]
         return Corrector(
             bands,
             self.options.method,
             self.options.seed,
             _fingerprint(bands[0], self.options),
-            lasting_options(self.reading, directions, statistics),
+            lasting_options(self.reading, directions, statistics)
+            | ({"pixels": True} if self.reading.pixels else {}),
             fit_dressings(self.simulation, self.banding, bands, self.reading)
             if self.simulation.members
             else {},
             self.banding,
             _lead_scores(chosen, bands),
-            inputs=sources_of([self.simulation, self.observations, *self.forcing]),
+            copulas=fit_copulas({n: scored_errors(e) for n, e in bands[len(bands) // 2].evidence.items()}),
+            of_target={name: own for name, own in self.of_target.items() if name in bands[0].expected},
+            inputs=sources_of([self.simulation, self.observations, self.to, *self.forcing]),
         )
 
     def _options(self, part: Part) -> Options:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,17 +18,33 @@ from dynamend.validation.splits import FOLDS
 _LEVEL_ROWS = 20  # that a station's level is shrunk by
 
 
+class HeldOutErrors(NamedTuple):
+    """What is `left` at `rows` of the sample, and its `scale`, which holds a factor of `caution` for few errors.
+
+    Other sensors' readings explained the share `kriged` of the variance.
+    """
+
+    rows: Ints
+    left: Floats
+    scale: Floats
+    caution: Floats
+    kriged: Floats
+
+
 @dataclass(frozen=True)
 class Calibrated:
     """`situation` is each row's as it was for the fold that left its sensor out.
 
-    `held_out` has the rows that calibrated it, their errors, and the scales that it gives those.
+    `held_out` has the rows that calibrated it, which are worth so many `independent` ones. From
+    `first_kriged` on they had other sensors' readings.
     """
 
     variance: VarianceModel
     interval: tuple[float, float]
     situation: Situation
-    held_out: tuple[Ints, Floats, Floats]
+    held_out: HeldOutErrors
+    independent: float
+    first_kriged: int
 
     def with_analysis(
         self, training: Training, rows: Ints, left: Floats, known: Floats, between: Floats
@@ -35,11 +52,11 @@ class Calibrated:
         """From withheld `rows`, with what is `left` of their errors once other sensors' readings are used."""
         corrected = _situation(training, rows, left).corrected
         there = replace(self.situation.take(rows), corrected=corrected, known=known, between=between)
-        widened = left * _few_places(training, rows, left)
-        variance = _covering(lambda x: replace(self.variance, kriged=x), self.interval, there, widened)
-        more = rows, left, np.sqrt(variance(there)[1])
-        joined = [np.r_[old, new] for old, new in zip(self.held_out, more, strict=True)]
-        return replace(self, variance=variance, held_out=(joined[0], joined[1], joined[2]))
+        caution = _few_places(training, rows, left)
+        variance = _covering(lambda x: replace(self.variance, kriged=x), self.interval, there, caution * left)
+        more = rows, left, np.sqrt(variance(there)[1]), np.full(len(rows), caution), known * between
+        joined = HeldOutErrors(*(np.r_[old, new] for old, new in zip(self.held_out, more, strict=True)))
+        return replace(self, variance=variance, held_out=joined)
 
 
 def fit_variance(training: Training, left: Floats) -> Calibrated:
@@ -74,7 +91,8 @@ def fit_variance(training: Training, left: Floats) -> Calibrated:
         variance = _drifting(
             training, variance, rows, standard / spread / np.where(standard > 0, *interval[::-1])
         )
-    return Calibrated(variance, interval, situation, (rows, left[rows], scale))
+    held_out = HeldOutErrors(rows, left[rows], scale, np.full(len(rows), factor), np.zeros(len(rows)))
+    return Calibrated(variance, interval, situation, held_out, independent, len(rows))
 
 
 def _situation(training: Training, rows: Ints, left: Floats) -> Situation:

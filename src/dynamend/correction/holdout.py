@@ -8,6 +8,7 @@ from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.disaggregation import disaggregated
 from dynamend.core.intervals import SUFFIXES
 from dynamend.core.matching import Matches
+from dynamend.core.odds import Odds
 from dynamend.core.transforms import wrapped
 from dynamend.correction import evidence
 from dynamend.correction.application import Application
@@ -21,6 +22,7 @@ from dynamend.validation.splits import Holdout
 _SCORED_ROWS = 100_000
 KEPT_ROWS = 20_000
 _ROWS_AT_A_STATION = 10
+_LEVELS = Odds(tuple(range(5, 100, 5)))
 
 
 def held_out_tests(
@@ -57,15 +59,19 @@ def _some(rows: Ints, most: int) -> Ints:
 
 def _estimated(application: Application, matches: Matches, limits: Limits) -> TestRows:
     name, spread = application.name, disaggregated(application.field, matches)
-    found = Estimates({name: application}, limits, quiet=True).at(
+    found = Estimates({name: application}, limits, quiet=True, odds=_LEVELS).at(
         {name: spread.frames.points}, {name: spread.frames.simulated}
     )
     value, _, lower, upper = (spread.aggregated(found[name + suffix]) for suffix in SUFFIXES)
     observed, raw = matches.observed, matches.simulated
+    misses = np.array([spread.aggregated(found[name + end]) for end in _LEVELS.suffixes(name)]) - observed
+    misses = wrapped(misses) if application.field.circular else misses
+    below, equal = (misses < 0).sum(axis=0), (misses == 0).sum(axis=0)
+    pit = (below + (1 + equal) * np.random.default_rng(0).random(len(observed))) / (1 + len(misses))
     if application.field.circular:
         observed = raw + wrapped(observed - raw)
         value, lower, upper = np.array([value, lower, upper]) + observed + wrapped(value - observed) - value
-    return TestRows(matches.points, observed, raw, value, lower, upper)
+    return TestRows(matches.points, observed, raw, value, lower, upper, pit)
 
 
 def _part(rows: TestRows, chosen: Bools | Ints) -> TestRows:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import prod
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from dynamend.core.frames import spans
 from dynamend.correction.features.excursions import Excursions
 from dynamend.correction.target import Request, Target
 from dynamend.numerics.threads import meanwhile
+from dynamend.predictive.quantiles import Predictive
 
 type States = tuple[Any, ...]
 
@@ -20,7 +22,7 @@ type States = tuple[Any, ...]
 class Block:
     """Frames `start` to `stop`, and what the stages so far have found for each variable.
 
-    `columns` are (column, ...), with the shape of `simulated` after that.
+    `columns` are (column, ...), with the shape of `simulated` after that. `regimes` are those of a `Correlation`.
     """
 
     start: int
@@ -30,6 +32,8 @@ class Block:
     features: dict[str, Any] = field(default_factory=dict)
     increments: dict[str, Any] = field(default_factory=dict)
     columns: dict[str, Floats] = field(default_factory=dict)
+    predictive: dict[str, Predictive] = field(default_factory=dict)
+    regimes: dict[str, Sequence[Floats | float]] = field(default_factory=dict)
     shifts: dict[str, Floats] = field(default_factory=dict)
     excursions: dict[str, Excursions] = field(default_factory=dict)
 
@@ -76,7 +80,15 @@ class Pipeline:
                 yield from ready
                 upcoming = next(read, None)
             later, block = results[0]
-            ready, current = [((*current[0], *later), replace(block, features={}, increments={}))], upcoming
+            ready, current = (
+                [
+                    (
+                        (*current[0], *later),
+                        replace(block, features={}, increments={}, predictive={}, regimes={}),
+                    )
+                ],
+                upcoming,
+            )
         yield from ready
 
     def carried(self, states: States | None, first: int, last: int) -> States | None:
@@ -112,7 +124,7 @@ def in_chunks(make: Any, collect: Any, first: int, last: int, shape: tuple[int, 
 
     pipeline, chunks = delayed(make, pure=False)(), []
     states = delayed(_carry, pure=False)(pipeline, None, 0, first)
-    for start, stop in ((first + a, first + b) for a, b in spans(last - first, shape[-1])):
+    for start, stop in ((first + a, first + b) for a, b in spans(last - first, prod(shape) // 4)):
         chunk = delayed(_estimate, pure=False)(pipeline, collect, states, start, stop)
         chunks.append(dask.array.from_delayed(chunk, (*shape[:-1], stop - start, shape[-1]), float))
         states = delayed(_carry, pure=False)(pipeline, states, start, stop)

@@ -8,6 +8,7 @@ import numpy as np
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field
+from dynamend.core.intervals import SUFFIXES
 from dynamend.core.sites import Sites
 from dynamend.correction.assimilation.increments import Increments
 from dynamend.correction.assimilation.kalman import Progress
@@ -19,7 +20,7 @@ from dynamend.correction.pipeline import Block
 from dynamend.correction.target import Request, Target
 from dynamend.numerics.memory import Memory
 from dynamend.numerics.threads import in_threads
-from dynamend.predictive.distribution import Estimate
+from dynamend.predictive.quantiles import Predictive
 
 
 class _Features(NamedTuple):
@@ -109,7 +110,10 @@ class Assimilate:
 
 @dataclass(frozen=True)
 class Predict:
+    """With `odds`, it notes the whole distribution too."""
+
     features: ReadFeatures
+    odds: bool = False
     start = None
 
     def step(self, state: None, block: Block) -> tuple[None, Block]:
@@ -117,18 +121,25 @@ class Predict:
             return state, block
         name, predictor = self.features.name, self.features.predictor
         simulated, increment = block.simulated[name], block.increments.get(name)
-        columns = np.empty((len(Estimate._fields), *simulated.shape))
+        columns = np.empty((len(SUFFIXES) + 3 * self.odds, *simulated.shape))
 
         def fill(series: Series, rows: Rows, part: slice) -> Excursions:
             found = predictor.estimate(series, rows, simulated[..., part], increment and increment.part(part))
-            for column, values in zip(columns, found, strict=True):
+            for column, values in zip(columns, found, strict=False):
                 column[..., part] = values
             return Excursions.of(rows)
 
         frames, _, series = block.features[name]
         departed = np.inf if series.departed is None else frames.times[series.departed].min(initial=np.inf)
         excursions = sum(self.features.each_portion(block, fill), Excursions(departed=departed))
-        return state, block.noting(name, columns=columns, excursions=excursions)
+        if self.odds:
+            law = predictor.blend.distribution
+            median, below, above = columns[len(SUFFIXES) :]
+            odds = Predictive(median, below, above, law.tails, law.transform, simulated)
+            block = block.noting(
+                name, predictive=odds, regimes=predictor.regimes(block.request.place, increment)
+            )
+        return state, block.noting(name, columns=columns[: len(SUFFIXES)], excursions=excursions)
 
 
 @dataclass(frozen=True)

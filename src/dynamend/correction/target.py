@@ -1,4 +1,4 @@
-"""Where estimates are wanted: at a simulation's own sites, or at points."""
+"""Where estimates are wanted: at all sites of the simulation or of another grid, or at points."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import numpy as np
 from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.frames import bracket
-from dynamend.core.interpolation import located
+from dynamend.core.interpolation import Interpolation, located
 from dynamend.core.observations import Points
 from dynamend.core.sites import Sites
 
@@ -28,9 +28,12 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True)
 class OnSites:
+    """Places that are not the simulation's own have an `operator` that interpolates it."""
+
     places: Sites
     times: Floats
     frames: Ints
+    operator: Interpolation | None = None
     overlap = 0
 
     @property
@@ -48,7 +51,8 @@ class OnSites:
     def simulated(self, field: Field, request: Request) -> Floats:
         first, last = request.wanted[[0, -1]]
         values = field.read(first, last + 1)
-        return values if len(values) == len(request.wanted) else values[request.wanted - first]
+        values = values if len(values) == len(request.wanted) else values[request.wanted - first]
+        return self.operator(values) if self.operator else values
 
 
 @dataclass(frozen=True)

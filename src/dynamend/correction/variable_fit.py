@@ -38,6 +38,7 @@ from dynamend.correction.training import Errors, Training, gather_training
 from dynamend.correction.transform_choice import best_transform
 from dynamend.errors import InputError
 from dynamend.numerics.threads import meanwhile
+from dynamend.predictive.fit_copula import Scored
 from dynamend.progress import log
 from dynamend.validation.splits import Holdout, Sensors
 
@@ -119,8 +120,8 @@ class VariableFitter:
                 choice = selection.select(
                     contenders(tried.candidates) if automatic else names, automatic=False
                 )
-            blend = self._blend(training, choice)
-        tests = self._tests(trial_blends[0]) if trial_blends else []
+            blend, scores = self._blend(training, choice)
+        tests = self._tests(trial_blends[0][0]) if trial_blends else []
         blend = with_cold_start(blend, training, self.fields)
         if any(
             LEARNERS[c.method].one_run
@@ -129,7 +130,7 @@ class VariableFitter:
         ):
             log.info("%s: fitting for other runs", self.name)
             others = [c for c in tried.candidates if c.method == "raw" or not LEARNERS[c.method].one_run]
-            fallback = self._blend(training, selection.select(contenders(others), automatic=False))
+            fallback, _ = self._blend(training, selection.select(contenders(others), automatic=False))
             assert fallback.analysis
             # Readings are filtered once, for the main blend, so they hold no background of this one.
             fallback = replace(fallback, analysis=replace(fallback.analysis, contrasts=None))
@@ -138,6 +139,7 @@ class VariableFitter:
                 blend, signature=signature, fallback=with_cold_start(fallback, training, self.fields)
             )
         evidence = self._evidence(tests, _reason(choice.candidates), training.inputs.transform.kind, choice)
+        evidence = replace(evidence, scored=scores)
         rows, left = training.seen & training.whole, choice.weights.left
         station = np.searchsorted(training.stations, training.sample.place[rows])
         assert blend.analysis
@@ -182,11 +184,14 @@ class VariableFitter:
             if each.promising(training) and not (quick and each.costly)
         ]
 
-    def _blend(self, training: Training, choice: Choice) -> Blend:
-        blend, faults = calibrate(training, choice, self.keeps_zeros), self.matches.take(~self.sound)
+    def _blend(self, training: Training, choice: Choice) -> tuple[Blend, list[Scored | None]]:
+        (blend, scores), faults = (
+            calibrate(training, choice, self.keeps_zeros),
+            self.matches.take(~self.sound),
+        )
         assert blend.analysis
         analysis = blend.analysis if self.options.screening else replace(blend.analysis, gate=np.inf)
-        return replace(blend, analysis=analysis, faults=Observations(faults.points, faults.observed))
+        return replace(blend, analysis=analysis, faults=Observations(faults.points, faults.observed)), scores
 
     def _quantiles(self, why: str) -> VariableFit:
         transform = self.transforms[-1]

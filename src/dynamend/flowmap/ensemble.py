@@ -7,15 +7,17 @@ run's interval does not depend on the runs beside it.
 
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.frames import between
 from dynamend.core.intervals import Z90
 from dynamend.core.trajectories import Forecast
+from dynamend.flowmap.error_process import ErrorProcess
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.held_out import Windows, lead_bins
 from dynamend.flowmap.rollout import Course, rollout
@@ -59,19 +61,34 @@ def ensembles(
     stepper: Stepper, starts: Floats, course: Course, gain: float, extent: Extent, uses: int = 1
 ) -> Iterator[Ensemble]:
     """Blocks of steps. A member that diverges counts as a draw from the training data."""
-    copies, runs, size = starts.shape
-    drift = gain * stepper.process_noise / extent.schema.dt * _opposites(copies - 1, (size,), seed=2)
-    for block in rollout(stepper, starts.reshape(-1, size), course, np.repeat(drift, runs, axis=0), uses):
-        states = extent.bounded(block).reshape(len(block), copies, runs, -1)
-        lost = extent.diverged(states)
-        kept = np.where(lost[..., None], extent.mean, states) if lost.any() else states
-        if copies == 1:
+    for states, lost, kept in _members(stepper, starts, course, gain, extent, uses):
+        if len(starts) == 1:
             yield Ensemble(states[:, 0], kept[:, 0], lost[:, 0, :, None] * extent.spread)
             continue
         # Offsets from the centre keep a width near round-off exact.
         offsets = extent.schema.difference(kept, kept[:, :1])
         variance = offsets.var(axis=1) + lost.mean(axis=1)[..., None] * extent.spread**2
         yield Ensemble(states[:, 0], kept[:, 0] + offsets.mean(axis=1), np.sqrt(variance))
+
+
+def departures(stepper: Stepper, starts: Floats, course: Course, gain: float, extent: Extent) -> Floats:
+    """(member, step, state): each disturbed member of one run, less their mean."""
+    blocks = [kept[:, :, 0] for *_, kept in _members(stepper, starts, course, gain, extent, 1)]
+    states = np.concatenate(blocks).swapaxes(0, 1)
+    offsets = extent.schema.difference(states[1:], states[:1])
+    return np.asarray(offsets - offsets.mean(axis=0))
+
+
+def _members(
+    stepper: Stepper, starts: Floats, course: Course, gain: float, extent: Extent, uses: int
+) -> Iterator[tuple[Floats, Bools, Floats]]:
+    """Blocks of (step, member, run, state) values, where they diverged, and the values with the mean there."""
+    copies, runs, size = starts.shape
+    drift = gain * stepper.process_noise / extent.schema.dt * _opposites(copies - 1, (size,), seed=2)
+    for block in rollout(stepper, starts.reshape(-1, size), course, np.repeat(drift, runs, axis=0), uses):
+        states = extent.bounded(block).reshape(len(block), copies, runs, -1)
+        lost = extent.diverged(states)
+        yield states, lost, np.where(lost[..., None], extent.mean, states) if lost.any() else states
 
 
 def ensemble_on(stepper: Stepper, windows: Windows, gain: float, uses: int = 1) -> Ensemble:
@@ -107,6 +124,7 @@ class Calibration:
     floor: Floats
     factor: Floats
     far_factor: float
+    process: ErrorProcess | None = None
 
     @classmethod
     def fit(cls, gain: float, trials: Sequence[tuple[Windows, Ensemble]]) -> Calibration:
@@ -132,6 +150,14 @@ class Calibration:
             small_sample_factor(sum(_independent(*trial) for trial in trials)) if extent.schema.driven else 1
         )
         return cls(gain, np.array(leads), np.array(floors), caution * np.maximum(factors, 1e-3), far_factor)
+
+    def with_process(self, trials: Sequence[tuple[Windows, Ensemble]]) -> Calibration:
+        standardised = []
+        for windows, ensemble in trials:
+            extent, leads = windows.extent, 1 + np.arange(len(windows.truth))[:, None]
+            std = np.asarray(self.widen(ensemble._replace(centre=ensemble.mean), leads, extent).std)
+            standardised.append(extent.schema.difference(windows.truth, ensemble.mean) / (std + 1e-300))
+        return replace(self, process=ErrorProcess.fit(standardised))
 
     def widen(self, ensemble: Ensemble, leads: Floats | Ints, extent: Extent) -> Forecast:
         """`ensemble`'s arrays are shaped like `leads`, with the state added as a last axis."""

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from dynamend.core.gridded import GriddedTrajectories, Layer, by_layer, columns
-from dynamend.flowmap.ensemble import MEMBERS
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.flow_map import FlowMap
 from dynamend.flowmap.skill import FlowSkill
 from dynamend.io.read.gridded_runs import described
-from dynamend.io.reading import DEFAULT, Reading
+from dynamend.io.reading import Reading
 from dynamend.io.write.gridded_starts import read_gridded_start
-from dynamend.io.write.saving import noting_inputs
 from dynamend.store import archive
 from dynamend.store.schema import storable
 
@@ -36,16 +34,8 @@ class FieldMap(FlowMap):
         }
         return cls(**parts, layers=data.layers, input_layers=data.input_layers)
 
-    def forecast(
-        self, start: Any, steps: int | None = None, *, members: int = MEMBERS, reading: Reading = DEFAULT
-    ) -> Any:
-        """Fill the empty frames that end each run of `start`, after appending `steps` more.
-
-        The dataset comes back with NAME_std, NAME_lower and NAME_upper, unless `members` is 0.
-        """
-        request = read_gridded_start(start, self.schema, self.layers, self.input_layers, steps, reading)
-        self._check_clock(request.timed)
-        return noting_inputs(request.answer(self.predict(request.runs, members, request.labels)), [start])
+    def _request(self, start: Any, steps: int | None, reading: Reading) -> Any:
+        return read_gridded_start(start, self.schema, self.layers, self.input_layers, steps, reading)
 
     @property
     def outline(self) -> str:

@@ -138,7 +138,7 @@ def _finished(held: _HeldOut, entries: list[Entry], extent: Extent) -> FlowMap:
     gain *= (np.linalg.norm(winner.stepper.process_noise) + 1e-300) / (
         np.linalg.norm(stepper.process_noise) + 1e-300
     )
-    calibration, starts = Calibration.fit(float(gain), trials), tuple(parts[1].history)
+    calibration, starts = Calibration.fit(float(gain), trials).with_process(trials), tuple(parts[1].history)
     fallback = None
     if not (winner.final or task.prior or isinstance(data, GriddedTrajectories)):
         # A steady test flatters persistence, so the validation data must agree that the model is poor.

@@ -1,6 +1,6 @@
 """A fitted time-stepper, with its intervals and its measured skill."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import field, replace
 from os import PathLike
 from typing import Any
@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from dynamend.arrays import Floats
+from dynamend.core.intervals import is_probability, threshold_of
+from dynamend.core.odds import Odds, Thresholds
 from dynamend.core.trajectories import Forecast, Run, Schema
 from dynamend.errors import InputError
 from dynamend.flowmap import combination as _combination  # noqa: F401  (a model file may hold its class)
@@ -18,12 +20,14 @@ from dynamend.flowmap.filtering import reads_time
 from dynamend.flowmap.forecasting import forecast_runs
 from dynamend.flowmap.lyapunov import leading_exponent
 from dynamend.flowmap.models import METHODS, WITH_MEMORY, method
+from dynamend.flowmap.odds import with_odds
 from dynamend.flowmap.skill import FlowSkill
 from dynamend.flowmap.stepper import History, Stepper
 from dynamend.io.names import listed
 from dynamend.io.read.starts import read_start
 from dynamend.io.read.trajectories import described
 from dynamend.io.reading import DEFAULT, Reading
+from dynamend.io.write.samples import gathered, require_no_axis
 from dynamend.io.write.saving import noting_inputs
 from dynamend.store import archive
 from dynamend.store.schema import storable
@@ -60,17 +64,53 @@ class FlowMap:
         return self.skill.horizon
 
     def forecast(
-        self, start: Any, steps: int | None = None, *, members: int = MEMBERS, reading: Reading = DEFAULT
+        self,
+        start: Any,
+        steps: int | None = None,
+        *,
+        members: int = MEMBERS,
+        quantiles: float | Iterable[float] = (),
+        above: Thresholds = (),
+        samples: int = 0,
+        reading: Reading = DEFAULT,
     ) -> Any:
-        """Fill the rows of `start` that follow each run's last state, after appending `steps` more.
+        """Fill the rows or frames of `start` that follow each run's last state, after appending `steps` more.
 
         pandas and xarray objects come back with NAME_std, NAME_lower and NAME_upper, unless `members` is 0.
         An array, laid out as for fitting or holding just one row, comes back without intervals.
+        `quantiles`, `above` and `samples` are as for `Corrector.apply`.
         """
-        request = read_start(start, self.schema, steps, reading)
+        odds, request = Odds.of(quantiles, above, samples), self._request(start, steps, reading)
         self._check_clock(request.timed)
         members = members if request.takes_intervals else 0
-        return noting_inputs(request.answer(self.predict(request.runs, members, request.labels)), [start])
+        if odds:
+            self._check_odds(odds, request, members)
+        found = self._forecasts(request.runs, members, request.labels, odds.samples)
+        if odds:
+            suffixes = {end for name in request.names for end in odds.suffixes(name) if is_probability(end)}
+            thresholds = {end: request.in_model_units(threshold_of(end)) for end in sorted(suffixes)}
+            bounds, process = self.schema.bounds, self.calibration.process
+            found = [with_odds(each, odds, thresholds, bounds, process, k) for k, each in enumerate(found)]
+        return noting_inputs(gathered(request.answer(found, odds), odds.samples), [start])
+
+    def _request(self, start: Any, steps: int | None, reading: Reading) -> Any:
+        return read_start(start, self.schema, steps, reading)
+
+    def _check_odds(self, odds: Odds, request: Any, members: int) -> None:
+        if not members:
+            raise InputError(
+                "--quantiles, --above and --samples need intervals. Give a table or a dataset, and 2 members or more."
+            )
+        angles = [
+            state for state, period in zip(self.schema.states, self.schema.periods, strict=True) if period
+        ]
+        odds.require(request.names, angles)
+        if odds.samples:
+            require_no_axis(request.data)
+        if odds.samples and not self.calibration.process:
+            raise InputError(
+                "--samples: the model is from an earlier release, which kept too little. Learn again."
+            )
 
     def _check_clock(self, timed: bool) -> None:
         if not timed and reads_time(self.stepper, History(*self.starts), self.schema.dt):
@@ -84,6 +124,11 @@ class FlowMap:
         self, runs: Sequence[Run], members: int = MEMBERS, labels: Sequence[str] = ()
     ) -> list[Forecast]:
         """For each run, the forecast of the rows after its last state. `labels` name the runs in messages."""
+        return self._forecasts(runs, members, labels)
+
+    def _forecasts(
+        self, runs: Sequence[Run], members: int, labels: Sequence[str], draws: int = 0
+    ) -> list[Forecast]:
         if members < 0 or members == 1:
             raise InputError(
                 f"an ensemble cannot have {members} members. Give 2 or more, or 0 for no intervals."
@@ -95,7 +140,7 @@ class FlowMap:
             for run, turn in zip(runs, turns, strict=True)
         ]
         found = forecast_runs(
-            self.stepper, self.extent, self.calibration, runs, members, labels, self.fallback
+            self.stepper, self.extent, self.calibration, runs, members, labels, self.fallback, draws
         )
         return [each.shifted(-turn) if turn.any() else each for each, turn in zip(found, turns, strict=True)]
 

@@ -11,7 +11,7 @@ import numpy as np
 from dynamend.arrays import Floats, Ints
 from dynamend.core.trajectories import Forecast, Run, Schema
 from dynamend.errors import InputError
-from dynamend.flowmap.ensemble import Calibration, Ensemble, ensembles, member_starts
+from dynamend.flowmap.ensemble import Calibration, Ensemble, departures, ensembles, member_starts
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.fallback import Fallback, opened
 from dynamend.flowmap.filtering import guessed, screened
@@ -47,8 +47,12 @@ def forecast_runs(
     members: int,
     labels: Sequence[str],
     fallback: Fallback | None = None,
+    draws: int = 0,
 ) -> list[Forecast]:
-    """A run's `states` may stop short of its times. Without `members` there are no intervals."""
+    """A run's `states` may stop short of its times. Without `members` there are no intervals.
+
+    For so many `draws`, each forecast gets the members of an ensemble of its own.
+    """
     schema = extent.schema
     plans = [_plan(stepper, schema, run, label) for run, label in zip(runs, labels, strict=True)]
     starts: dict[int, Floats] = {}
@@ -94,10 +98,29 @@ def forecast_runs(
         if plan.between is not None:
             start = stepper.observe(starts[number][:1], plan.ahead.inputs[:1])
             forecast = _interpolated(forecast, start, plan, extent)
+        if draws and len(plan.asked):
+            forecast = replace(
+                forecast, members=_members(stepper, plan, max(draws, members), calibration, extent)
+            )
         forecasts.append(forecast)
     for notes_of_kind in cautions.values():
         _caution(notes_of_kind)
     return forecasts
+
+
+def _members(
+    stepper: Stepper, plan: _Plan, count: int, calibration: Calibration, extent: Extent
+) -> tuple[Floats, Floats]:
+    """As `Forecast.members`. A time between the steps takes the next one's departures."""
+    schema, ahead = extent.schema, plan.ahead.times
+    times = ahead[1:][plan.asked] if plan.between is None else plan.between
+    leads = (times - ahead[0]) / schema.dt
+    (starts,) = _starts(stepper, History(*stacked([plan.history], 0)), count, schema, [""], defaultdict(list))
+    if len(starts) == 1:  # the model is exact
+        return leads, np.zeros((count, len(times), len(schema.states)))
+    course = Course(*stacked([plan.ahead], schema.dt)[::2])
+    found = departures(stepper, starts[:, None], course, calibration.gain, extent)
+    return leads, found[:, np.searchsorted(ahead[1:-1], times)]
 
 
 def _interpolated(forecast: Forecast, start: Floats, plan: _Plan, extent: Extent) -> Forecast:

@@ -6,11 +6,14 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
+from dynamend.core.intervals import is_probability
+
 DESCRIPTIONS = {
     "_std": "standard deviation of the error of {}",
     "_lower": "lower end of the 90% interval of {}",
     "_upper": "upper end of the 90% interval of {}",
 }
+LISTED = "listed_site"  # the dimension of the places of a table, which only counts them
 ACCUMULATED = "time: sum (accumulated since the start)"
 DEGREES = {
     "lon": {"standard_name": "longitude", "units": "degrees_east"},
@@ -36,7 +39,13 @@ def corrected_attrs(raw: Mapping[Any, Any], units: str | None, name: str, suffix
     kept = {key: attrs[key] for key in _SHARED if key in attrs}
     if suffix == "_std" and str(attrs.get("standard_name", "")).isidentifier():
         kept["standard_name"] = f"{attrs['standard_name']} standard_error"
-    return kept | {"long_name": DESCRIPTIONS[suffix].format(attrs.get("long_name", name))}
+    subject = attrs.get("long_name", name)
+    if is_probability(suffix):
+        threshold = f"{suffix.rpartition('_')[2]} {attrs.get('units', '')}".strip()
+        return kept | {"long_name": f"probability of {subject} above {threshold}", "units": "1"}
+    if suffix.startswith("_q"):
+        return kept | {"long_name": f"{float(suffix[2:]):g}% quantile of {subject}"}
+    return kept | {"long_name": DESCRIPTIONS.get(suffix, "a draw of {}").format(subject)}
 
 
 def completed(data: Any, roles: Mapping[str, str], corrected: Iterable[str]) -> Any:

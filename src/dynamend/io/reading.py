@@ -34,6 +34,8 @@ class Reading:
     directions: variables that are directions, where the file does not say so.
     sheet: the sheet of a workbook (needed if several hold tables).
     separator, decimal, header_row: a text table's, where they are not found; rows count from 1.
+    pixels: whether gridded observations keep their own pixels where those are finer than the simulation's cells.
+        A fit for other sites (`to`) sets it.
     """
 
     time: str | None = None
@@ -59,6 +61,7 @@ class Reading:
     separator: str | None = None
     decimal: str | None = None
     header_row: int | None = None
+    pixels: bool | None = None
 
 
 DEFAULT = Reading()

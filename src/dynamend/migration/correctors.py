@@ -177,7 +177,9 @@ FORMAT_1: dict[str, Callable[..., Any]] = {
     "Elsewhere": lambda correction, **fields: (correction, RunSignature(same=3e-3, **fields)),
     "Evidence": Evidence,
     "Familiar": lambda **fields: NoveltyTaper(strange=5.0, large=1.2, **fields),
-    "HeldOut": lambda test, analysis, scores, **rows: HeldOut(test, analysis, scores, TestRows(**rows)),
+    "HeldOut": lambda test, analysis, scores, **rows: HeldOut(
+        test, analysis, scores, TestRows(**rows, pit=np.nan * rows["raw"])
+    ),
     "Inputs": _inputs,
     "Jury": lambda members, weight, **fields: Jackknife(members, factor=2.5 * weight**2, **fields),
     "Landscape": lambda **fields: KernelSpace(sources=6, modes=6, boundary_layer=0.1, **fields),

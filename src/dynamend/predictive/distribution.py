@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dynamend.arrays import Floats
+from dynamend.core.intervals import Z90
 from dynamend.core.transforms import Transform
+from dynamend.predictive.quantiles import Predictive
 from dynamend.store.schema import storable
 
 _WIDEST_FACTOR = 1.5  # the largest standard deviation of a logarithm, so that nothing is scaled without limit
@@ -20,9 +22,20 @@ class Estimate(NamedTuple):
     upper: Floats
 
 
+class Bend(NamedTuple):
+    """How far the median lies from the location, in usual scales, and factors on the interval's two sides."""
+
+    shift: Floats | float = 0.0
+    below: Floats | float = 1.0
+    above: Floats | float = 1.0
+
+
+UNBENT = Bend()
+
+
 @storable("predictive distribution")
 class Distribution:
-    """g(y) = location + scale · ε, where the central 90% of ε is `interval`.
+    """g(y) = location + scale · ε, where the central 90% of ε is `interval` and its `tails` are as in `Predictive`.
 
     The mean is ½ g⁻¹(location + s) + ½ g⁻¹(location - s), with s = `smearing` · min(scale, `largest_scale`), after
     Duan (1983). With a mass at zero, a mean under `dry_below` becomes zero, and the others gain `wet_gain`, which
@@ -38,34 +51,50 @@ class Distribution:
     dry_scale: float = 1.0
     wet_gain: float = 0.0
     keeps_zeros: bool = False
+    tails: float = 1.0
 
     def __call__(
+        self, simulated: Floats, location: Floats, scale: Floats, usual_variance: Floats
+    ) -> Estimate:
+        """`usual_variance` is without the part that only says how little is known, which moves no mean."""
+        return self.described(simulated, location, scale, usual_variance)[0]
+
+    def described(
         self,
         simulated: Floats,
         location: Floats,
         scale: Floats,
         usual_variance: Floats,
         gain: Floats | None = None,
-    ) -> Estimate:
-        """`usual_variance` is without the part that only says how little is known, which moves no mean."""
-        transform = self.transform
+        bend: Bend = UNBENT,
+    ) -> tuple[Estimate, Predictive]:
+        """The interval is the distribution's, stretched if need be to hold the mean."""
+        transform, usual = self.transform, np.sqrt(usual_variance)
         if transform.kind == "circular":
             location = location % 360
         elif transform.kind == "factor":
             scale = np.minimum(scale, _WIDEST_FACTOR)
-        centre = transform.held(location, simulated) if transform.linear else location
-        mean = self.mean(location, np.sqrt(usual_variance))
+        odds = self.predictive(simulated, location, scale, usual, bend)
+        mean = self.mean(location, usual)
         value = transform.held(mean if gain is None else gain * mean, simulated)
-        lower, upper = (
-            transform.held(transform.inverse(centre + end * scale), simulated) for end in self.interval
-        )
-        std = scale
+        std = scale * ((bend.below + bend.above) / 2)
         if not transform.linear:
-            std = (transform.inverse(location + scale) - transform.inverse(location - scale)) / 2
-        if self.dry_below or not transform.linear:
-            lower, upper = np.minimum(lower, value), np.maximum(upper, value)
-        found = Estimate(value, std, lower, upper)
-        return Estimate(*(column * (simulated != 0) for column in found)) if self.keeps_zeros else found
+            std = (transform.inverse(location + std) - transform.inverse(location - std)) / 2
+        found = Estimate(value, std, np.minimum(odds.at(-Z90), value), np.maximum(odds.at(Z90), value))
+        if self.keeps_zeros:
+            found = Estimate(*(column * (simulated != 0) for column in found))
+        return found, odds
+
+    def predictive(
+        self, simulated: Floats, location: Floats, scale: Floats, usual: Floats, bend: Bend = UNBENT
+    ) -> Predictive:
+        transform = self.transform
+        median = (transform.held(location, simulated) if transform.linear else location) + bend.shift * usual
+        if self.keeps_zeros:
+            median = np.where(simulated != 0, median, transform(np.zeros(1)) - 1 + 0 * median)
+            scale = scale * (simulated != 0)
+        below, above = -self.interval[0] * bend.below * scale, self.interval[1] * bend.above * scale
+        return Predictive(median, below, above, self.tails, transform, simulated)
 
     def mean(self, location: Floats, scale: Floats) -> Floats:
         inverse, step = self.transform.inverse, self.smearing * np.minimum(scale, self.largest_scale)

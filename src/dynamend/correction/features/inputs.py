@@ -10,6 +10,7 @@ from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.frames import bracket, components, on_times, rows_by_block, usual_step
 from dynamend.core.interpolation import match_names
+from dynamend.core.intervals import SPREAD
 from dynamend.core.matching import Matches, sample
 from dynamend.core.periods import DAY
 from dynamend.core.sites import Sites
@@ -81,6 +82,10 @@ class Inputs:
     @property
     def target(self) -> FieldSummary:
         return self.sources[0]
+
+    @property
+    def has_spread(self) -> bool:
+        return any(source.name == self.variable + SPREAD for source in self.sources)
 
     @cached_property
     def moving(self) -> list[FieldSummary]:

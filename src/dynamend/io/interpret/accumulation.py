@@ -10,6 +10,7 @@ import numpy as np
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.field import Field
 from dynamend.core.frames import BLOCK_VALUES, spans
+from dynamend.core.intervals import is_probability
 from dynamend.core.observations import Points
 from dynamend.core.periods import DAY
 from dynamend.core.spans import Spans
@@ -47,7 +48,7 @@ class Accumulation:
     def totals(
         self, blocks: Iterable[tuple[int, int, Mapping[str, Floats]]]
     ) -> Iterator[tuple[int, int, dict[str, Floats]]]:
-        """Every column adds up, so that its differences are again each step's."""
+        """Every column but a probability adds up, so that its differences are again each step's."""
         held: dict[str, Floats] = {}
         for start, stop, columns in blocks:
             found = {}
@@ -66,6 +67,8 @@ class Accumulation:
         )[0]
 
     def _added(self, name: str, steps: Floats, start: int, held: Any) -> tuple[Floats, Floats]:
+        if is_probability(name):
+            return steps, held
         totals = np.empty_like(steps)
         for k, step in enumerate(steps, start):
             if k == 0 and self.first is not None:

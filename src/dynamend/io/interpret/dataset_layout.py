@@ -263,7 +263,7 @@ class DatasetLayout(Layout):
         missing.refuse_codes(values, self.reading, f"{self.label}: {name}")
         frame = np.arange(len(field.times), dtype=np.int32).repeat(np.concatenate(counts))
         points = Points(field.times[frame], place, self._with_level(field.sites)).take(slice(None))
-        gridded = len(field.sites.shape) > 1 and not field.sites.names
+        gridded = len(field.sites.shape) > 1 and not (field.sites.names or self.reading.pixels)
         return Measured(points, values, self.frame_stamps(name), frame, gridded)
 
     @cached_property

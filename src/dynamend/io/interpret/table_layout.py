@@ -260,7 +260,7 @@ class TableLayout(Table, Layout):
         stamps, rows = replace(self.stamps, series=points.place), self.parameters.get(name, slice(None))
         places = points.places
         gridded = (
-            not places.names
+            not (places.names or self.reading.pixels)
             and np.isfinite(places.positions).all()
             and positions.as_grid(points.place, places)[1].shape
         )

@@ -9,6 +9,8 @@ import pandas as pd
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Scale
+from dynamend.core.intervals import companions, is_probability, threshold_of
+from dynamend.core.odds import NO_ODDS, Odds
 from dynamend.core.periods import DAY
 from dynamend.core.sampling import unwrapped
 from dynamend.core.trajectories import Forecast, Run, Schema
@@ -49,17 +51,24 @@ class Request:
     wrap: Callable[[dict[str, Floats]], Any]
     takes_intervals: bool
     timed: bool
+    data: Any
 
-    def answer(self, forecasts: Sequence[Forecast]) -> Any:
+    def in_model_units(self, value: float) -> Floats:
+        """For each state."""
+        return np.array([scale.inverse(value) for scale in self.stored])
+
+    def answer(self, forecasts: Sequence[Forecast], odds: Odds = NO_ODDS) -> Any:
         factor, offset = np.array(self.stored).T
-        parts = {suffix: given.copy() for suffix, (given, _) in forecasts[0].columns(self.given).items()}
+        first = replace(forecasts[0], thresholds={end: threshold_of(end) for end in forecasts[0].thresholds})
+        parts = {suffix: given.copy() for suffix, (given, _) in first.columns(self.given).items()}
         for rows, forecast in zip(self.rows, forecasts, strict=True):
             filled, turns = rows[len(rows) - len(forecast.states) :], self._turns(forecast.states)
             for suffix, (_, values) in forecast.columns(self.given[:0]).items():
-                parts[suffix][filled] = (
-                    factor * values if suffix == "_std" else factor * (values + turns) + offset
-                )
-        return self.wrap({n + s: part[:, i] for i, n in enumerate(self.names) for s, part in parts.items()})
+                moved = factor * values if suffix == "_std" else factor * (values + turns) + offset
+                parts[suffix][filled] = values if is_probability(suffix) else moved
+        return self.wrap(
+            {n + s: parts[s][:, i] for i, n in enumerate(self.names) for s in odds.among(parts, n)}
+        )
 
     def _turns(self, states: Floats) -> Floats | float:
         """What brings an angle into the record's own range, if it has one."""
@@ -124,7 +133,17 @@ def _request(opened: RunTable, schema: Schema, wrap: Any, takes_intervals: bool)
     if any(scale != (1, 0) for scale in stored):
         states = np.column_stack([opened.columns.values(name) for name in names])
     return Request(
-        runs, list(places), list(places.values()), states, names, stored, schema, wrap, takes_intervals, timed
+        runs,
+        list(places),
+        list(places.values()),
+        states,
+        names,
+        stored,
+        schema,
+        wrap,
+        takes_intervals,
+        timed,
+        opened.table,
     )
 
 
@@ -258,8 +277,13 @@ def _dataset_wrapper(opened: RunTable, data: Any, dims: list[str]) -> Callable[[
                     own = (dims, values) if old.ndim == len(dims) else (dims[-1], np.atleast_2d(values)[0])
                     result = result.assign({name: (*own, old.attrs)})
         for name, values in columns.items():
-            state = name if name in data else name.rpartition("_")[0]
+            state = (
+                name
+                if name in data
+                else next(str(own) for own in data.variables if companions(str(own), [name]))
+            )
             attrs = {k: v for k, v in data[state].attrs.items() if name == state or k == "units"}
+            attrs = {"units": "1"} if is_probability(name) else attrs
             result = result.assign({name: (dims, values.reshape(shape), attrs)})
         return result
 

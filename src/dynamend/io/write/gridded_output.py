@@ -11,6 +11,7 @@ import xarray as xr
 
 from dynamend.core.frames import spans
 from dynamend.errors import InputError
+from dynamend.io.write import samples
 from dynamend.io.write.saving import format_of, staged
 
 _LARGE = 100_000
@@ -153,13 +154,20 @@ def _zarr(small: xr.Dataset, path: Path) -> Iterator[Callable[..., Any]]:
 
     def create(name: str, variable: xr.Variable, time_dim: str | None) -> Any:
         along = time_dim if time_dim in variable.dims else next(iter(variable.dims), None)
-        frames = max(1, _CHUNK_VALUES * variable.sizes.get(along, 1) // variable.size)
+        frames = max(
+            1,
+            _CHUNK_VALUES
+            * variable.sizes.get(along, 1)
+            * variable.sizes.get(samples.AXIS, 1)
+            // variable.size,
+        )
+        longest = {str(along): frames} | {samples.AXIS: 1}  # draws are written one by one
         attrs: dict[str, Any] = {key: np.asarray(value).tolist() for key, value in variable.attrs.items()}
         return group.create_array(
             name,
             shape=variable.shape,
             dtype=_stored_as(variable)[0],
-            chunks=tuple(min(size, frames) if dim == along else size for dim, size in variable.sizes.items()),
+            chunks=tuple(min(size, longest.get(str(dim), size)) for dim, size in variable.sizes.items()),
             fill_value=_stored_as(variable)[1],
             attributes=attrs | {"_ARRAY_DIMENSIONS": list(map(str, variable.dims))},
         )

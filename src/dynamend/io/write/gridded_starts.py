@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dynamend.core.gridded import Layer, columns
+from dynamend.arrays import Floats
+from dynamend.core.gridded import Layer, by_layer, columns
+from dynamend.core.odds import NO_ODDS, Odds
 from dynamend.core.trajectories import Forecast, Run, Schema
 from dynamend.errors import InputError
 from dynamend.io.names import find, label_of, listed
@@ -32,19 +34,28 @@ class GriddedRequest:
     layers: tuple[Layer, ...]
     reading: Reading
     timed: bool
+    takes_intervals = True
+
+    @property
+    def names(self) -> list[str]:
+        return [layer.name for layer in self.layers]
+
+    def in_model_units(self, value: float) -> Floats:
+        """For each state."""
+        return by_layer(self.layers, [self.parts[0].scale(layer)(value) for layer in self.layers])
 
     @property
     def labels(self) -> list[str]:
         return [part.label for part in self.parts]
 
-    def answer(self, forecasts: Sequence[Forecast]) -> Any:
+    def answer(self, forecasts: Sequence[Forecast], odds: Odds = NO_ODDS) -> Any:
         import xarray as xr
 
-        filled = [self._filled(*each) for each in zip(self.parts, self.runs, forecasts, strict=True)]
-        result, suffixes = self.data.copy(), list(forecasts[0].columns(np.empty(0)))
+        filled = [self._filled(*each, odds) for each in zip(self.parts, self.runs, forecasts, strict=True)]
+        result, suffixes = self.data.copy(), list(forecasts[0].columns(self.runs[0].states[:0]))
         result.encoding = {}
         for name in (find(layer.name, self.parts[0].fields.layout.variables) for layer in self.layers):
-            for column in (f"{name}{suffix}" for suffix in suffixes):
+            for column in (f"{name}{suffix}" for suffix in odds.among(suffixes, str(name))):
                 each = [one.variables[column] for one in filled]
                 joined = xr.Variable.concat(each, self.run_dim) if self.run_dim else each[0]
                 result[column] = joined.transpose(*self.data[name].dims)
@@ -52,7 +63,7 @@ class GriddedRequest:
                 del result[name].attrs["ancillary_variables"]
         return result
 
-    def _filled(self, part: GriddedRun, run: Run, forecast: Forecast) -> Any:
+    def _filled(self, part: GriddedRun, run: Run, forecast: Forecast, odds: Odds) -> Any:
         known = len(run) - len(forecast.states)
         pairs = forecast.columns(run.states[:known])
         blocks = {
@@ -61,9 +72,9 @@ class GriddedRequest:
                     *span,
                     {
                         layer.name + s: layer.on_sites(
-                            part.scale(layer).inverse.of_column(pair[side][:, cells], s)
+                            part.scale(layer).inverse.of_column(pairs[s][side][:, cells], s)
                         )
-                        for s, pair in pairs.items()
+                        for s in odds.among(pairs, layer.name)
                     },
                 )
                 for side, span in enumerate([(0, known), (known, len(run))])

@@ -2,20 +2,22 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats
+from dynamend.core.intervals import companions
 from dynamend.errors import InputError
-from dynamend.io.conventions import DESCRIPTIONS, completed, corrected_attrs, variable_name
+from dynamend.io.conventions import LISTED, completed, corrected_attrs, variable_name
 from dynamend.io.interpret.layout import Layout
 from dynamend.io.interpret.table_layout import TableLayout
 from dynamend.io.names import find
 from dynamend.io.read.layouts import Input, Opened, layout_of, opened
 from dynamend.io.reading import DEFAULT, Data, Reading
+from dynamend.io.write import samples
 from dynamend.io.write.saving import GRIDDED, format_of, save_data
 
 # For each corrected variable: (start, stop, {column: values (time, site)}) in its field's order.
@@ -73,7 +75,7 @@ def lazily_corrected(
 ) -> Data:
     """As `corrected_like`, from each variable's columns as Dask arrays (time, site)."""
     layout: Any = layout_of(simulation, reading, "the simulation", list(columns))
-    template, arrays = _template(layout, dict.fromkeys(columns, ()))[0], {}
+    template, arrays = _template(layout, columns)[0], {}
     for name, parts in columns.items():
         own = _own(layout, name)
         for column, values in parts.items():
@@ -87,13 +89,18 @@ def lazily_corrected(
 
 
 def write_corrected(
-    simulation: Input, blocks: Blocks, path: str | os.PathLike[str], reading: Reading = DEFAULT
+    simulation: Input,
+    blocks: Blocks,
+    path: str | os.PathLike[str],
+    reading: Reading = DEFAULT,
+    draws: int = 0,
 ) -> None:
-    """NetCDF and Zarr are written block by block."""
+    """NetCDF and Zarr are written block by block. Each variable has so many `draws` among its columns."""
     simulation, gridded = opened(simulation, reading), format_of(path) in GRIDDED
     layout = layout_of(simulation, reading, "the simulation", list(blocks))
     if isinstance(layout, TableLayout):
         result = corrected_like(simulation, blocks, reading)
+        result = samples.gathered(result, draws)
         if gridded and isinstance(result, pd.DataFrame):
             from dynamend.io.interpret import rows
 
@@ -102,29 +109,47 @@ def write_corrected(
     elif gridded:
         from dynamend.io.write import gridded_output
 
-        template, pending = _template(layout, blocks)
-        time_dim = getattr(layout, "time_dim", None)
-        gridded_output.write(template, path, pending, lambda arrays: _fill(layout, blocks, arrays), time_dim)
+        blocks, columns = _peeked(blocks)
+        template, pending = _template(layout, columns)
+        if draws:
+            template = samples.gathered_placeholders(template, draws)
+            pending = [name for name in pending if name in template] + [
+                f"{_own(layout, n)}_mean" for n in blocks
+            ]
+
+        def fill(arrays: Mapping[str, Any]) -> None:
+            _fill(layout, blocks, samples.columns_of(arrays, draws) if draws else arrays)
+
+        gridded_output.write(template, path, pending, fill, getattr(layout, "time_dim", None))
     else:
-        result = _filled(layout, blocks)
-        dims = max((result[_own(layout, name)].dims for name in blocks), key=len)
-        kept = [
-            name
-            for name, v in result.variables.items()
-            if set(v.dims) <= set(dims) and (v.ndim or name in result.coords)
-        ]
-        table = result[kept].to_dataframe(dims)
-        table.attrs["units"] = {
-            name: str(result[name].attrs["units"]) for name in kept if "units" in result[name].attrs
-        }
-        save_data(table, path, reading)
+        result = samples.gathered(_filled(layout, blocks), draws)
+        save_data(as_table(result, [_own(layout, name) for name in blocks]), path, reading)
+
+
+def as_table(result: Any, names: Iterable[str]) -> pd.DataFrame:
+    """A row for each value of the variables with those `names`."""
+    dims = max((result[name].dims for name in names), key=len)
+    kept = [
+        name
+        for name, v in result.variables.items()
+        if set(v.dims) <= set(dims) and (v.ndim or name in result.coords)
+    ]
+    table: pd.DataFrame = result[kept].to_dataframe(dims)
+    if LISTED in dims:
+        table = table.reset_index().drop(columns=LISTED)
+    table.attrs["units"] = {
+        name: str(result[name].attrs["units"]) for name in kept if "units" in result[name].attrs
+    }
+    return table
 
 
 def with_columns(table: pd.DataFrame, columns: Mapping[str, Floats]) -> pd.DataFrame:
     """The same rows in the same order. A column that is already there is replaced."""
     result = table.copy()
-    for name, values in columns.items():
-        result[name] = values
+    for name in (name for name in columns if name in table.columns):
+        result[name] = columns[name]
+    added = pd.DataFrame({name: v for name, v in columns.items() if name not in table.columns}, table.index)
+    result = pd.concat([result, added], axis=1)
     result.attrs = {key: value for key, value in table.attrs.items() if key != "source"}
     if "integers" in result.attrs:
         result.attrs["integers"] = [name for name in result.attrs["integers"] if name not in columns]
@@ -163,7 +188,8 @@ def _table_columns(layout: TableLayout, blocks: Blocks) -> dict[str, Floats]:
 
 
 def _filled(layout: Any, blocks: Blocks) -> Any:
-    template = _template(layout, blocks)[0]
+    blocks, columns = _peeked(blocks)
+    template = _template(layout, columns)[0]
     arrays = _Arrays(template.variables)
     _fill(layout, blocks, arrays)
     return template.assign(
@@ -181,19 +207,29 @@ class _Arrays(dict[str, Floats]):
         return self.setdefault(name, self.placeholders[name].to_numpy().copy())
 
 
-def _template(layout: Any, blocks: Blocks) -> tuple[Any, list[str]]:
+def _peeked(blocks: Blocks) -> tuple[Blocks, dict[str, list[str]]]:
+    """With the names of each variable's columns, which its first block shows."""
+    whole, columns = {}, {}
+    for name, parts in blocks.items():
+        first = next(rest := iter(parts))
+        whole[name], columns[name] = chain(iter([first]), rest), list(first[2])
+    return whole, columns
+
+
+def _template(layout: Any, columns: Mapping[str, Iterable[str]]) -> tuple[Any, list[str]]:
     """The output, with placeholders that take no memory for the columns to come."""
     import xarray as xr
 
     added = {}
-    for name in (_own(layout, name) for name in blocks):
+    for word, own in columns.items():
+        name = _own(layout, word)
         raw = layout.data.variables[name]
         gaps = np.broadcast_to(np.array(np.nan, np.float32 if raw.dtype == np.float32 else float), raw.shape)
         encoding = {key: raw.encoding[key] for key in ("coordinates", "grid_mapping") if key in raw.encoding}
-        for suffix in ("", *DESCRIPTIONS):
+        for suffix in (column.removeprefix(word) for column in own):
             added[name + suffix] = xr.Variable(raw.dims, gaps, _attrs(layout, name, suffix), encoding)
     unused = [name for name in layout.superseded.values() if name not in added and name not in layout.stored]
-    return completed(layout.data.drop_vars(unused).assign(added), layout.roles, blocks), list(added)
+    return completed(layout.data.drop_vars(unused).assign(added), layout.roles, columns), list(added)
 
 
 def _fill(layout: Any, blocks: Blocks, arrays: Mapping[str, Any]) -> None:
@@ -214,7 +250,7 @@ def _described(data: Any, layout: Layout, blocks: Blocks) -> Any:
     """A table's result as a dataset, with its attributes."""
     for name in (_own(layout, name) for name in blocks):
         stored = name if name in data else variable_name(name)
-        for suffix in ("", *DESCRIPTIONS):
+        for suffix in ("", *(column.removeprefix(stored) for column in companions(stored, map(str, data)))):
             if stored + suffix in data:
                 units = layout.units_of(name, "sim")
                 data[stored + suffix].attrs = corrected_attrs(layout.attrs(name), units, stored, suffix)
