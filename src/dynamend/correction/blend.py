@@ -13,6 +13,7 @@ from dynamend.core.transforms import wrapped
 from dynamend.correction.assimilation.analysis import Analysis
 from dynamend.correction.assimilation.increments import Increment
 from dynamend.correction.assimilation.residual_forecast import ResidualForecast
+from dynamend.correction.drift import Drift
 from dynamend.correction.error_shape import ErrorShape
 from dynamend.correction.fallback import RunSignature
 from dynamend.correction.features.inputs import Frames, Inputs
@@ -57,6 +58,7 @@ class Blend:
     faults: Observations | None = None
     shape: ErrorShape | None = None
     usually_known: float = 1.0
+    drift: Drift | None = None
 
     @property
     def stations(self) -> Places:
@@ -133,6 +135,9 @@ class Predictor:
             error = model.predict(self.patterns[k], series.models[k], rows)
             own += weights[..., k] * error
             shared += self.blend.weights[k, 1] * error
+        if self.blend.drift:
+            level = self.blend.drift(rows.times) * np.sqrt(rows.of_places(self.level))
+            own, shared = own + level, shared + level
         return taper * own, taper * shared
 
     def residuals(self, series: Series, rows: Rows, error: Floats) -> Floats:
@@ -190,7 +195,7 @@ class Predictor:
         gain = (
             None if blend.log_gains is None else np.exp(rows.of_places(self.log_gain) * (1 - situation.known))
         )
-        kriged = situation.known * situation.between
+        kriged = situation.known * situation.between, (change - correction) * situation.between
         bend = blend.shape(location, change, kriged, rows.near) if blend.shape else UNBENT
         found, odds = blend.distribution.described(simulated, location, np.sqrt(variance), usual, gain, bend)
         return *found, odds.median, odds.below, odds.above

@@ -10,11 +10,13 @@ from dynamend.arrays import Bools, Floats, Ints
 from dynamend.correction.assimilation.analysis import Analysis, Readings, fit_analysis
 from dynamend.correction.assimilation.increments import Increments
 from dynamend.correction.blend import Blend
+from dynamend.correction.drift import Drift, fit_drift
 from dynamend.correction.fit_distribution import fit_distribution, held_out_scores
 from dynamend.correction.fit_variance import Calibrated, fit_variance
 from dynamend.correction.jackknife import fit_jackknife
 from dynamend.correction.selection import Choice
 from dynamend.correction.training import Training
+from dynamend.correction.weighting import Tried
 from dynamend.effort import by_effort
 from dynamend.predictive.distribution import Distribution
 from dynamend.predictive.fit_copula import Scored
@@ -33,6 +35,7 @@ class _Kriged(NamedTuple):
     left: Floats
     known: Floats
     between: Floats
+    added: Floats
 
     def loss(self, training: Training) -> float:
         return float(training.weights[self.rows] @ self.left**2)
@@ -88,9 +91,22 @@ def calibrate(training: Training, choice: Choice, keeps_zeros: bool) -> tuple[Bl
         if used.any() and near_exact
         else None,
         shape=shape,
+        drift=_drift(training, calibrated, tried, weights[:, 0]) if used.any() else None,
         usually_known=max(float(kriged.known.mean()), 1e-3) if kriged else 1.0,
     )
     return blend, held_out_scores(training, calibrated, blend, by_fold)
+
+
+def _drift(training: Training, calibrated: Calibrated, tried: list[Tried], weights: Floats) -> Drift | None:
+    """From what the final models leave at the stations, each by its own scale. Only dates say when a run is."""
+    sample, rows = training.sample, training.sample.sensors.fixed
+    if not (training.inputs.year and rows.any()):
+        return None
+    left = sample.error - weights @ [each.final for each in tried]
+    level = calibrated.variance.levels[np.searchsorted(training.stations, sample.place[rows])]
+    return fit_drift(
+        sample.times[rows], (left - training.place_means(left)[sample.place])[rows] / np.exp(level / 2)
+    )
 
 
 def _distribution(training: Training, calibrated: Calibrated, keeps_zeros: bool, smear: bool) -> Distribution:
@@ -157,7 +173,7 @@ def _tried_between(
     rows, design = index.astype(int), np.stack(terms, axis=1)
     shares = _shares(design, error, training.weights[rows], training.clusters(unseen=False)[rows])
     trust = float(shares[0])
-    kriged = _Kriged(rows, error - design @ shares, known * trust * (2 - trust), between)
+    kriged = _Kriged(rows, error - design @ shares, known * trust * (2 - trust), between, design @ shares)
     return replace(analysis, trust=trust, contrasts=shares[1:] if shares[1:].any() else None), kriged
 
 

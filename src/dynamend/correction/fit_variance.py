@@ -21,7 +21,7 @@ _LEVEL_ROWS = 20  # that a station's level is shrunk by
 class HeldOutErrors(NamedTuple):
     """What is `left` at `rows` of the sample, and its `scale`, which holds a factor of `caution` for few errors.
 
-    Other sensors' readings explained the share `kriged` of the variance.
+    Other sensors' readings explained the share `kriged` of the variance, and `added` so much to the estimate.
     """
 
     rows: Ints
@@ -29,6 +29,7 @@ class HeldOutErrors(NamedTuple):
     scale: Floats
     caution: Floats
     kriged: Floats
+    added: Floats
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,21 @@ class Calibrated:
     first_kriged: int
 
     def with_analysis(
-        self, training: Training, rows: Ints, left: Floats, known: Floats, between: Floats
+        self, training: Training, rows: Ints, left: Floats, known: Floats, between: Floats, added: Floats
     ) -> Calibrated:
         """From withheld `rows`, with what is `left` of their errors once other sensors' readings are used."""
         corrected = _situation(training, rows, left).corrected
         there = replace(self.situation.take(rows), corrected=corrected, known=known, between=between)
         caution = _few_places(training, rows, left)
         variance = _covering(lambda x: replace(self.variance, kriged=x), self.interval, there, caution * left)
-        more = rows, left, np.sqrt(variance(there)[1]), np.full(len(rows), caution), known * between
+        more = (
+            rows,
+            left,
+            np.sqrt(variance(there)[1]),
+            np.full(len(rows), caution),
+            known * between,
+            added * between,
+        )
         joined = HeldOutErrors(*(np.r_[old, new] for old, new in zip(self.held_out, more, strict=True)))
         return replace(self, variance=variance, held_out=joined)
 
@@ -91,7 +99,7 @@ def fit_variance(training: Training, left: Floats) -> Calibrated:
         variance = _drifting(
             training, variance, rows, standard / spread / np.where(standard > 0, *interval[::-1])
         )
-    held_out = HeldOutErrors(rows, left[rows], scale, np.full(len(rows), factor), np.zeros(len(rows)))
+    held_out = HeldOutErrors(rows, left[rows], scale, np.full(len(rows), factor), *np.zeros((2, len(rows))))
     return Calibrated(variance, interval, situation, held_out, independent, len(rows))
 
 

@@ -135,7 +135,7 @@ class Predict:
         if self.odds:
             law = predictor.blend.distribution
             median, below, above = columns[len(SUFFIXES) :]
-            odds = Predictive(median, below, above, law.tails, law.transform, simulated)
+            odds = Predictive(median, below, above, law.tails, law.transform, simulated, law.trace)
             block = block.noting(
                 name, predictive=odds, regimes=predictor.regimes(block.request.place, increment)
             )

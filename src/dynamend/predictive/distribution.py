@@ -35,7 +35,9 @@ UNBENT = Bend()
 
 @storable("predictive distribution")
 class Distribution:
-    """g(y) = location + scale · ε, where the central 90% of ε is `interval` and its `tails` are as in `Predictive`.
+    """g(y) = location + scale · ε, where the central 90% of ε is `interval`.
+
+    `tails` and `trace` are as in `Predictive`.
 
     The mean is ½ g⁻¹(location + s) + ½ g⁻¹(location - s), with s = `smearing` · min(scale, `largest_scale`), after
     Duan (1983). With a mass at zero, a mean under `dry_below` becomes zero, and the others gain `wet_gain`, which
@@ -52,6 +54,7 @@ class Distribution:
     wet_gain: float = 0.0
     keeps_zeros: bool = False
     tails: float = 1.0
+    trace: float = -np.inf
 
     def __call__(
         self, simulated: Floats, location: Floats, scale: Floats, usual_variance: Floats
@@ -94,7 +97,7 @@ class Distribution:
             median = np.where(simulated != 0, median, transform(np.zeros(1)) - 1 + 0 * median)
             scale = scale * (simulated != 0)
         below, above = -self.interval[0] * bend.below * scale, self.interval[1] * bend.above * scale
-        return Predictive(median, below, above, self.tails, transform, simulated)
+        return Predictive(median, below, above, self.tails, transform, simulated, self.trace)
 
     def mean(self, location: Floats, scale: Floats) -> Floats:
         inverse, step = self.transform.inverse, self.smearing * np.minimum(scale, self.largest_scale)

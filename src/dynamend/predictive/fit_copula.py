@@ -113,10 +113,24 @@ def fit_correlation(regimes: Sequence[Scored | None]) -> Correlation:
             np.r_[correlation * weight, total],
         )[0]
         fits.append(weights / weights.sum())
+    if len(regimes) == 3 and regimes[2] and fits[1] is not None and len(scales[1]) > 1:
+        fits[2] = _between_readings(
+            *(np.reshape(np.asarray(each), (len(scales[1]), -1)) for each in fits[1:])
+        )
     first = next(each for each in fits if each is not None)
     weights = np.array([first if each is None else each for each in fits])
     used = weights.any(axis=0)
     return Correlation(spans[used], reaches[used], weights[:, used])
+
+
+def _between_readings(plain: Floats, kriged: Floats) -> Floats:
+    """From (reach, span) weights without and with the readings.
+
+    Withheld sensors are kriged from each other, which hides how errors go together in space. Kriging removes what
+    is wider than the sensors' spacing, so all but the finest part has about that reach.
+    """
+    finest = plain[0].sum()
+    return np.outer(np.r_[finest, 1 - finest, np.zeros(len(plain) - 2)].clip(0), kriged.sum(axis=0)).ravel()
 
 
 def _scales(gaps: Floats, extent: float) -> Floats:

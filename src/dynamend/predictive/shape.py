@@ -72,7 +72,7 @@ def _minimised(errors: Residuals, design: Floats) -> Floats:
     from scipy.optimize import minimize
 
     prior = np.r_[_CONSTANT_PRIOR, np.tile(np.r_[_CONSTANT_PRIOR, [_SLOPE_PRIOR] * (design.shape[1] - 1)], 3)]
-    precision = 1 / (_INFORMATION * errors.independent * prior**2)
+    precision = 1 / (_INFORMATION * max(errors.independent, 1) * prior**2)
     unit = 1 / np.sqrt(
         np.r_[1, np.tile(np.mean(design**2, axis=0), 3)] + precision
     )  # so that it converges soon
