@@ -8,6 +8,7 @@ from typer import Argument, Option
 import dynamend as dm
 from dynamend.cli.options import Json, with_reading
 from dynamend.cli.printing import show
+from dynamend.errors import InputError
 from dynamend.io.reading import Reading
 
 
@@ -25,6 +26,12 @@ def score(
         Option(metavar="NAME[=TRUE]", help="A variable to score (default: all on both sides)."),
     ] = None,
     vector: Annotated[str | None, Option(metavar="U,V", help="The components of a velocity.")] = None,
+    above: Annotated[
+        list[str] | None, Option(metavar="[NAME=]VALUE", help="Score the events of exceeding it.")
+    ] = None,
+    by: Annotated[
+        list[str] | None, Option(metavar="KIND", help="Also score by station, season, size or lead.")
+    ] = None,
     report: Annotated[Path | None, Option(metavar="HTML", help="Write a page with plots.")] = None,
     as_json: Json = False,
     *,
@@ -35,8 +42,9 @@ def score(
     from dynamend.io.write.saving import check_outputs, side_files
 
     check_outputs(others=[report], inputs=[estimate, truth, baseline, *side_files(reading)])
+    thresholds = thresholds_of(above)
     estimated = dm.open_data(estimate, reading)
-    if archive_of(estimated, reading):
+    if not (by or above) and archive_of(estimated, reading):
         by_lead = dm.score_by_lead(estimated, truth, baseline, variables=var, reading=reading)
         if report:
             from dynamend.report import leads
@@ -44,9 +52,30 @@ def score(
             leads.write_report(by_lead, report)
         return show(by_lead, by_lead.summary(), as_json)
     components = [name.strip() for name in vector.split(",")] if vector else None
-    scores = dm.score(estimated, truth, baseline, variables=var, vector=components, reading=reading)
+    scores = dm.score(
+        estimated,
+        truth,
+        baseline,
+        variables=var,
+        vector=components,
+        above=thresholds,
+        by=by or (),
+        reading=reading,
+    )
     if report:
         from dynamend.report.scores import write_report
 
         write_report(scores, report, f"{estimate} against {truth}")
     show(scores, scores.summary(), as_json)
+
+
+def thresholds_of(words: list[str] | None) -> dict[str, list[float]]:
+    """By variable, with "" for all."""
+    found: dict[str, list[float]] = {}
+    for word in words or ():
+        name, _, values = word.rpartition("=")
+        try:
+            found.setdefault(name.strip(), []).extend(map(float, values.split(",")))
+        except ValueError:
+            raise InputError(f"--above {word}: write it as VALUE or NAME=VALUE, such as rain=10.") from None
+    return found

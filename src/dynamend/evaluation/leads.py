@@ -1,7 +1,7 @@
 """Scores against the lead of a forecast."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,17 @@ import pandas as pd
 
 from dynamend.arrays import Floats
 from dynamend.errors import InputError
-from dynamend.evaluation.comparison import compare
+from dynamend.evaluation.alignment import compare
+from dynamend.evaluation.comparison import Comparison, joined
+from dynamend.evaluation.forecast import forecasts_of
+from dynamend.evaluation.sides import ArchiveSide, Side, opened_sides
 from dynamend.io.names import label_of
 from dynamend.io.read.layouts import opened
 from dynamend.io.read.pairing import Variables
-from dynamend.io.reading import DEFAULT, Reading, Source
+from dynamend.io.reading import DEFAULT, Data, Reading, Source
 
 SIDES = ("raw", "persistence", "corrected")
+_ROLES = {"baseline": "raw", "estimate": "corrected"}
 _MOST_PRINTED = 16
 
 
@@ -49,7 +53,8 @@ class LeadScores:
         leads = np.unique(self.table["lead"])
         some = leads[np.geomspace(1, len(leads), _MOST_PRINTED).round().astype(int) - 1]
         table = self.table[self.table["lead"].isin(some if len(leads) > _MOST_PRINTED else leads)]
-        title = "RMSE by lead" + " in hours" * self.dated + ":"
+        measures = "RMSE and CRPS" if "crps" in table else "RMSE"
+        title = f"{measures} by lead" + " in hours" * self.dated + ":"
         return f"{self.note}\n{title}\n{table.to_string(index=False, float_format='{:.4g}'.format)}".strip()
 
 
@@ -70,15 +75,36 @@ def score_by_lead(
     reading: Reading = DEFAULT,
 ) -> LeadScores:
     """Score a forecast archive, and a `baseline` archive on the same values."""
-    forecasts, rows = opened(estimate, reading), []
+    sides, seen = opened_sides(estimate, truth, baseline, reading)
+    comparisons = compare_archive(sides, seen, variables, reading)
+    rows = [_misses_with_crps(name, comparison) for name, comparison in comparisons.items()]
+    return LeadScores.of(rows, any(comparison.calendar for comparison in comparisons.values()))
+
+
+def _misses_with_crps(name: str, comparison: Comparison) -> pd.DataFrame:
+    given = comparison.columns
+    columns = {own: given[side] for side, own in _ROLES.items() if side in given}
+    columns |= zip(("lower", "upper"), comparison.interval("estimate") or (), strict=False)
+    table = misses(name, given["lead"], given["truth"], columns)
+    forecasts = forecasts_of(given)
+    if not all(forecast.certain for forecast in forecasts.values()):
+        for side, forecast in forecasts.items():
+            table["crps" if side == "estimate" else "raw_crps"] = forecast.crps(given["truth"])
+    return table
+
+
+def compare_archive(
+    sides: Mapping[str, Side], truth: Data, variables: Variables, reading: Reading
+) -> dict[str, Comparison]:
+    """As `compare`, with a row for each forecast of each true value, and the column "lead"."""
+    cut = {role: ArchiveSide.of(side, reading) for role, side in sides.items()}
+    forecasts, seen, parts = cut["estimate"].sources[0], opened(truth, reading), dict[str, list[Comparison]]()
     if not (archive := forecasts.archive):
         raise InputError(f"{label_of(forecasts.data)}: has no issue times and leads. Score it with `score`.")
-    sides = [opened(side, reading) for side in (truth, baseline) if side is not None]
-    for band, _ in forecasts.bands(archive.banding):
-        seen, rival, *_ = (*(side.beside(archive.banding, band).data for side in sides), None)
-        for name, found in compare(band.data, seen, rival, variables, reading).items():
-            columns = {
-                {"estimate": "corrected", "baseline": "raw"}.get(k, k): v for k, v in found.columns.items()
-            }
-            rows.append(misses(name, band.leads(found.points.times), columns["truth"], columns))
-    return LeadScores.of(rows, archive.calendar is not None)
+    banding = archive.banding
+    for band, _ in forecasts.bands(banding):
+        own = {role: side.beside(banding, band) for role, side in cut.items()}
+        for name, found in compare(own, seen.beside(banding, band).data, variables, reading).items():
+            columns = found.columns | {"lead": band.leads(found.points.times).round(9)}
+            parts.setdefault(name, []).append(replace(found, columns=columns))
+    return {name: joined(each) for name, each in parts.items()}

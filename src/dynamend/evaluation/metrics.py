@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Bools, Floats
+
+_WARNING = 0.5
 
 
 def mse(estimate: Floats, truth: Floats) -> float:
     """mean((e - t)²), over all points and components."""
-    return _mean((estimate - truth) ** 2)
+    return known_mean((estimate - truth) ** 2)
 
 
 def rmse(estimate: Floats, truth: Floats) -> float:
@@ -18,24 +20,44 @@ def rmse(estimate: Floats, truth: Floats) -> float:
 
 def bias(estimate: Floats, truth: Floats) -> float:
     """mean(e - t)."""
-    return _mean(estimate - truth)
+    return known_mean(estimate - truth)
 
 
 def mae(estimate: Floats, truth: Floats) -> float:
     """mean(|e - t|)."""
-    return _mean(np.abs(estimate - truth))
+    return known_mean(np.abs(estimate - truth))
 
 
 def correlation(estimate: Floats, truth: Floats) -> float:
     """Pearson's; NaN if either side is constant."""
-    e, t = (values - _mean(values) for values in _paired(estimate, truth))
+    e, t = (values - known_mean(values) for values in _paired(estimate, truth))
     return _ratio(e @ t, np.sqrt((e @ e) * (t @ t)))
 
 
 def spread_ratio(estimate: Floats, truth: Floats) -> float:
     """std(e) / std(t)."""
-    e, t = (values - _mean(values) for values in _paired(estimate, truth))
+    e, t = (values - known_mean(values) for values in _paired(estimate, truth))
     return _ratio(e @ e, t @ t) ** 0.5
+
+
+def nse(estimate: Floats, truth: Floats) -> float:
+    """Nash-Sutcliffe efficiency, 1 - Σ(e - t)² / Σ(t - mean t)². Of (time, site), the median over sites."""
+    known = ~np.isnan(estimate - truth)
+    misses = ((estimate - truth) ** 2).sum(axis=0, where=known)
+    return _median(1 - _ratios(misses, (_centred(truth, known)[1] ** 2).sum(axis=0)))
+
+
+def kge(estimate: Floats, truth: Floats) -> float:
+    """Kling-Gupta efficiency (2009), 1 - ‖(r - 1, std e / std t - 1, mean e / mean t - 1)‖.
+
+    Of (time, site), the median over sites. NaN unless the mean of t is positive and both sides vary.
+    """
+    known = ~np.isnan(estimate - truth)
+    (own_mean, own), (true_mean, true) = _centred(estimate, known), _centred(truth, known)
+    own_size, true_size = np.linalg.norm(own, axis=0), np.linalg.norm(true, axis=0)
+    r = _ratios((own * true).sum(axis=0), own_size * true_size)
+    ratios = np.array([r, _ratios(own_size, true_size), _ratios(own_mean, true_mean)])
+    return _median(1 - np.linalg.norm(ratios - 1, axis=0))
 
 
 def p99_error(estimate: Floats, truth: Floats) -> float:
@@ -53,15 +75,49 @@ def wasserstein(estimate: Floats, truth: Floats) -> float:
 def coverage(interval: tuple[Floats, Floats], truth: Floats) -> float:
     """The share of t with lower ≤ t ≤ upper."""
     lower, upper = interval
-    return _mean(((lower <= truth) & (truth <= upper)) + 0 * (lower + upper + truth))
+    return known_mean(((lower <= truth) & (truth <= upper)) + 0 * (lower + upper + truth))
 
 
 def crps(members: Floats, truth: Floats) -> float:
     """mean(|e - t|) - mean(|e - e'|) / 2 over the members, along the last axis, that have a value."""
+    return known_mean(crps_of_rows(members, truth))
+
+
+def crps_of_rows(members: Floats, truth: Floats) -> Floats:
     errors = np.sort(members - truth[..., None], axis=-1)
     count = np.isfinite(errors).sum(axis=-1, keepdims=True).clip(1)
     weights = (2 * np.arange(errors.shape[-1]) + 1 - count) / count
-    return _mean(np.nansum((np.abs(errors) - weights * errors) / count, axis=-1) + 0 * errors[..., 0])
+    return np.nansum((np.abs(errors) - weights * errors) / count, axis=-1) + 0 * errors[..., 0]
+
+
+def pinball(quantile: Floats, truth: Floats, level: float) -> Floats:
+    """max(τ (t - q), (τ - 1)(t - q)) for the level τ: the quantile loss of each value."""
+    miss = truth - quantile
+    return np.maximum(level * miss, (level - 1) * miss)
+
+
+def brier(chance: Floats, happened: Floats) -> float:
+    """mean((p - o)²), where o is 1 for an event and else 0."""
+    return mse(chance, happened)
+
+
+def hit_rate(chance: Floats, happened: Floats) -> float:
+    """The share of events that had a warning, which is a chance of ½ or more."""
+    chance, happened = _paired(chance, happened)
+    return _ratio((chance >= _WARNING) @ happened, happened.sum())
+
+
+def false_alarm_rate(chance: Floats, happened: Floats) -> float:
+    """The share of non-events that had a warning."""
+    return hit_rate(chance, 1 - happened)
+
+
+def false_alarm_ratio(chance: Floats, happened: Floats) -> float:
+    """The share of warnings that no event followed."""
+    return known_mean(1 - happened[chance >= _WARNING])
+
+
+OF_EVENTS = (brier, hit_rate, false_alarm_rate, false_alarm_ratio)
 
 
 def rank_histogram(members: Floats, truth: Floats) -> Floats:
@@ -88,7 +144,9 @@ def mean_cosine(estimate: Floats, truth: Floats) -> float:
     """mean(e·t / ‖e‖‖t‖), for vectors along the last axis. A zero t is skipped; a zero e scores 0."""
     length = _length(truth)
     product = np.einsum("...i,...i", estimate, truth)
-    return _mean((product / np.maximum(_length(estimate) * length, np.finfo(product.dtype).tiny))[length > 0])
+    return known_mean(
+        (product / np.maximum(_length(estimate) * length, np.finfo(product.dtype).tiny))[length > 0]
+    )
 
 
 def _length(vectors: Floats) -> Floats:
@@ -100,10 +158,27 @@ def _paired(estimate: Floats, truth: Floats) -> tuple[Floats, Floats]:
     return estimate[known], truth[known]
 
 
-def _mean(values: Floats) -> float:
+def known_mean(values: Floats) -> float:
     known = values[~np.isnan(values)]
     return float(known.mean(dtype=float)) if known.size else np.nan
 
 
+def _centred(values: Floats, known: Bools) -> tuple[Floats, Floats]:
+    """Each column's mean, and its values less that; 0 where they are not `known`, or are all equal."""
+    least = values.min(axis=0, where=known, initial=np.inf)
+    above = np.where(known, values - least, 0)
+    mean = _ratios(above.sum(axis=0), known.sum(axis=0))
+    return least + mean, np.where(known, above - mean, 0)
+
+
+def _median(values: Floats) -> float:
+    known = values[~np.isnan(values)]
+    return float(np.median(known)) if known.size else np.nan
+
+
+def _ratios(above: Any, below: Any) -> Floats:
+    return above / np.where(below > 0, below, np.nan)
+
+
 def _ratio(above: Any, below: Any) -> float:
-    return float(above / below) if below > 0 else np.nan
+    return float(_ratios(above, below))

@@ -1,80 +1,30 @@
 """Every metric that applies to an estimate, beside a baseline's."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from dynamend.arrays import Floats
+from dynamend.core.odds import Odds, Thresholds
 from dynamend.errors import InputError
 from dynamend.evaluation import metrics, patterns
-from dynamend.evaluation.comparison import Comparison, compare, same_rows
-from dynamend.io.names import require
+from dynamend.evaluation.alignment import compare
+from dynamend.evaluation.comparison import Comparison, same_rows
+from dynamend.evaluation.forecast import distribution_scores
+from dynamend.evaluation.groups import checked_kinds, groups_of
+from dynamend.evaluation.leads import compare_archive
+from dynamend.evaluation.results import Scores
+from dynamend.evaluation.sides import opened_sides
+from dynamend.io.interpret.archives import archive_of
+from dynamend.io.names import label_of, require
 from dynamend.io.read.pairing import Variables
 from dynamend.io.reading import DEFAULT, Reading, Source
 
 _POINTWISE = (metrics.rmse, metrics.mse, metrics.bias, metrics.mae)
-_NOT_FOR_DIRECTIONS = (metrics.correlation, metrics.spread_ratio, metrics.p99_error)
+_NOT_FOR_DIRECTIONS = (metrics.correlation, metrics.spread_ratio, metrics.p99_error, metrics.nse, metrics.kge)
 _FEWEST_FRAMES = 16
-
-
-@dataclass(frozen=True, eq=False)
-class Scores:
-    """`estimate[name][metric]`, and the same for the `baseline`. A vector's name is like "u,v"."""
-
-    estimate: dict[str, dict[str, float]]
-    baseline: dict[str, dict[str, float]] | None
-    comparisons: dict[str, Comparison]
-
-    def to_frame(self) -> pd.DataFrame:
-        sides = {"estimate": self.estimate, "baseline": self.baseline}
-        columns = {
-            side: {(name, metric): value for name, found in scores.items() for metric, value in found.items()}
-            for side, scores in sides.items()
-            if scores
-        }
-        keys = list(dict.fromkeys(key for column in columns.values() for key in column))
-        index = pd.MultiIndex.from_tuples(keys, names=["variable", "metric"])
-        return pd.DataFrame(
-            {side: [c.get(key, np.nan) for key in keys] for side, c in columns.items()}, index
-        )
-
-    def summary(self) -> dict[str, Any]:
-        dropped = {name: comparison.dropped for name, comparison in self.comparisons.items()}
-        ranks = {"rank_histograms": self.rank_histograms} if self.rank_histograms else {}
-        return {"estimate": self.estimate, "baseline": self.baseline, "dropped": dropped} | ranks
-
-    @property
-    def rank_histograms(self) -> dict[str, dict[str, list[float]]]:
-        """By variable and side, for ensembles."""
-        found: dict[str, dict[str, list[float]]] = {}
-        for name, comparison in self.comparisons.items():
-            for side in ("baseline", "estimate"):
-                if (members := comparison.columns.get(f"{side} members")) is not None:
-                    shares = metrics.rank_histogram(members, comparison.columns["truth"])
-                    found.setdefault(name, {})[side] = shares.tolist()
-        return found
-
-    def notes(self) -> list[str]:
-        return [
-            f"{name}: {count:,} values {reason}, and were not scored."
-            for name, comparison in self.comparisons.items()
-            for reason, count in comparison.dropped.items()
-        ]
-
-    def __repr__(self) -> str:
-        table = self.to_frame().to_string(
-            float_format=lambda value: f"{value:,.0f}" if 1e4 <= value < 1e10 else f"{value:.4g}", na_rep="-"
-        )
-        ranks = [
-            f"{name}: rank histogram of the {side} (%): " + " ".join(f"{100 * share:.0f}" for share in shares)
-            for name, sides in self.rank_histograms.items()
-            for side, shares in sides.items()
-        ]
-        return "\n".join([table, *ranks, *self.notes()])
 
 
 def score(
@@ -84,27 +34,58 @@ def score(
     *,
     variables: Variables = None,
     vector: Sequence[str] | None = None,
+    above: Thresholds = (),
+    by: str | Iterable[str] = (),
     reading: Reading = DEFAULT,
 ) -> Scores:
     """Score `estimate`, and `baseline` on the same values, at the times and places of `truth`.
 
-    `vector` names the components of a velocity, where they are not spelt like u and v.
+    `vector` names the components of a velocity, where they are not spelt like u and v. `above` has thresholds of
+    events, for all variables or by name. `by` has some of "station", "season", "size" and "lead".
     """
-    comparisons = compare(estimate, truth, baseline, variables, reading)
-    vectors = _vectors(comparisons, vector)
+    odds, kinds = Odds.of(above=above), checked_kinds(by)
+    sides, seen = opened_sides(estimate, truth, baseline, reading)
+    aligned = compare_archive if archive_of(sides["estimate"].data, reading) else compare
+    comparisons = aligned(sides, seen, variables, reading)
+    odds.require(comparisons, [name for name, comparison in comparisons.items() if comparison.circular])
+    vectors, label = _vectors(comparisons, vector), label_of(seen, "the truth")
+    groups = {kind: _grouped(comparisons, kind, label) for kind in kinds}
+    by_group = {
+        kind: {group: _scores(part, vectors, odds) for group, part in parts.items()}
+        for kind, parts in groups.items()
+    }
+    return replace(_scores(comparisons, vectors, odds, whole=True), by=by_group)
+
+
+def _grouped(comparisons: dict[str, Comparison], kind: str, label: str) -> dict[str, dict[str, Comparison]]:
+    found: dict[str, dict[str, Comparison]] = {}
+    for name, comparison in comparisons.items():
+        for group, rows in groups_of(comparison, kind, label).items():
+            found.setdefault(group, {})[name] = replace(comparison.take(rows), dropped={}, notes=())
+    return found
+
+
+def _scores(
+    comparisons: dict[str, Comparison], vectors: list[list[str]], odds: Odds, whole: bool = False
+) -> Scores:
+    """Patterns in time and space are scored only on the `whole`."""
+    vectors = [names for names in vectors if _aligned(comparisons, names)]
 
     def scores_of(side: str) -> dict[str, dict[str, float]]:
-        found = {name: _scalar_scores(comparison, side) for name, comparison in comparisons.items()}
+        found = {
+            name: _scalar_scores(each, side, odds.thresholds(name)) for name, each in comparisons.items()
+        }
         found |= {",".join(names): _vector_scores([comparisons[n] for n in names], side) for names in vectors}
         alone = [[name] for name in comparisons if not any(name in names for names in vectors)]
-        for names in (*alone, *vectors):
+        for names in (*alone, *vectors) if whole else ():
             found[",".join(names)] |= _pattern_scores([comparisons[name] for name in names], side)
         return found
 
-    return Scores(scores_of("estimate"), None if baseline is None else scores_of("baseline"), comparisons)
+    rival = all("baseline" in comparison.columns for comparison in comparisons.values())
+    return Scores(scores_of("estimate"), scores_of("baseline") if rival else None, comparisons, odds)
 
 
-def _scalar_scores(comparison: Comparison, side: str) -> dict[str, float]:
+def _scalar_scores(comparison: Comparison, side: str, thresholds: list[float]) -> dict[str, float]:
     columns = comparison.columns
     values, truth = columns[side], columns["truth"]
     chosen = _POINTWISE if comparison.circular else _POINTWISE + _NOT_FOR_DIRECTIONS
@@ -113,33 +94,35 @@ def _scalar_scores(comparison: Comparison, side: str) -> dict[str, float]:
         own, true = comparison.matrix(side), comparison.matrix("truth")
         if own is None or true is None or len(true) < _FEWEST_FRAMES:
             own, true = values, truth
+        elif true.shape[1] > 1:
+            found |= {"median_nse": metrics.nse(own, true), "median_kge": metrics.kge(own, true)}
         found["wasserstein"] = metrics.wasserstein(own, true)
+    found |= distribution_scores(columns, side, thresholds)
     if (members := columns.get(f"{side} members")) is not None:
-        found |= {
-            metric.__name__: metric(members, truth) for metric in (metrics.crps, metrics.rank_unevenness)
-        }
-    elif columns.keys() & {"estimate members", "baseline members"}:
-        found["crps"] = found["mae"]
-    if side == "estimate" and {"lower", "upper"} <= columns.keys():
-        found["coverage"] = metrics.coverage((columns["lower"], columns["upper"]), truth)
-        found["interval_width"] = metrics.mae(columns["upper"], columns["lower"])
+        found["rank_unevenness"] = metrics.rank_unevenness(members, truth)
+    if interval := comparison.interval(side):
+        found["coverage"] = metrics.coverage(interval, truth)
+        found["interval_width"] = metrics.mae(*interval)
     return found
 
 
-def _vectors(comparisons: dict[str, Comparison], asked: Sequence[str] | None) -> list[list[str]]:
-    def aligned(names: list[str]) -> bool:
-        return all(same_rows(comparisons[names[0]].points, comparisons[name].points) for name in names[1:])
+def _aligned(comparisons: dict[str, Comparison], names: list[str]) -> bool:
+    return set(names) <= comparisons.keys() and all(
+        same_rows(comparisons[names[0]].points, comparisons[name].points) for name in names[1:]
+    )
 
+
+def _vectors(comparisons: dict[str, Comparison], asked: Sequence[str] | None) -> list[list[str]]:
     if asked:
         names = [require(name, comparisons, "The scored variables", "--vector") for name in asked]
-        if len(set(names)) < 2 or not aligned(names):
+        if len(set(names)) < 2 or not _aligned(comparisons, names):
             raise InputError("--vector needs two or more variables with values at the same times and places.")
         return [names]
     spellings = [
         [other for letter in "vw" if (other := partner(name, letter)) in comparisons] for name in comparisons
     ]
     groups = [[name, *others] for name, others in zip(comparisons, spellings, strict=True) if others]
-    return [names for names in groups if aligned(names)]
+    return [names for names in groups if _aligned(comparisons, names)]
 
 
 def partner(name: str, letter: str) -> str | None:

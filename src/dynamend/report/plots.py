@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.io.calendars import to_dates
 from dynamend.report.page import ESTIMATE, RAW, TRUTH
 
@@ -44,6 +44,19 @@ def draw_quantiles(axes: Axes, truth: Floats, estimates: Mapping[str, Floats]) -
         axes.plot(true, np.nanquantile(values, levels), ".-", ms=4, color=colour_of(label), label=label)
     axes.legend()
     return _diagonal(axes, true)
+
+
+def draw_reliability(axes: Axes, happened: Bools, chances: Mapping[str, Floats]) -> Axes:
+    """The share of events against the mean chance, in tenths of the chance."""
+    for label, chance in chances.items():
+        known = np.isfinite(chance)
+        _, tenth, counts = np.unique((10 * chance[known]).astype(int).clip(0, 9), False, True, True)
+        stated, seen = (np.bincount(tenth, values[known]) / counts for values in (chance, happened))
+        axes.plot(stated, seen, color=colour_of(label), label=label)
+        axes.scatter(stated, seen, 6 + 90 * np.sqrt(counts / max(known.sum(), 1)), colour_of(label))
+    axes.set(xlabel="stated chance", ylabel="share that happened", xlim=(-0.04, 1.04), ylim=(-0.04, 1.04))
+    axes.legend()
+    return _diagonal(axes, np.zeros(1))
 
 
 def _diagonal(axes: Axes, truth: Floats) -> Axes:

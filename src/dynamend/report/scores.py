@@ -6,24 +6,44 @@ import numpy as np
 
 from dynamend.arrays import Floats
 from dynamend.evaluation.comparison import Comparison
-from dynamend.evaluation.scoring import Scores
+from dynamend.evaluation.forecast import forecasts_of, thresholds_of
+from dynamend.evaluation.results import SIZE_NOTE, Scores
 from dynamend.report import maps, plots
 from dynamend.report.page import Page, writing
 
-_MOST_PLOTTED = 8
+_MOST_PLOTTED, _MOST_THRESHOLDS = 8, 3
 
 
 def write_report(scores: Scores, path: str | PathLike[str], subtitle: str = "") -> None:
     with writing(path, "Scores", subtitle) as page:
         for note in scores.notes():
             page.caution(note)
-        table = scores.to_frame()
+        table, by = scores.to_frame(), {kind: scores.main_by(kind) for kind in scores.by}
         for number, name in enumerate(scores.estimate):
             page.heading(name)
             page.table(table.loc[name].reset_index().to_dict("records"))
             if name in scores.comparisons and number < _MOST_PLOTTED:
                 _plot(page, name, scores.comparisons[name])
                 _ranks(page, scores.rank_histograms.get(name, {}))
+                _reliability(page, scores.comparisons[name], scores.odds.thresholds(name))
+            for kind in (kind for kind in by if name in by[kind]):
+                page.heading(f"By {kind}", 3)
+                if kind == "size":
+                    page.text(SIZE_NOTE)
+                page.table(by[kind][name].reset_index().to_dict("records"))
+
+
+def _reliability(page: Page, comparison: Comparison, above: list[float]) -> None:
+    truth, sides = comparison.columns["truth"], forecasts_of(comparison.columns)
+    if not (thresholds := thresholds_of(sides.values(), above)[:_MOST_THRESHOLDS]):
+        return
+    caption = "How often an event followed each stated chance. Reliable chances lie on the line; larger dots hold more."
+    with page.figure(caption, 1, _MOST_THRESHOLDS, 2.8) as axes:
+        for panel in axes[0, len(thresholds) :]:
+            panel.remove()
+        for panel, threshold in zip(axes[0], thresholds, strict=False):
+            chances = {side: forecast.chance(threshold) for side, forecast in sides.items()}
+            plots.draw_reliability(panel, truth > threshold, chances).set_title(f"above {threshold:g}")
 
 
 def _ranks(page: Page, sides: dict[str, list[float]]) -> None:

@@ -16,6 +16,7 @@ from dynamend.core.transforms import wrapped
 from dynamend.correction.application import Application
 from dynamend.correction.estimates import Estimates
 from dynamend.correction.evidence import Evidence
+from dynamend.evaluation.groups import place_labels
 from dynamend.predictive.distribution import Estimate
 from dynamend.report.plots import with_units
 
@@ -78,15 +79,5 @@ class Subject:
 
 
 def place_name(places: Sites, place: int) -> str:
-    if places.names and places.names[place]:
-        return "station " * places.names[place].isdigit() + places.names[place]
-    digits = _digits(places)
-    pairs = zip(places.axes, places.positions[place], strict=True)
-    return ", ".join(f"{axis} {value:.{digits}g}" for axis, value in pairs) or "the series"
-
-
-def _digits(places: Sites) -> int:
-    """Enough to tell places apart by a thousandth of the area, however far that is from the origin."""
-    some = np.nan_to_num(places.positions[:: 1 + len(places) // 100])
-    spread = np.ptp(some, axis=0).max(initial=0)
-    return int(np.clip(3.5 + np.log10(np.abs(some).max() / spread), 3, 9)) if spread else 6
+    (label,) = place_labels(places, [place])
+    return "station " * label.isdigit() + label
