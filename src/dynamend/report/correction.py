@@ -13,17 +13,19 @@ from dynamend.core.transforms import KINDS
 from dynamend.correction.compatibility import with_options
 from dynamend.correction.corrector import Corrector
 from dynamend.correction.evidence import Evidence, HeldOut
+from dynamend.correction.importance import importance
 from dynamend.io.calendars import time_text
-from dynamend.io.names import label_of
+from dynamend.io.names import label_of, listed
 from dynamend.io.read.layouts import Input, opened
 from dynamend.io.read.problem import Sources
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.progress import log
-from dynamend.report import budgets, correction_fields, correction_series, held_out, leads
-from dynamend.report.page import MAX_TABLE_ROWS, Page, shown, writing
+from dynamend.report import budgets, correction_fields, correction_series, held_out, leads, totals, verdict
+from dynamend.report.page import ESTIMATE, MAX_TABLE_ROWS, Page, writing
 from dynamend.report.subject import Subject, place_name
 
 MOST_PLOTTED = 6
+_MOST_BARS = 12
 
 
 def write_report(
@@ -49,6 +51,8 @@ def write_report(
         subtitle = "".join(f"{role}: {PurePath(file).name}. " for role, file in files.items() if file)
         subtitle += f"Method: {corrector.method}, seed {corrector.seed}."
         with writing(path, f"Correction of {', '.join(runs)}", subtitle) as page:
+            for name in runs:
+                page.verdict(*verdict.sentence(name, corrector.evidence[name]))
             for number, (name, run) in enumerate(runs.items()):
                 evidence = corrector.evidence[name]
                 if len(runs) > 1:
@@ -78,34 +82,45 @@ def _without_repeats() -> Iterator[None]:
 def _figures(page: Page, subject: Subject) -> None:
     correction_fields.add(page, subject)
     correction_series.add(page, subject)
+    totals.add(page, subject)
     held_out.add(page, subject)
+    _predictors(page, subject)
+
+
+def _predictors(page: Page, subject: Subject) -> None:
+    if not (found := importance(subject.run, subject.matches)):
+        return
+    page.heading("Which predictors mattered", 3)
+    names = {key: f"{key} itself" if key == subject.name else key for key in found.shares}
+    used = {names[key]: 100 * share for key, share in found.shares.items() if share >= 0.005}
+    if bars := dict(list(used.items())[:_MOST_BARS]):
+        ends = (
+            time_text(end, subject.calendar) for end in (found.points.times.min(), found.points.times.max())
+        )
+        caption = (
+            "How far the correction moves when one predictor is held at its usual value, at observed places"
+            + f" from {' to '.join(ends)}" * (not subject.steady)
+            + ". This is what the model uses, not what causes the error. Predictors that resemble each other "
+            "share their effect or offset each other, and position and the calendar are not counted."
+        )
+        with page.figure(caption, height=0.8 + 0.25 * len(bars)) as axes:
+            axes[0, 0].bar_label(
+                axes[0, 0].barh(list(bars), list(bars.values()), color=ESTIMATE), fmt=" %.0f%%"
+            )
+            axes[0, 0].set(xlabel="% of the RMS correction", ylim=(len(bars) - 0.5, -0.5))
+    if idle := [name for name in names.values() if name not in used]:
+        page.text(f"Next to no effect: {listed(idle)}.")
 
 
 def _skill(page: Page, evidence: Evidence, units: str | None) -> None:
-    measure, label = ("wasserstein", "quantile error") if evidence.free_running else ("rmse", "RMSE")
-    forecasts = [test for test in evidence.tests if not test.analysis]
-    if forecasts:
-        cards = [_card(test, measure, label, units) for test in forecasts]
-        test = forecasts[0]
-        page.cards([*cards, (f"{test.scores['coverage']:.0%}", f"inside the 90% interval, at {test.test}")])
+    verdict.add_cards(page, evidence, units)
     for caution in evidence.cautions:
         page.caution(caution)
     if evidence.tests:
         page.text("These scores are a trial fit's, on values that chose neither its method nor its settings.")
-        page.table([_skill_row(test, evidence.free_running) for test in evidence.tests])
-
-
-def _card(test: HeldOut, measure: str, label: str, units: str | None) -> tuple[str, str]:
-    before, after = test.scores[f"raw_{measure}"], test.scores[measure]
-    if before > 1000 * after:
-        change = "over 1,000× lower"
-    elif before > 5 * after:
-        change = f"{before / after:,.0f}× lower"
-    elif before and abs(after / before - 1) >= 0.005:
-        change = f"{abs(after / before - 1):.0%} {'lower' if after < before else 'higher'}"
-    else:
-        change = "no change" if before or not after else "higher"
-    return change, f"{label} at {test.test}\n{shown(before)} → {shown(after)} {units or ''}"
+        key = verdict.measure_of(evidence)[0]
+        losses = [verdict.tone_of(t.scores[f"raw_{key}"], t.scores[key]) == "loss" for t in evidence.tests]
+        page.table([_skill_row(test, evidence.free_running) for test in evidence.tests], losses)
 
 
 def _skill_row(test: HeldOut, free_running: bool) -> dict[str, object]:
@@ -122,8 +137,7 @@ def _skill_row(test: HeldOut, free_running: bool) -> dict[str, object]:
     for key, label in measures.items():
         row |= {f"raw {label}": test.scores[f"raw_{key}"], f"corrected {label}": test.scores[key]}
     if "station_ratio" in test.scores:
-        row["share of raw RMSE at a station, mean (%)"] = round(100 * test.scores["station_ratio"])
-        row["at the worst (%)"] = round(100 * test.scores["worst_station_ratio"])
+        row["mean change at a station"] = verdict.change(1, test.scores["station_ratio"])
     return row | {"inside interval (%)": round(100 * test.scores["coverage"])}
 
 
@@ -162,10 +176,10 @@ def _left_out(page: Page, evidence: Evidence, calendar: str | None) -> None:
         + (f"Dropped: {'; '.join(dropped)}." if dropped else "None was dropped.")
     )
     if outliers := len(points := evidence.outliers):
-        listed = f" The first {MAX_TABLE_ROWS} follow." if outliers > MAX_TABLE_ROWS else ""
+        cut = f" The first {MAX_TABLE_ROWS} follow." if outliers > MAX_TABLE_ROWS else ""
         page.text(
             f"{outliers:,} of the matched ones are supported by nothing else. "
-            f"They are left out of the fit, but not of the scores.{listed}"
+            f"They are left out of the fit, but not of the scores.{cut}"
         )
         rows = np.argsort(points.times, kind="stable")[:MAX_TABLE_ROWS]
         page.table(

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from dynamend.arrays import Floats, Ints
-from dynamend.core.frames import bracket
 from dynamend.core.sites import Sites
 from dynamend.io.calendars import time_text
-from dynamend.report import maps, plots
+from dynamend.report import maps, plots, profiles
 from dynamend.report.page import ESTIMATE, RAW, TRUTH, Page
 from dynamend.report.subject import Subject
 
@@ -19,13 +18,13 @@ def add(page: Page, subject: Subject) -> None:
     sites = subject.run.field.sites
     if not sites.axes or len(sites) < _FEWEST_SITES or (subject.evidence.free_running and not sites.shape):
         return
-    page.heading("The field", 3)
-    before, share, _ = bracket(subject.run.times, subject.matches.points.times)
-    nearest = before + (share > 0.5)
     if len(sites.axes) == 1:
-        _profiles(page, subject, nearest)
-    else:
-        _maps(page, subject, nearest)
+        page.heading("The field", 3)
+        return _profiles(page, subject)
+    page.heading("The field" if subject.steady else "The field in the largest event", 3)
+    (columns,) = subject.frames(np.array([subject.event.frame]))
+    _maps(page, subject, columns)
+    profiles.add(page, subject, columns)
 
 
 def _well_observed(nearest: Ints) -> Ints:
@@ -33,13 +32,13 @@ def _well_observed(nearest: Ints) -> Ints:
     return np.flatnonzero(counts >= 0.8 * counts.max())
 
 
-def _profiles(page: Page, subject: Subject, nearest: Ints) -> None:
+def _profiles(page: Page, subject: Subject) -> None:
+    nearest = subject.nearest
     run, matches, last = subject.run, subject.matches, len(subject.run.times) - 1
     observed = _well_observed(nearest)
     ahead = min(last, observed[-1] + (observed[-1] - observed[0]) // 2)
-    frames = np.unique(
-        [observed[len(observed) // 4], observed[-1 if ahead > observed[-1] else len(observed) // 2], ahead]
-    )
+    late = observed[-1 if ahead > observed[-1] else len(observed) // 2]
+    frames = np.unique([subject.event.frame, late, ahead])
     index, sites = maps.plan(run.field.sites)
     order = np.argsort(sites.positions[:, 0])
     index, x = index[order], sites.positions[order, 0]
@@ -55,47 +54,67 @@ def _profiles(page: Page, subject: Subject, nearest: Ints) -> None:
             where = subject.places.positions[matches.points.place[rows], 0]
             panel.plot(where, matches.observed[rows], ".", color=TRUTH, ms=4, label="observed")
             title = time_text(run.times[frame], subject.calendar) + ", not observed" * (not len(rows))
+            title += ", the largest event" * (frame == subject.event.frame and not subject.steady)
             panel.set(title=title, xlabel=sites.axes[0])
         axes[0, 0].set_ylabel(subject.label)
         axes[0, 0].legend()
 
 
-def _maps(page: Page, subject: Subject, nearest: Ints) -> None:
-    run, matches, circular = subject.run, subject.matches, subject.run.field.circular
-    frame = _typical_frame(subject, nearest)
-    index, sites = maps.plan(run.field.sites, subject.places)
-    columns = {key: values[index] for key, values in subject.frames(np.array([frame]))[0].items()}
-    rows = _in_view(subject, np.flatnonzero(nearest == frame), sites)
+def _maps(page: Page, subject: Subject, frame: dict[str, Floats]) -> None:
+    matches = subject.matches
+    index, sites = maps.plan(subject.run.field.sites, subject.places)
+    raw, value, std = (frame[key][index] for key in ("raw", "value", "std"))
+    rows = _in_view(subject, subject.event.rows, sites)
     places, observed = subject.places.take(matches.points.place[rows]), matches.observed[rows]
-    change, missed = subject.difference(columns["value"], columns["raw"]), subject.errors[rows]
-    caption = (
-        f"{time_text(run.times[frame], subject.calendar)}{_layer_text(sites)}: a well-observed time "
-        "with a typical raw error. Below are the uncertainty and the change that was made."
-    )
-    with page.figure(caption, 2, 3, maps.row_height(sites, 3), sharex=True, sharey=True) as axes:
-        shown = (columns["raw"], columns["value"])
+    change, missed, units = subject.difference(value, raw), subject.errors[rows], subject.run.field.units
+    if subject.logarithmic:
+        change, std, units = maps.percent(change, raw), maps.percent(std, value), "%"
+        missed = maps.percent(missed, matches.simulated[rows])
+    wide = maps.is_wide(sites)
+    shape = (3, 2) if wide else (2, 3)
+    height = maps.row_height(sites, shape[1]) - 0.3 * wide
+    with page.figure(_caption(subject, sites), *shape, height, sharex=True, sharey=True) as axes:
+        values, others = axes.T if wide else axes
         # Many readings set the scale, so that a fast lid or a hot wall does not drown the rest.
-        ranged = (matches.simulated[rows],) if len(rows) > _SCALE_READINGS else shown
-        colours = maps.scale(*ranged, observed, kind="directions" if circular else "values")
-        for panel, title, values in zip(axes[0], ("raw", "corrected"), shown, strict=False):
-            maps.draw_map(panel, sites, values, colours).set_title(title)
-        _dots(axes[0, 2], sites, columns["raw"], places, observed, colours).set_title("observed")
-        maps.colour_bar(axes[0], colours, subject.label)
-        changes = maps.scale(change, missed, kind="differences")
-        sizes = maps.scale(columns["std"], kind="sizes")
-        maps.draw_map(axes[1, 0], sites, columns["std"], sizes).set_title("standard deviation of the error")
-        if sites.shape:
-            maps.mark_places(axes[1, 0], places, sites)
-        maps.colour_bar(axes[1, 0], sizes, side="left")
-        maps.draw_map(axes[1, 1], sites, change, changes).set_title("corrected − raw")
-        _dots(axes[1, 2], sites, columns["raw"], places, missed, changes).set_title("observed − raw")
-        maps.colour_bar(axes[1], changes, plots.with_units("difference", run.field.units))
+        ranged = (matches.simulated[rows],) if len(rows) > _SCALE_READINGS else (raw, value)
+        kind = "directions" if subject.run.field.circular else "factors" if subject.logarithmic else "values"
+        colours = maps.scale(*ranged, observed, kind=kind)
+        draw_values(values, sites, raw, value, (places, observed), colours, subject.label)
+        changes, sizes = maps.scale(change, missed, kind="differences"), maps.scale(std, kind="sizes")
+        maps.draw_map(others[0], sites, std, sizes).set_title("standard deviation of the error")
+        if len(sites) > 10 * len(places) or sites.shape:
+            maps.mark_places(others[0], places, sites)
+        maps.colour_bar(others[0], sizes, units or "", "right" if wide else "left")
+        maps.draw_map(others[1], sites, change, changes).set_title("corrected − raw")
+        _dots(others[2], sites, raw, places, missed, changes).set_title("observed − raw")
+        maps.colour_bar(others[1:] if wide else others, changes, plots.with_units("difference", units))
 
 
-def _typical_frame(subject: Subject, nearest: Ints) -> int:
-    frames = _well_observed(nearest)
-    sizes = plots.rms_by(nearest, subject.errors, nearest.max() + 1)[frames]
-    return int(frames[np.argsort(sizes, kind="stable")[len(frames) // 2]])
+def _caption(subject: Subject, sites: Sites) -> str:
+    when = time_text(subject.run.times[subject.event.frame], subject.calendar)
+    whose = "simulated values" if subject.evidence.free_running else "observations"
+    opening = "The field" if subject.steady else f"{when}, when the {whose} were furthest from usual"
+    spans = " Each observation is of a longer span." * bool(subject.matches.spans)
+    return (
+        f"{opening}{_layer_text(sites)}, with its uncertainty and the change that was made. "
+        f"This is the output, which has seen these observations.{spans}"
+    )
+
+
+def draw_values(
+    row: Any,
+    sites: Sites,
+    raw: Floats,
+    corrected: Floats,
+    seen: tuple[Sites, Floats],
+    colours: Any,
+    label: str,
+) -> None:
+    """The raw and the corrected map, and the places and values that were `seen`, on three Axes."""
+    maps.draw_map(row[0], sites, raw, colours).set_title("raw")
+    maps.draw_map(row[1], sites, corrected, colours).set_title("corrected")
+    _dots(row[2], sites, raw, *seen, colours).set_title("observed")
+    maps.colour_bar(row, colours, label)
 
 
 def _in_view(subject: Subject, rows: Ints, layer: Sites) -> Ints:
@@ -112,6 +131,5 @@ def _layer_text(layer: Sites) -> str:
 
 
 def _dots(axes: Any, sites: Sites, raw: Floats, places: Sites, values: Floats, colours: Any) -> Any:
-    if sites.shape:
-        maps.draw_outline(axes, sites, np.isfinite(raw))
+    maps.draw_outline(axes, sites, np.isfinite(raw))
     return maps.draw_map(axes, places, values, colours, within=sites)

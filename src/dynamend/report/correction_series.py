@@ -1,6 +1,11 @@
 """The corrected run in time, at a few stations."""
 
+from collections.abc import Iterable
+
 import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.matching import sample
@@ -10,13 +15,20 @@ from dynamend.report import plots
 from dynamend.report.page import Page
 from dynamend.report.subject import Subject, place_name
 
+_EVENT_FRAMES = 25
 _STATIONS, _FRAMES, _MOST_CLIMATE_FRAMES = 3, 400, 100_000
+_UNAIDED = (
+    "The correction, with its 90% interval, was fitted on these readings, but is drawn without the pull of each "
+    "one, as it would run in a forecast."
+)
 
 
 def add(page: Page, subject: Subject) -> None:
     if not len(subject.stations) or len(subject.run.times) < 3:
         return
     page.heading("In time", 3)
+    if not subject.evidence.free_running:
+        _event(page, subject)
     (_climate if subject.evidence.free_running else _weather)(page, subject, _varied_stations(subject))
 
 
@@ -45,25 +57,43 @@ def _record(subject: Subject, station: int) -> tuple[Floats, Floats]:
     return points.times[rows], subject.matches.observed[rows]
 
 
+def _event(page: Page, subject: Subject) -> None:
+    frame, frames = subject.event.frame, subject.run.times
+    places = pd.unique(subject.matches.points.place[subject.event.rows])
+    if not len(stations := places[np.isin(places, subject.stations)][:_STATIONS]):
+        return
+    times = frames[max(frame - _EVENT_FRAMES, 0) : frame + _EVENT_FRAMES + 1]
+    caption = f"The largest event, at the stations that felt it most. {_UNAIDED}"
+    with page.figure(caption, 1, len(stations), 2.8) as axes:
+        _draw_stations(axes[0], subject, stations, times[plots.unbroken(times, frames[frame])])
+        for panel in axes[0] if subject.calendar else ():
+            panel.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=5))
+            panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        axes[0, 0].set_ylabel(subject.label)
+        axes[0, 0].legend()
+
+
 def _weather(page: Page, subject: Subject, stations: Ints) -> None:
-    records, frames = [_record(subject, station) for station in stations], subject.run.times
-    end = int(np.searchsorted(frames, min(when[-1] for when, _ in records)))
+    frames = subject.run.times
+    end = int(np.searchsorted(frames, min(_record(subject, station)[0][-1] for station in stations)))
     stop = min(max(end + _FRAMES // 3, _FRAMES), len(frames))
     times = frames[max(stop - _FRAMES, 0) : stop]
     times = times[plots.unbroken(times, frames[min(end, len(frames) - 1)])]
-    columns = _at_stations(subject, stations, times)
-    caption = (
-        "The final correction and its 90% interval, around the end of the observations. It was fitted "
-        "on these readings, but is drawn without the pull of each one, as it would run in a forecast."
-    )
-    with page.figure(caption, len(stations), 1, 2.0, sharex=True) as axes:
-        for row, (panel, (when, observed)) in enumerate(zip(axes[:, 0], records, strict=True)):
-            inside = np.flatnonzero((when >= times[0]) & (when <= times[-1]))
-            inside = inside[plots.some_rows(len(inside), 3 * _FRAMES)]
-            own = {key: values[row] for key, values in columns.items()}
-            plots.draw_series(panel, times, own, (when[inside], observed[inside]), subject.calendar)
-            panel.set_title(place_name(subject.places, stations[row]), loc="left")
+    caption = f"The end of the observations, at stations with large and small raw errors. {_UNAIDED}"
+    with page.figure(caption, len(stations), 1, 1.8, sharex=True) as axes:
+        _draw_stations(axes[:, 0], subject, stations, times)
         plots.finish_series(axes[:, 0], subject.label, subject.calendar)
+
+
+def _draw_stations(panels: Iterable[Axes], subject: Subject, stations: Ints, times: Floats) -> None:
+    columns = _at_stations(subject, stations, times)
+    for row, (panel, station) in enumerate(zip(panels, stations, strict=True)):
+        when, observed = _record(subject, station)
+        inside = np.flatnonzero((when >= times[0]) & (when <= times[-1]))
+        inside = inside[plots.some_rows(len(inside), 3 * _FRAMES)]
+        own = {key: values[row] for key, values in columns.items()}
+        plots.draw_series(panel, times, own, (when[inside], observed[inside]), subject.calendar)
+        panel.set_title(place_name(subject.places, station), loc="left")
 
 
 def _climate(page: Page, subject: Subject, stations: Ints) -> None:

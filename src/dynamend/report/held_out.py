@@ -2,32 +2,31 @@
 
 import numpy as np
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Floats
 from dynamend.correction.evidence import TestRows
 from dynamend.correction.holdout import KEPT_ROWS
 from dynamend.evaluation import metrics
-from dynamend.report import maps, plots
+from dynamend.report import maps, plots, reliability, verdict
 from dynamend.report.page import Page
-from dynamend.report.subject import FEWEST_AT_A_STATION, Subject, place_name
+from dynamend.report.subject import Subject
+from dynamend.report.verdict import Station
 
 _SERIES_VALUES, _FEWEST_IN_SERIES, _MOST_DOTS = 250, 40, 5000
 _LEAST_SHARE = 0.06  # of the observations: fewer are a sample, too thin for a line
 
 
 def add(page: Page, subject: Subject) -> None:
-    tests = [(test.test, test.rows) for test in subject.evidence.tests if test.rows and not test.analysis][:2]
+    tests = [(test.test, test.rows) for test in verdict.forecasts(subject.evidence) if test.rows][:2]
     for title, test in tests:
         page.heading(f"Held out: {title}", 3)
-        counts = np.bincount(test.points.place)
-        stations = np.flatnonzero(counts >= FEWEST_AT_A_STATION)
-        fixed = bool(counts[stations].sum() > len(test.observed) / 2)
-        if subject.evidence.free_running:
-            _by_station(page, subject, test, stations)
-            continue
-        _overview(page, subject, test, fixed)
-        if fixed:
-            if len(test.observed) > _LEAST_SHARE * subject.evidence.observations:
-                _series(page, subject, test, np.flatnonzero(counts >= _FEWEST_IN_SERIES))
+        stations = verdict.stations_of(test, subject.evidence)
+        fixed = sum(len(station.rows) for station in stations) > len(test.observed) / 2
+        if not subject.evidence.free_running:
+            _overview(page, subject, test, fixed)
+            reliability.add(page, subject, test)
+            if fixed and len(test.observed) > _LEAST_SHARE * subject.evidence.observations:
+                _series(page, subject, test, [own for own in stations if len(own.rows) >= _FEWEST_IN_SERIES])
+        if fixed or subject.evidence.free_running:
             _by_station(page, subject, test, stations)
 
 
@@ -42,7 +41,7 @@ def _overview(page: Page, subject: Subject, test: TestRows, fixed: bool) -> None
         with page.figure(
             "Estimates against observations, and the error in time.", 1, 2, width_ratios=[1, 2]
         ) as axes:
-            plots.draw_agreement(axes[0, 0], test.observed, sides).set(
+            plots.draw_agreement(axes[0, 0], test.observed, sides, subject.logarithmic).set(
                 xlabel="observed", ylabel=subject.label
             )
             plots.draw_error_in_time(axes[0, 1], test.points.times, errors, subject.calendar).set_ylabel(rmse)
@@ -52,6 +51,10 @@ def _overview(page: Page, subject: Subject, test: TestRows, fixed: bool) -> None
         sizes = {
             key: plots.rms_by(test.points.place, error, len(places))[rows] for key, error in errors.items()
         }
+        if subject.logarithmic:
+            means = (np.bincount(test.points.place, test.observed) / np.bincount(test.points.place))[rows]
+            sizes = {key: maps.percent(size, means) for key, size in sizes.items()}
+            rmse = "RMSE (% of the station's mean)"
         places, colours, label = places.take(rows), maps.scale(*sizes.values(), kind="sizes"), rmse
     else:
         rows = plots.some_rows(len(test.observed), _MOST_DOTS)
@@ -63,60 +66,64 @@ def _overview(page: Page, subject: Subject, test: TestRows, fixed: bool) -> None
     wet = np.isfinite(subject.run.field.read(0, 1)[0])[area[0]]
     height = max(maps.row_height(area[1], 3), 2.8)
     with page.figure("Estimates against observations, and the error at each place.", 1, 3, height) as axes:
-        plots.draw_agreement(axes[0, 0], test.observed, sides).set(xlabel="observed", ylabel=subject.label)
+        plots.draw_agreement(axes[0, 0], test.observed, sides, subject.logarithmic).set(
+            xlabel="observed", ylabel=subject.label
+        )
         for panel, (key, size) in zip(axes[0, 1:], sizes.items(), strict=True):
-            if area[1].shape:
+            mapped = len(area[1].axes) > 1
+            if mapped:
                 maps.draw_outline(panel, area[1], wet)
-            maps.draw_map(panel, places, size, colours, within=area[1] if area[1].shape else None)
+            maps.draw_map(panel, places, size, colours, within=area[1] if mapped else None)
             panel.set_title(f"{key} error")
         maps.colour_bar(axes[0, 1:], colours, label)
 
 
-def _series(page: Page, subject: Subject, test: TestRows, stations: Ints) -> None:
-    if not len(stations):
+def _series(page: Page, subject: Subject, test: TestRows, stations: list[Station]) -> None:
+    if not stations:
         return
-    count = len(test.points.places)
-    raw, corrected = (plots.rms_by(test.points.place, e, count)[stations] for e in _errors(test).values())
-    order = stations[np.argsort(corrected / np.maximum(raw, 1e-300), kind="stable")]
-    chosen = {order[len(order) // 2]: "a typical gain", order[-1]: "the least gain"}
-    caption = f"The last held-out values, up to {_SERIES_VALUES}, with the trial fit's 90% interval."
+    chosen = {"the worst": stations[0]} | ({"typical": stations[len(stations) // 2]} if stations[1:] else {})
+    caption = f"Up to {_SERIES_VALUES} held-out values around the largest, with the trial fit's 90% interval."
     with page.figure(caption, len(chosen), 1, 2.0) as axes:
-        for panel, (station, why) in zip(axes[:, 0], chosen.items(), strict=True):
-            rows = np.flatnonzero(test.points.place == station)
-            rows = rows[np.argsort(test.points.times[rows], kind="stable")][-_SERIES_VALUES:]
-            rows = rows[plots.unbroken(test.points.times[rows], np.inf)]
+        for panel, (why, station) in zip(axes[:, 0], chosen.items(), strict=True):
+            rows = station.rows[np.argsort(test.points.times[station.rows], kind="stable")]
+            largest = int(test.observed[rows].argmax())
+            peak, stop = test.points.times[rows[largest]], max(largest + _SERIES_VALUES // 2, _SERIES_VALUES)
+            rows = rows[:stop][-_SERIES_VALUES:]
+            rows = rows[plots.unbroken(test.points.times[rows], peak)]
             columns = {"raw": test.raw, "value": test.estimate, "lower": test.lower, "upper": test.upper}
             times, own = test.points.times[rows], {key: values[rows] for key, values in columns.items()}
             plots.draw_series(panel, times, own, (times, test.observed[rows]), subject.calendar)
-            panel.set_title(
-                place_name(test.points.places, station) + f" ({why})" * (len(order) > 1), loc="left"
-            )
+            panel.set_title(station.name + f" ({why})" * (len(stations) > 1), loc="left")
         plots.finish_series(axes[:, 0], subject.label, subject.calendar)
 
 
-def _by_station(page: Page, subject: Subject, test: TestRows, stations: Ints) -> None:
-    if not len(stations) or len(subject.places) < 2:
+def _by_station(page: Page, subject: Subject, test: TestRows, stations: list[Station]) -> None:
+    if not stations or len(subject.places) < 2:
         return
-    free = subject.evidence.free_running
-    measure, label = (metrics.wasserstein, "quantile error") if free else (metrics.rmse, "RMSE")
-    table = []
-    for station in stations:
-        rows = test.points.place == station
-        observed, raw, estimate = test.observed[rows], test.raw[rows], test.estimate[rows]
-        table.append(
-            {
-                "station": place_name(test.points.places, station),
-                "values": len(observed),
-                f"raw {label}": measure(raw, observed),
-                f"corrected {label}": measure(estimate, observed),
-                "raw bias": metrics.bias(raw, observed),
-                "corrected bias": metrics.bias(estimate, observed),
-                "inside interval (%)": round(
-                    100 * metrics.coverage((test.lower[rows], test.upper[rows]), observed)
-                ),
-            }
-        )
-    before, after = (np.array([row[f"{side} {label}"] for row in table]) for side in ("raw", "corrected"))
+    tones = [verdict.tone_of(station.before, station.after) for station in stations]
     thinned = ", in a sample" * (len(test.observed) == KEPT_ROWS)
-    page.text(f"{(after < before).sum():,} of {len(table):,} stations gain{thinned}. The worst come first.")
-    page.table([table[row] for row in np.argsort(-after, kind="stable")])
+    losing = f" and {tones.count('loss'):,} lose" * ("loss" in tones)
+    page.text(
+        f"{tones.count('gain'):,} of {len(tones):,} stations gain{losing}{thinned}. The worst come first."
+    )
+    page.table([_station_row(subject, test, station) for station in stations], [t == "loss" for t in tones])
+
+
+def _station_row(subject: Subject, test: TestRows, station: Station) -> dict[str, object]:
+    label, observed = verdict.measure_of(subject.evidence)[1], test.observed[station.rows]
+    row: dict[str, object] = {
+        "station": station.name,
+        "values": len(observed),
+        f"raw {label}": station.before,
+        f"corrected {label}": station.after,
+        "change": verdict.change(station.before, station.after),
+    }
+    for side, values in (("raw", test.raw[station.rows]), ("corrected", test.estimate[station.rows])):
+        if not subject.adds_up:
+            row[f"{side} bias"] = metrics.bias(values, observed)
+        else:
+            total = observed.sum()
+            row[f"{side} total (% of observed)"] = (
+                round(100 * np.nansum(values) / total) if total > 0 else None
+            )
+    return row | {"inside interval (%)": round(100 * station.coverage)}

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.colors import ListedColormap, LogNorm, Normalize
 
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.sites import Sites
@@ -17,11 +17,14 @@ _AXIS_NAMES = {"lon": "longitude", "lat": "latitude"}
 
 
 def scale(*arrays: Floats, kind: str = "values") -> ScalarMappable:
-    """Colours for "values", "differences", "sizes" or "directions", not stretched by outliers."""
+    """Colours for "values", "factors", "differences", "sizes" or "directions", not stretched by outliers."""
     known = np.concatenate([array[np.isfinite(array)] for array in arrays] + [np.zeros(0)])
+    known = known[known > 0] if kind == "factors" else known
     low, high = np.quantile(known, [0.003, 0.997]) if len(known) else (0, 1)
     reach = max(-low, high) or 1
     span = (low, high) if high - low > 1e-9 * reach else (low - reach / 10, low + reach / 10)
+    if kind == "factors":
+        return ScalarMappable(LogNorm(span[0] or 0.1, span[1]), "viridis")
     limits, colours = {
         "values": (span, "viridis"),
         "differences": ((-reach, reach), "RdBu_r"),
@@ -29,6 +32,10 @@ def scale(*arrays: Floats, kind: str = "values") -> ScalarMappable:
         "directions": ((0, 360), "twilight"),
     }[kind]
     return ScalarMappable(Normalize(*limits), colours)
+
+
+def percent(part: Floats, whole: Floats) -> Floats:
+    return 100 * part / np.where(whole > 0, whole, np.nan)
 
 
 def plan(sites: Sites, near: Sites | None = None) -> tuple[Ints, Sites]:
@@ -86,7 +93,10 @@ def _xy(sites: Sites, area: Sites) -> tuple[Floats, Floats]:
 
 
 def draw_outline(axes: Axes, sites: Sites, wet: Bools) -> Axes:
-    """A grid's area in white on the colour of land."""
+    """A grid's area in white on the colour of land, or a mesh's sites in that colour."""
+    if not sites.shape:
+        axes.scatter(*_xy(sites, sites), 4, _LAND, linewidths=0)
+        return axes
     plain = ScalarMappable(Normalize(0, 1), ListedColormap(["white"]))
     return draw_map(axes, sites, np.where(wet, 0.0, np.nan), plain)
 
@@ -132,6 +142,12 @@ def row_height(sites: Sites, columns: int) -> float:
         return 3.0
     width, height = _extent(sites)
     return float(np.clip(8.2 / columns * stretch * height / width + 0.8, 1.9, 4.2))
+
+
+def is_wide(sites: Sites) -> bool:
+    """Whether three maps abreast would be too low to read, as those of a channel are."""
+    width, height = _extent(sites)
+    return bool((stretch := _stretch(sites)) and 2 * stretch * height < width)
 
 
 def colour_bar(row: Any, colours: ScalarMappable, label: str = "", side: str = "right") -> None:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from importlib import resources
 from numbers import Integral, Real
 from os import PathLike
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import jinja2
 import matplotlib.style
@@ -20,7 +20,9 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from dynamend.store.atomic import atomic
 
-RAW, ESTIMATE, TRUTH, OTHER = "#d9822b", "#1f6fb5", "#22262b", "#2a9d78"
+type Tone = Literal["", "gain", "loss", "doubt"]
+
+RAW, ESTIMATE, TRUTH, OTHER, LOSS = "#d9822b", "#1f6fb5", "#22262b", "#2a9d78", "#b3261e"
 MAX_TABLE_ROWS = 200
 _WIDTH_INCHES, _DPI = 10.0, 130
 _STYLE = {
@@ -35,6 +37,14 @@ _STYLE = {
     "legend.frameon": False,
     "lines.linewidth": 1.3,
 }
+
+
+class Card(NamedTuple):
+    """A headline figure, and what it is."""
+
+    value: object
+    label: str
+    tone: Tone = ""
 
 
 class Page:
@@ -52,12 +62,18 @@ class Page:
     def caution(self, text: str) -> None:
         self.blocks.append({"kind": "caution", "text": text})
 
-    def cards(self, cards: Iterable[tuple[object, str]]) -> None:
-        """Headline figures, as (value, what it is)."""
-        self.blocks.append({"kind": "cards", "cards": [(shown(value), label) for value, label in cards]})
+    def verdict(self, text: str, tone: Tone) -> None:
+        self.blocks.append({"kind": f"verdict {tone}", "text": text})
 
-    def table(self, rows: Sequence[Mapping[str, object]]) -> None:
-        """Each row maps column names to values. Rows past MAX_TABLE_ROWS are counted, not listed."""
+    def cards(self, cards: Iterable[Card | tuple[object, str]]) -> None:
+        full = [Card(*card) for card in cards]
+        self.blocks.append({"kind": "cards", "cards": [c._replace(value=shown(c.value)) for c in full]})
+
+    def table(self, rows: Sequence[Mapping[str, object]], losses: Sequence[bool] = ()) -> None:
+        """Each row maps column names to values, and may be marked as one of the `losses`.
+
+        Rows past MAX_TABLE_ROWS are counted, not listed.
+        """
         if not rows:
             return
         listed = rows[:MAX_TABLE_ROWS]
@@ -68,6 +84,7 @@ class Page:
                 "columns": columns,
                 "numeric": [any(isinstance(row.get(name), Real) for row in listed) for name in columns],
                 "rows": [[shown(row.get(name)) for name in columns] for row in listed],
+                "losses": losses,
                 "left_out": len(rows) - len(listed),
             }
         )

@@ -26,24 +26,24 @@ def some_rows(count: int, most: int) -> Ints:
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
-def draw_agreement(axes: Axes, truth: Floats, estimates: Mapping[str, Floats]) -> Axes:
+def draw_agreement(axes: Axes, truth: Floats, estimates: Mapping[str, Floats], log: bool = False) -> Axes:
     rows = some_rows(len(truth), _MOST_DOTS)
-    size = 3 if len(rows) > 500 else 6
+    size = 3 if len(rows) > 1500 else 5 if len(rows) > 100 else 9
     for label, values in estimates.items():
         axes.plot(
             truth[rows], values[rows], ".", ms=size, mew=0, alpha=0.6, color=colour_of(label), label=label
         )
     axes.legend(markerscale=9 / size, handletextpad=0)
-    return _diagonal(axes, truth[rows])
+    return _diagonal(axes, truth[rows], log)
 
 
-def draw_quantiles(axes: Axes, truth: Floats, estimates: Mapping[str, Floats]) -> Axes:
+def draw_quantiles(axes: Axes, truth: Floats, estimates: Mapping[str, Floats], log: bool = False) -> Axes:
     levels = 1 / (1 + np.exp(-np.linspace(-1, 1, 61) * np.log(np.clip(len(truth), 2, 1000))))
     true = np.nanquantile(truth, levels)
     for label, values in estimates.items():
         axes.plot(true, np.nanquantile(values, levels), ".-", ms=4, color=colour_of(label), label=label)
     axes.legend()
-    return _diagonal(axes, true)
+    return _diagonal(axes, true, log)
 
 
 def draw_reliability(axes: Axes, happened: Bools, chances: Mapping[str, Floats]) -> Axes:
@@ -59,9 +59,13 @@ def draw_reliability(axes: Axes, happened: Bools, chances: Mapping[str, Floats])
     return _diagonal(axes, np.zeros(1))
 
 
-def _diagonal(axes: Axes, truth: Floats) -> Axes:
-    axes.locator_params(nbins=5)
-    axes.axline((truth[0], truth[0]), slope=1, color=TRUTH, lw=0.7)
+def _diagonal(axes: Axes, truth: Floats, log: bool = False) -> Axes:
+    if log:
+        axes.set(xscale="log", yscale="log")
+        axes.axline(*[(end, end) for end in (truth.max(), truth.max() / 2)], color=TRUTH, lw=0.7)
+    else:
+        axes.locator_params(nbins=5)
+        axes.axline((truth[0], truth[0]), slope=1, color=TRUTH, lw=0.7)
     return axes
 
 

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from dynamend.arrays import Floats, Ints
-from dynamend.core.frames import at_frames
+from dynamend.core.disaggregation import disaggregated
+from dynamend.core.frames import at_frames, bracket
 from dynamend.core.interpolation import located
 from dynamend.core.intervals import SUFFIXES
 from dynamend.core.matching import Matches
@@ -17,10 +20,18 @@ from dynamend.correction.application import Application
 from dynamend.correction.estimates import Estimates
 from dynamend.correction.evidence import Evidence
 from dynamend.evaluation.groups import place_labels
+from dynamend.io.interpret.quantities import falls
 from dynamend.predictive.distribution import Estimate
 from dynamend.report.plots import with_units
 
 FEWEST_AT_A_STATION = 8
+
+
+class Event(NamedTuple):
+    """A `frame`, and the `rows` of the matches that were observed then, from the most unusual down."""
+
+    frame: int
+    rows: Ints
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,53 @@ class Subject:
     @property
     def calendar(self) -> str | None:
         return self.run.field.calendar
+
+    @property
+    def steady(self) -> bool:
+        return len(self.run.times) == 1
+
+    @cached_property
+    def adds_up(self) -> bool:
+        """Whether it falls or flows, or is like such a quantity: never negative, with errors that grow with it."""
+        amount = falls(self.run.field.description) or self.evidence.error in ("factor", "root")
+        return bool(amount and not self.steady and np.quantile(self.matches.observed, 0.01) >= 0)
+
+    @cached_property
+    def logarithmic(self) -> bool:
+        """Whether its error is a factor and its values span decades, as those of a river network do."""
+        low, high = np.quantile(self.matches.observed, [0.01, 0.99])
+        return bool(self.evidence.error == "factor" and 0 < 30 * low < high)
+
+    @cached_property
+    def nearest(self) -> Ints:
+        """The frame nearest to each observation."""
+        return self._frames_at(self.matches.points.times)
+
+    def _frames_at(self, times: Floats) -> Ints:
+        before, share, _ = bracket(self.run.times, times)
+        return before + (share > 0.5)
+
+    @cached_property
+    def event(self) -> Event:
+        """The time with the largest sum of |value - its station's median|, not counting screened readings.
+
+        A run with its own weather has its own events. Of a reading's long span, the strongest frame is taken.
+        """
+        matches, place, faults = self.matches, self.matches.points.place, self.evidence.outliers
+        values = matches.simulated if self.evidence.free_running else matches.observed
+        stations = np.where(np.isin(place, self.stations), place, -1)
+        usual = pd.Series(values).groupby(stations).transform("median").to_numpy()
+        size = np.abs(self.difference(values, usual))
+        faulty = np.isin(matches.points.times, faults.times) & np.isin(values, self.evidence.outlier_values)
+        size[faulty] = 0
+        frame = self.nearest[np.bincount(self.nearest, size)[self.nearest].argmax()]
+        rows = np.flatnonzero(self.nearest == frame)
+        rows = rows[np.argsort(-size[rows], kind="stable")]
+        if matches.spans:
+            inside = disaggregated(self.run.field, matches.take(rows[:1])).frames
+            strongest = np.abs(self.difference(inside.simulated, usual[rows[:1]])).argmax()
+            frame = self._frames_at(inside.points.times)[strongest]
+        return Event(int(frame), rows)
 
     @cached_property
     def errors(self) -> Floats:
