@@ -4,9 +4,11 @@ import pytest
 import xarray as xr
 
 import dynamend as dm
-from dynamend.report import maps
+from dynamend.core.matching import match
+from dynamend.report import maps, totals
 from dynamend.report.correction import write_report
 from dynamend.report.page import shown
+from dynamend.report.subject import Subject
 
 AWKWARD = r"<b>$\x$"
 
@@ -43,7 +45,8 @@ def test_stations_on_a_grid(sea, tmp_path):
     assert ">98.7<" in html
     assert "&lt;b&gt;$" in html
     assert AWKWARD not in html
-    assert html.count("<img") == 6
+    assert "The correction improves level" in html
+    assert html.count("<img") == 9
 
 
 def test_a_moving_sensor_in_three_dimensions(sea, tmp_path):
@@ -68,6 +71,36 @@ def test_a_climate_series_is_judged_by_its_distribution(tmp_path):
     _, html = page_of(tmp_path, run, seen, method="quantile")
     assert "quantile error at later times" in html
     assert "means of each year" in html
+
+
+def test_rain_shows_its_storm_and_its_totals(tmp_path):
+    rng, time = np.random.default_rng(0), pd.date_range("2020-01-01", periods=200, freq="h")
+    showers = rng.gamma(2, 1, 200) * (rng.random(200) < 0.3)
+    showers[[121, 122, 123]] = 12, 20, 12
+    rain = xr.DataArray(
+        showers[:, None, None] * np.ones((3, 3)), {"time": time, "x": range(3), "y": range(3)}
+    )
+    run = rain.assign_attrs(units="mm/h").to_dataset(name="rain")
+    seen = (2 * run.isel(x=[0, 2], y=[1])).to_dataframe().reset_index()
+    corrector = dm.fit_corrector(run, seen, method="regression")
+    estimates = corrector.estimates(run, observations=seen)[0][1]
+    own = estimates.applications["rain"]
+    subject = Subject(estimates, "rain", match(own.field, own.observations), corrector.evidence["rain"])
+    assert subject.event.frame == 122
+    factor, label = totals.to_total(subject, 200)
+    raw, corrected = factor * totals.means(subject, 0, 200)
+    assert label == "total rain (mm)"
+    assert raw == pytest.approx(showers.sum())
+    assert corrected[1] == pytest.approx(2 * showers.sum(), rel=0.05)
+
+
+def test_a_steady_mesh_gets_profiles(tmp_path):
+    x, y = np.random.default_rng(0).uniform(0, [8, 2], (600, 2)).T
+    rakes = pd.DataFrame({"x": np.repeat([1.0, 3, 5, 7], 8), "y": np.tile(np.linspace(0.3, 1.7, 8), 4)})
+    mesh = pd.DataFrame({"x": x, "y": y, "u": y})
+    _, html = page_of(tmp_path, mesh, rakes.assign(u=1.5 * rakes.y), method="regression")
+    assert ">Profiles<" in html
+    assert "largest event" not in html
 
 
 def test_a_large_grid_is_thinned_for_drawing():

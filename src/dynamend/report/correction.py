@@ -137,7 +137,7 @@ def _skill_row(test: HeldOut, free_running: bool) -> dict[str, object]:
     for key, label in measures.items():
         row |= {f"raw {label}": test.scores[f"raw_{key}"], f"corrected {label}": test.scores[key]}
     if "station_ratio" in test.scores:
-        row["mean change at a station"] = verdict.change(1, test.scores["station_ratio"])
+        row["mean change at a station (%)"] = round(100 * (test.scores["station_ratio"] - 1))
     return row | {"inside interval (%)": round(100 * test.scores["coverage"])}
 
 

@@ -22,7 +22,8 @@ def add(page: Page, subject: Subject) -> None:
         page.heading("The field", 3)
         return _profiles(page, subject)
     page.heading("The field" if subject.steady else "The field in the largest event", 3)
-    (columns,) = subject.frames(np.array([subject.event.frame]))
+    frames = subject.frames(subject.event.frames)
+    columns = {key: np.mean([frame[key] for frame in frames], axis=0) for key in frames[0]}
     _maps(page, subject, columns)
     profiles.add(page, subject, columns)
 
@@ -54,7 +55,8 @@ def _profiles(page: Page, subject: Subject) -> None:
             where = subject.places.positions[matches.points.place[rows], 0]
             panel.plot(where, matches.observed[rows], ".", color=TRUTH, ms=4, label="observed")
             title = time_text(run.times[frame], subject.calendar) + ", not observed" * (not len(rows))
-            title += ", the largest event" * (frame == subject.event.frame and not subject.steady)
+            if frame == subject.event.frame and not subject.steady:
+                title += ", the largest event"
             panel.set(title=title, xlabel=sites.axes[0])
         axes[0, 0].set_ylabel(subject.label)
         axes[0, 0].legend()
@@ -91,14 +93,13 @@ def _maps(page: Page, subject: Subject, frame: dict[str, Floats]) -> None:
 
 
 def _caption(subject: Subject, sites: Sites) -> str:
-    when = time_text(subject.run.times[subject.event.frame], subject.calendar)
+    frames = subject.event.frames
+    first, last = (time_text(time, subject.calendar) for time in subject.run.times[frames[[0, -1]]])
+    when = f"at {first}" if len(frames) == 1 else f"as means of the frames from {first} to {last}"
     whose = "simulated values" if subject.evidence.free_running else "observations"
-    opening = "The field" if subject.steady else f"{when}, when the {whose} were furthest from usual"
-    spans = " Each observation is of a longer span." * bool(subject.matches.spans)
-    return (
-        f"{opening}{_layer_text(sites)}, with its uncertainty and the change that was made. "
-        f"This is the output, which has seen these observations.{spans}"
-    )
+    event = f" {when}, when the {whose} were furthest from usual" * (not subject.steady)
+    spans = " Each is of a longer span." * bool(subject.matches.spans and len(frames) == 1)
+    return f"The output{_layer_text(sites)}{event}. It has seen these observations.{spans}"
 
 
 def draw_values(
@@ -127,7 +128,7 @@ def _in_view(subject: Subject, rows: Ints, layer: Sites) -> Ints:
 
 
 def _layer_text(layer: Sites) -> str:
-    return f", near z = {np.nanmedian(layer.positions[:, 2]):.3g}" if len(layer.axes) == 3 else ""
+    return f" near z = {np.nanmedian(layer.positions[:, 2]):.3g}" if len(layer.axes) == 3 else ""
 
 
 def _dots(axes: Any, sites: Sites, raw: Floats, places: Sites, values: Floats, colours: Any) -> Any:

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.matching import sample
@@ -66,9 +65,8 @@ def _event(page: Page, subject: Subject) -> None:
     caption = f"The largest event, at the stations that felt it most. {_UNAIDED}"
     with page.figure(caption, 1, len(stations), 2.8) as axes:
         _draw_stations(axes[0], subject, stations, times[plots.unbroken(times, frames[frame])])
-        for panel in axes[0] if subject.calendar else ():
-            panel.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=5))
-            panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        for panel in axes[0]:
+            plots.time_axis(panel, subject.calendar, narrow=True)
         axes[0, 0].set_ylabel(subject.label)
         axes[0, 0].legend()
 

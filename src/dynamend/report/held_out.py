@@ -116,7 +116,7 @@ def _station_row(subject: Subject, test: TestRows, station: Station) -> dict[str
         "values": len(observed),
         f"raw {label}": station.before,
         f"corrected {label}": station.after,
-        "change": verdict.change(station.before, station.after),
+        "change (%)": round(100 * (station.ratio - 1)) if station.before else None,
     }
     for side, values in (("raw", test.raw[station.rows]), ("corrected", test.estimate[station.rows])):
         if not subject.adds_up:

@@ -73,7 +73,7 @@ def draw_map(
         x, y, values = (array.reshape(sites.shape) for array in (x, y, values))
         axes.pcolormesh(*_corners(x, y), values, **style)
     else:
-        size = float(np.clip(6000 / max(len(x), 1), 5, 55))
+        size = float(np.clip(6000 / max(len(x), 1), 9, 55))
         width = 0.8 if len(x) < 70 else 0.15 if len(x) < 1000 else 0
         axes.scatter(x, y, size, values, edgecolors=_EDGE, linewidths=width, **style)
     return _frame(axes, within or sites)
@@ -95,7 +95,7 @@ def _xy(sites: Sites, area: Sites) -> tuple[Floats, Floats]:
 def draw_outline(axes: Axes, sites: Sites, wet: Bools) -> Axes:
     """A grid's area in white on the colour of land, or a mesh's sites in that colour."""
     if not sites.shape:
-        axes.scatter(*_xy(sites, sites), 4, _LAND, linewidths=0)
+        axes.scatter(*_xy(sites, sites), 9, _LAND, linewidths=0)
         return axes
     plain = ScalarMappable(Normalize(0, 1), ListedColormap(["white"]))
     return draw_map(axes, sites, np.where(wet, 0.0, np.nan), plain)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.io.calendars import to_dates
@@ -109,9 +110,12 @@ def unbroken(times: Floats, near: float) -> Ints:
     return next((rows for rows in parts if times[rows[-1]] >= near), parts[-1])
 
 
-def time_axis(axes: Axes, calendar: str | None) -> Axes:
+def time_axis(axes: Axes, calendar: str | None, narrow: bool = False) -> Axes:
     if calendar is None:
         axes.set_xlabel("time")
+    elif narrow:
+        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     return axes
 
 

@@ -67,7 +67,7 @@ def add(page: Page, subject: Subject, columns: dict[str, Floats]) -> None:
     lines = [lines[k] for k in np.unique(np.linspace(0, len(lines) - 1, _MOST_LINES).round().astype(int))]
     caption = "Profiles of that field, with its 90% interval. It has seen the observations"
     tests = [test.rows for test in forecasts(subject.evidence) if test.rows and subject.steady]
-    caption += "; the rings are a trial fit's estimates where it had not." if tests else "."
+    caption += "; any rings are a trial fit's estimates where it had not." if tests else "."
     page.heading("Profiles", 3)
     with page.figure(caption, 1, len(lines), 3.8, sharex=True, sharey=True) as axes:
         for panel, line in zip(axes[0], lines, strict=True):
@@ -96,9 +96,8 @@ def _even_lines(sites: Sites) -> list[Line]:
 
 
 def _draw_line(axes: Axes, sites: Sites, line: Line, columns: dict[str, Floats]) -> None:
-    places = _places_on(sites, line)
-    keys, along = ("raw", "value", "lower", "upper"), places.positions[:, line.axis]
-    raw, value, lower, upper = interpolation(sites, places)(np.array([columns[key] for key in keys]))
+    frame = np.array([columns[key] for key in ("raw", "value", "lower", "upper")])
+    along, (raw, value, lower, upper) = along_line(sites, line, frame)
     axes.fill_betweenx(along, lower, upper, color=ESTIMATE, alpha=0.2, lw=0)
     axes.plot(raw, along, color=RAW, label="raw")
     axes.plot(value, along, color=ESTIMATE, label="corrected")
@@ -107,13 +106,19 @@ def _draw_line(axes: Axes, sites: Sites, line: Line, columns: dict[str, Floats])
     axes.locator_params(axis="x", nbins=4)
 
 
-def _places_on(sites: Sites, line: Line) -> Sites:
-    """Evenly along the line, but NaN inside a solid, where the nearest site is further than is usual on it."""
-    along = sites.positions[:, line.axis]
-    positions = np.tile(line.through, (_STEPS, 1))
-    positions[:, line.axis] = np.linspace(along.min(), along.max(), _STEPS)
+def along_line(sites: Sites, line: Line, values: Floats) -> tuple[Floats, Floats]:
+    """Positions along the line, and (column, site) values there; NaN inside a solid.
+
+    The flat cells at a wall may defeat interpolation. There the nearest site stands in, if it is no further than
+    the widest cell on the line.
+    """
+    heights, positions = sites.positions[:, line.axis], np.tile(line.through, (_STEPS, 1))
+    positions[:, line.axis] = np.linspace(heights.min(), heights.max(), _STEPS)
+    operator = interpolation(sites, places := sites.at(positions))
+    along, found = positions[:, line.axis], operator(values)
     if not sites.lines:
-        distance, nearest = sites.tree.query(sites.at(positions).embedded)
-        spacing = sites.tree.query(sites.embedded[nearest], 2)[0][:, 1]
-        positions[distance > np.maximum(2 * spacing, 2 * np.quantile(distance, 0.25))] = np.nan
-    return sites.at(positions)
+        distance, nearest = sites.tree.query(places.embedded)
+        widest = sites.tree.query(sites.embedded[nearest], 2 * len(sites.axes) + 1)[0].max()
+        beside = ~operator.inside & (distance <= widest)
+        along, found = np.where(beside, heights[nearest], along), np.where(beside, values[:, nearest], found)
+    return along, found

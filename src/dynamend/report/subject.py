@@ -9,7 +9,7 @@ import pandas as pd
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.disaggregation import disaggregated
-from dynamend.core.frames import at_frames, bracket
+from dynamend.core.frames import BLOCK_VALUES, at_frames, bracket
 from dynamend.core.interpolation import located
 from dynamend.core.intervals import SUFFIXES
 from dynamend.core.matching import Matches
@@ -28,9 +28,10 @@ FEWEST_AT_A_STATION = 8
 
 
 class Event(NamedTuple):
-    """A `frame`, and the `rows` of the matches that were observed then, from the most unusual down."""
+    """Its strongest `frame`, the `frames` to average for a map, and the matches' `rows`, the most unusual first."""
 
     frame: int
+    frames: Ints
     rows: Ints
 
 
@@ -82,7 +83,8 @@ class Subject:
     def event(self) -> Event:
         """The time with the largest sum of |value - its station's median|, not counting screened readings.
 
-        A run with its own weather has its own events. Of a reading's long span, the strongest frame is taken.
+        A run with its own weather has its own events. A mean over a long span is met by all its frames, if they
+        fit in a block.
         """
         matches, place, faults = self.matches, self.matches.points.place, self.evidence.outliers
         values = matches.simulated if self.evidence.free_running else matches.observed
@@ -94,11 +96,14 @@ class Subject:
         frame = self.nearest[np.bincount(self.nearest, size)[self.nearest].argmax()]
         rows = np.flatnonzero(self.nearest == frame)
         rows = rows[np.argsort(-size[rows], kind="stable")]
-        if matches.spans:
-            inside = disaggregated(self.run.field, matches.take(rows[:1])).frames
-            strongest = np.abs(self.difference(inside.simulated, usual[rows[:1]])).argmax()
-            frame = self._frames_at(inside.points.times)[strongest]
-        return Event(int(frame), rows)
+        if not matches.spans:
+            return Event(int(frame), np.array([frame]), rows)
+        inside = disaggregated(self.run.field, matches.take(rows[:1])).frames
+        frames = self._frames_at(inside.points.times)
+        frame = frames[np.abs(self.difference(inside.simulated, usual[rows[:1]])).argmax()]
+        means = matches.spans.statistic == "mean" and not self.run.field.circular
+        whole = means and len(frames) * len(self.run.field.sites) <= BLOCK_VALUES
+        return Event(int(frame), np.unique(frames if whole else frame), rows)
 
     @cached_property
     def errors(self) -> Floats:

@@ -47,39 +47,39 @@ def _draw_running(axes: Axes, test: TestRows, calendar: str | None) -> Axes:
         legend = label if values is test.observed else f"{label}: {running[-1]:.0f}%"
         axes.plot(to_dates(times[some], calendar), running[some], color=plots.colour_of(label), label=legend)
     axes.legend()
-    return plots.time_axis(axes, calendar)
+    return plots.time_axis(axes, calendar, narrow=True)
 
 
 def _map(page: Page, subject: Subject) -> None:
     matches, times = subject.matches, subject.run.times
     first, last = subject.nearest.min(), subject.nearest.max()
-    factor, label = _to_total(subject, last + 1 - first)
+    factor, label = to_total(subject, last + 1 - first)
     index, sites = maps.plan(subject.run.field.sites, subject.places)
-    raw, corrected = factor * _means(subject, first, last + 1)[:, index]
+    raw, corrected = factor * means(subject, first, last + 1)[:, index]
     counts = np.bincount(matches.points.place)
     whole = subject.stations[counts[subject.stations] >= _WHOLE_RECORD * counts.max()]
     observed = factor * np.bincount(matches.points.place, matches.observed)[whole] / counts[whole]
     period = " to ".join(time_text(times[frame], subject.calendar) for frame in (first, last))
-    caption = f"{period}, as it is written. Gaps count as the mean, and stations with many are left out."
+    caption = f"The output from {period}. Gaps count as the mean, and stations with many are left out."
     with page.figure(caption, 1, 3, maps.row_height(sites, 3), sharex=True, sharey=True) as axes:
         colours = maps.scale(raw, corrected, observed)
         seen = subject.places.take(whole), observed
         correction_fields.draw_values(axes[0], sites, raw, corrected, seen, colours, label)
 
 
-def _to_total(subject: Subject, frames: int) -> tuple[float, str]:
+def to_total(subject: Subject, frames: int) -> tuple[float, str]:
     """What turns the mean of so many frames into their total, and its label. It stays a mean in other units."""
     field, units = subject.run.field, subject.run.field.units
     if field.spans and field.spans.statistic == "sum":
         return frames, f"total {subject.label}"
     rate = units and any(are_alike(units, usual) for usual in ("m s-1", "kg m-2 s-1"))
-    if units and rate and field.calendar and falls(field.description):
+    if units and rate and field.calendar and (falls(field.name) or falls(field.description)):
         scale, _ = relation(units, "mm s-1", field.name, field.description, timed=False)
         return scale.factor * frames * usual_step(subject.run.times), f"total {field.name} (mm)"
     return 1.0, f"mean {subject.label}"
 
 
-def _means(subject: Subject, first: int, stop: int) -> Floats:
+def means(subject: Subject, first: int, stop: int) -> Floats:
     """(raw or corrected, site) over those frames, in one pass."""
     estimates, field = subject.estimates, subject.run.field
     (tied,) = (names for names in estimates.limits.groups(estimates.applications) if subject.name in names)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from dynamend.arrays import Ints
 from dynamend.correction.evidence import BOTH, Evidence, HeldOut, TestRows
@@ -62,24 +63,40 @@ def sentence(name: str, evidence: Evidence) -> tuple[str, Tone]:
             "doubt",
         )
     tones = [_tone(test, evidence) for test in tests]
-    helps, harms = "gain" in tones, "loss" in tones
-    opening = {
-        (True, False): f"improves {name}" + " in part" * ("doubt" in tones),
-        (True, True): f"improves {name} in part, and in part makes it worse",
-        (False, True): f"makes {name} worse",
-        (False, False): f"makes no clear difference to {name}",
-    }[helps, harms]
+    doubts = any(tone == "doubt" and test.test != BOTH for test, tone in zip(tests, tones, strict=True))
     *first, last = (_clause(test, evidence, tone) for test, tone in zip(tests, tones, strict=True))
     clauses = f"{', '.join(first)} and {last}" if first else last
-    tone: Tone = "loss" if harms else "gain" if helps else "doubt"
-    return f"The correction {opening}: its {measure_of(evidence)[1]} is {clauses}.", tone
+    opening, tone = _opening(name, "gain" in tones, "loss" in tones, doubts)
+    return f"{opening}: its {measure_of(evidence)[1]} is {clauses}.", tone
+
+
+def sentence_by_lead(name: str, table: pd.DataFrame) -> tuple[str, Tone]:
+    """Of an archive, from one variable's rows of `LeadScores.table`, with a "lead" that is already text."""
+    before, after = (
+        np.sqrt(np.average(table[side] ** 2, weights=table["count"])) for side in ("raw", "corrected")
+    )
+    worst, tone = table.loc[(table["corrected"] / table["raw"]).fillna(1).idxmax()], tone_of(before, after)
+    opening, tone = _opening(name, tone == "gain", tone == "loss", worst["corrected"] > worst["raw"])
+    at_worst = f", and {change(worst['raw'], worst['corrected'])} at the worst, {worst['lead']}"
+    return (
+        f"{opening}: its RMSE is {change(before, after)} over all leads{at_worst * (len(table) > 1)}.",
+        tone,
+    )
+
+
+def _opening(name: str, helps: bool, harms: bool, in_part: bool) -> tuple[str, Tone]:
+    if harms:
+        return f"The correction makes {name} worse" + " in part" * helps, "loss"
+    if helps:
+        return f"The correction improves {name}" + " in part" * bool(in_part), "gain"
+    return f"The correction makes no clear difference to {name}", "doubt"
 
 
 def _clause(test: HeldOut, evidence: Evidence, tone: Tone) -> str:
     before, after = _errors(test, evidence)
     where = "at both together" if test.test == BOTH and len(forecasts(evidence)) > 2 else f"at {test.test}"
     unsure = tone == "doubt" and after < (1 - _UNCHANGED) * before
-    return f"{change(before, after)} {where}" + " (which may be chance)" * unsure
+    return f"{change(before, after)} {where}" + (" (which may be chance)" if unsure else "")
 
 
 def _errors(test: HeldOut, evidence: Evidence) -> tuple[float, float]:
@@ -131,25 +148,28 @@ def add_cards(page: Page, evidence: Evidence, units: str | None) -> None:
     if not (tests := forecasts(evidence)):
         return
     label = measure_of(evidence)[1]
-    page.cards([card(*_errors(t, evidence), f"{label} at {t.test}", _tone(t, evidence)) for t in tests])
+    cards = [card(*_errors(t, evidence), f"{label} at {t.test}", _tone(t, evidence)) for t in tests]
     stations = [(own, test.test) for test in tests if test.rows for own in stations_of(test.rows, evidence)]
     stations = stations if len({own.name for own, _ in stations}) > 1 else []
-    weakest = []
     if stations:
+        page.cards(cards)
         worst, where = max(stations, key=lambda pair: pair[0].ratio)
-        what = f"The worst station: {worst.name}\n{label} at {where}"
-        weakest.append(card(worst.before, worst.after, what, tone_of(worst.before, worst.after)))
-    page.cards([*weakest, _worst_coverage(tests, stations)])
+        what = f"{label} at the worst station: {worst.name.removeprefix('station ')}, at {where}"
+        cards = [card(worst.before, worst.after, what, tone_of(worst.before, worst.after))]
+    page.cards([*cards, _worst_coverage(tests, stations)])
 
 
 def _worst_coverage(tests: list[HeldOut], stations: list[tuple[Station, str]]) -> Card:
     """Among the tests, their stations and the top tenths of their estimates."""
-    found = [(test.scores["coverage"], int(test.scores["count"]), test.test) for test in tests]
+    found = [(test.scores["coverage"], int(test.scores["count"]), f"at {test.test}") for test in tests]
     found += [(own.coverage, len(own.rows), f"{own.name}, at {where}") for own, where in stations]
     for where, rows in ((test.test, test.rows) for test in tests if test.rows):
         top = np.flatnonzero(share_below(rows.estimate, rows.points.place) >= 0.9)
         if len(top) >= FEWEST_AT_A_STATION:
             found.append((coverage_of(rows, top), len(top), f"the top tenth of the estimates, at {where}"))
-    share, count, where = min(found, key=lambda each: each[0])
-    what = f"The worst coverage: {where}\nof {count:,} values lie inside the 90% interval"
+    return coverage_card(*min(found, key=lambda each: each[0]))
+
+
+def coverage_card(share: float, count: int, where: str) -> Card:
+    what = f"The worst coverage of the 90% interval: {where}\n{count:,} values"
     return Card(f"{share:.0%}", what, "loss" if share < POOR_COVERAGE else "")
