@@ -16,9 +16,9 @@ def shares_of(run, seen):
 @pytest.mark.parametrize("steady", [False, True])
 def test_each_predictor_gets_its_planted_share(steady):
     rng = np.random.default_rng(0)
-    where = {"x": rng.random(100), "y": rng.random(100)} if steady else {"time": np.arange(100.0)}
-    run = pd.DataFrame(where | {name: rng.normal(size=100) for name in ("h", "wind", "heat", "idle")})
-    seen = run[[*where]].assign(h=run.h + 4 * run.wind - 3 * run.heat + rng.normal(0, 0.1, 100))
-    shares = shares_of(run.assign(wind=run.wind + 100), seen)
-    sizes = np.sqrt([np.var(4 * run.wind), np.var(3 * run.heat)] / np.mean((seen.h - run.h) ** 2))
-    assert shares == pytest.approx({"wind": sizes[0], "heat": sizes[1], "idle": 0, "h": 0}, abs=0.06)
+    where = {"x": rng.random(300), "y": rng.random(300)} if steady else {"time": np.arange(300.0)}
+    run = pd.DataFrame(where | {name: rng.normal(size=300) for name in ("h", "wind", "heat", "idle")})
+    error = 4 * run.wind - 3 * run.heat + rng.normal(0, 0.1, 300)
+    shares = shares_of(run.assign(wind=run.wind + 100), run[[*where]].assign(h=run.h + error)[:100])
+    wind, heat = np.sqrt([np.var(4 * run.wind[:100]), np.var(3 * run.heat[:100])] / np.mean(error[:100] ** 2))
+    assert shares == pytest.approx({"wind": wind, "heat": heat, "idle": 0, "h": 0}, abs=0.06)

@@ -17,7 +17,13 @@ SIGNAL, NOISE, OTHER_NOISE = np.random.default_rng(0).normal(size=(3, 400))
 def evidence_of(raw_error, error, half_width=9.0):
     observed = SIGNAL - error
     rows = evidence.TestRows(
-        POINTS, observed, observed + raw_error, SIGNAL, SIGNAL - half_width, SIGNAL + half_width
+        POINTS,
+        observed,
+        observed + raw_error,
+        SIGNAL,
+        SIGNAL - half_width,
+        SIGNAL + half_width,
+        pit=0 * SIGNAL,
     )
     scores = {"raw_rmse": np.mean(raw_error**2) ** 0.5, "rmse": np.mean(error**2) ** 0.5, "count": 400}
     test = evidence.HeldOut(

@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 import dynamend as dm
+from dynamend.cli.odds import odds_of
 from dynamend.cli.options import Json, with_reading
 from dynamend.cli.printing import show
-from dynamend.errors import InputError
 from dynamend.io.reading import Reading
 
 
@@ -42,7 +42,7 @@ def score(
     from dynamend.io.write.saving import check_outputs, side_files
 
     check_outputs(others=[report], inputs=[estimate, truth, baseline, *side_files(reading)])
-    thresholds = thresholds_of(above)
+    thresholds = odds_of(None, above, 0)["above"]
     estimated = dm.open_data(estimate, reading)
     if not (by or above) and archive_of(estimated, reading):
         by_lead = dm.score_by_lead(estimated, truth, baseline, variables=var, reading=reading)
@@ -67,15 +67,3 @@ def score(
 
         write_report(scores, report, f"{estimate} against {truth}")
     show(scores, scores.summary(), as_json)
-
-
-def thresholds_of(words: list[str] | None) -> dict[str, list[float]]:
-    """By variable, with "" for all."""
-    found: dict[str, list[float]] = {}
-    for word in words or ():
-        name, _, values = word.rpartition("=")
-        try:
-            found.setdefault(name.strip(), []).extend(map(float, values.split(",")))
-        except ValueError:
-            raise InputError(f"--above {word}: write it as VALUE or NAME=VALUE, such as rain=10.") from None
-    return found

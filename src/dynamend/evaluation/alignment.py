@@ -1,7 +1,7 @@
 """Setting an estimate, and perhaps a baseline, beside the truth at the truth's times and places."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -19,7 +19,7 @@ from dynamend.core.observations import Observations
 from dynamend.core.support import frame_lengths, in_periods
 from dynamend.errors import InputError
 from dynamend.evaluation.comparison import Comparison, same_rows
-from dynamend.evaluation.sides import Side
+from dynamend.evaluation.sides import Convert, Side
 from dynamend.io.interpret.quantities import turn_of
 from dynamend.io.interpret.table_layout import TableLayout
 from dynamend.io.interpret.units import relation
@@ -164,9 +164,7 @@ def _read_alike(
     }
 
 
-def _conversion(
-    other: Field, theirs: Observations, own: Field, seen: Observations, label: str
-) -> Callable[[Floats], Floats]:
+def _conversion(other: Field, theirs: Observations, own: Field, seen: Observations, label: str) -> Convert:
     """From the `other` field's units and steps to those of the estimate's `own`."""
     if other is own:
         return Scale()

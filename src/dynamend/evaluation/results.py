@@ -16,6 +16,7 @@ SIZE_NOTE = (
     "Size is the rank of the estimate, or of its mean with the baseline, at its place. It is not the truth's, "
     "which would reward crying wolf."
 )
+_MOST_RANKS = 21
 _MAIN = re.compile(
     r"count|rmse|bias|nse|kge|crps|quantile_loss|coverage|mmsd|mean_cosine|(brier|hit_rate|false_alarm_rate)_.*"
 )
@@ -108,7 +109,7 @@ class Scores:
 
     def __repr__(self) -> str:
         ranks = [
-            f"{name}: rank histogram of the {side} (%): " + " ".join(f"{100 * share:.0f}" for share in shares)
+            f"{name}: rank histogram of the {side} {_percents(shares)}"
             for name, sides in self.rank_histograms.items()
             for side, shares in sides.items()
         ]
@@ -123,3 +124,11 @@ def _text(table: pd.DataFrame) -> str:
     return table.to_string(
         float_format=lambda value: f"{value:,.0f}" if 1e4 <= value < 1e10 else f"{value:.4g}", na_rep="-"
     )
+
+
+def _percents(shares: list[float]) -> str:
+    """Many ranks are pooled in tenths."""
+    if pooled := len(shares) > _MOST_RANKS:
+        below = np.interp(np.linspace(0, len(shares), 11), range(len(shares) + 1), np.cumsum([0, *shares]))
+        shares = np.diff(below).tolist()
+    return "in tenths " * pooled + "(%): " + " ".join(f"{100 * share:.0f}" for share in shares)

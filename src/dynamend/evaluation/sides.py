@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats
-from dynamend.core.intervals import companions, is_probability
+from dynamend.core.field import Scale
+from dynamend.core.intervals import companions, is_probability, threshold_of
 from dynamend.errors import InputError
 from dynamend.io.interpret.archives import Band
 from dynamend.io.interpret.members import members_of
@@ -16,9 +17,9 @@ from dynamend.io.names import find, label_of, split_units, without_index
 from dynamend.io.read.files import open_data
 from dynamend.io.read.layouts import Opened
 from dynamend.io.reading import Data, Reading, Source
+from dynamend.io.write.samples import AXIS as SAMPLE
 
-SAMPLE = "sample"
-
+type Convert = Scale | Callable[[Any], Any]
 # Those of the named variables that a source has, at the truth's rows and in the source's own units.
 type Read = Callable[[Data, list[str]], dict[str, Floats]]
 
@@ -39,7 +40,7 @@ class Side:
         return _without(self.data, [headings[n] for n in described - spreads if not find(n, asked)])
 
     def columns(
-        self, role: str, name: str, read: Read, convert: Callable[[Any], Any], distribution: bool = True
+        self, role: str, name: str, read: Read, convert: Convert, distribution: bool = True
     ) -> dict[str, Floats]:
         """What describes the variable, as columns of a `Comparison`. `convert` gives the estimate's units.
 
@@ -50,7 +51,7 @@ class Side:
         for key, values in read(self.data, [name + suffix for suffix in wanted]).items():
             if not is_probability(key):
                 found[role + key.removeprefix(name)] = convert(values)
-            elif not np.ptp(threshold := convert(np.float64(key.rpartition("_")[2]))):
+            elif not np.ptp(threshold := convert(threshold_of(key))):
                 found[f"{role}_above_{np.max(threshold):.12g}"] = values
         if self.members:
             each = [convert(read(member, [name])[name]) for member in self.members]
