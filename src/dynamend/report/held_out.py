@@ -102,7 +102,7 @@ def _by_station(page: Page, subject: Subject, test: TestRows, stations: list[Sta
         return
     tones = [verdict.tone_of(station.before, station.after) for station in stations]
     thinned = ", in a sample" * (len(test.observed) == KEPT_ROWS)
-    losing = f" and {tones.count('loss'):,} lose" * ("loss" in tones)
+    losing = f", and {tones.count('loss'):,} would be better uncorrected" * ("loss" in tones)
     page.text(
         f"{tones.count('gain'):,} of {len(tones):,} stations gain{losing}{thinned}. The worst come first."
     )

@@ -116,6 +116,7 @@ def time_axis(axes: Axes, calendar: str | None, narrow: bool = False) -> Axes:
     elif narrow:
         axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        axes.tick_params(axis="x", labelsize="small")
     return axes
 
 
