@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.io.calendars import to_dates
 from dynamend.report.page import ESTIMATE, RAW, TRUTH
 
@@ -26,29 +27,46 @@ def some_rows(count: int, most: int) -> Ints:
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
-def draw_agreement(axes: Axes, truth: Floats, estimates: Mapping[str, Floats]) -> Axes:
+def draw_agreement(axes: Axes, truth: Floats, estimates: Mapping[str, Floats], log: bool = False) -> Axes:
     rows = some_rows(len(truth), _MOST_DOTS)
-    size = 3 if len(rows) > 500 else 6
+    size = 3 if len(rows) > 1500 else 5 if len(rows) > 100 else 9
     for label, values in estimates.items():
         axes.plot(
             truth[rows], values[rows], ".", ms=size, mew=0, alpha=0.6, color=colour_of(label), label=label
         )
     axes.legend(markerscale=9 / size, handletextpad=0)
-    return _diagonal(axes, truth[rows])
+    return _diagonal(axes, truth[rows], log)
 
 
-def draw_quantiles(axes: Axes, truth: Floats, estimates: Mapping[str, Floats]) -> Axes:
+def draw_quantiles(axes: Axes, truth: Floats, estimates: Mapping[str, Floats], log: bool = False) -> Axes:
     levels = 1 / (1 + np.exp(-np.linspace(-1, 1, 61) * np.log(np.clip(len(truth), 2, 1000))))
     true = np.nanquantile(truth, levels)
     for label, values in estimates.items():
         axes.plot(true, np.nanquantile(values, levels), ".-", ms=4, color=colour_of(label), label=label)
     axes.legend()
-    return _diagonal(axes, true)
+    return _diagonal(axes, true, log)
 
 
-def _diagonal(axes: Axes, truth: Floats) -> Axes:
-    axes.locator_params(nbins=5)
-    axes.axline((truth[0], truth[0]), slope=1, color=TRUTH, lw=0.7)
+def draw_reliability(axes: Axes, happened: Bools, chances: Mapping[str, Floats]) -> Axes:
+    """The share of events against the mean chance, in tenths of the chance."""
+    for label, chance in chances.items():
+        known = np.isfinite(chance)
+        _, tenth, counts = np.unique((10 * chance[known]).astype(int).clip(0, 9), False, True, True)
+        stated, seen = (np.bincount(tenth, values[known]) / counts for values in (chance, happened))
+        axes.plot(stated, seen, color=colour_of(label), label=label)
+        axes.scatter(stated, seen, 6 + 90 * np.sqrt(counts / max(known.sum(), 1)), colour_of(label))
+    axes.set(xlabel="stated chance", ylabel="share that happened", xlim=(-0.04, 1.04), ylim=(-0.04, 1.04))
+    axes.legend()
+    return _diagonal(axes, np.zeros(1))
+
+
+def _diagonal(axes: Axes, truth: Floats, log: bool = False) -> Axes:
+    if log:
+        axes.set(xscale="log", yscale="log")
+        axes.axline(*[(end, end) for end in (truth.max(), truth.max() / 2)], color=TRUTH, lw=0.7)
+    else:
+        axes.locator_params(nbins=5)
+        axes.axline((truth[0], truth[0]), slope=1, color=TRUTH, lw=0.7)
     return axes
 
 
@@ -92,9 +110,13 @@ def unbroken(times: Floats, near: float) -> Ints:
     return next((rows for rows in parts if times[rows[-1]] >= near), parts[-1])
 
 
-def time_axis(axes: Axes, calendar: str | None) -> Axes:
+def time_axis(axes: Axes, calendar: str | None, narrow: bool = False) -> Axes:
     if calendar is None:
         axes.set_xlabel("time")
+    elif narrow:
+        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        axes.tick_params(axis="x", labelsize="small")
     return axes
 
 
