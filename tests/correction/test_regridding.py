@@ -1,0 +1,80 @@
+"""Writing on other sites, where a planted lapse rate needs their terrain."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from planted import rmse, weather
+
+import dynamend as dm
+
+
+def terrain(lon, lat):
+    return 800 + 500 * np.sin(9 * lon) * np.cos(7 * lat)
+
+
+def grid(simulation, count):
+    lon, lat = (np.linspace(*simulation[axis].values[[0, -1]], count) for axis in ("lon", "lat"))
+    return xr.Dataset(
+        {"relief": (("lat", "lon"), terrain(lon, lat[:, None]), {"units": "m"})}, {"lon": lon, "lat": lat}
+    )
+
+
+def truth_on(simulation, sites):
+    return simulation[NAME].interp(lon=sites.lon, lat=sites.lat) - 0.006 * terrain(sites.lon, sites.lat)
+
+
+NAME = "h"
+
+
+@pytest.fixture(scope="module")
+def case():
+    simulation, rng = weather(120).to_dataset(), np.random.default_rng(0)
+    fine = grid(simulation, 45)
+    gauges = fine.isel(lon=xr.DataArray(rng.integers(45, size=30), dims="station"))
+    gauges = gauges.isel(lat=xr.DataArray(rng.integers(45, size=30), dims="station"))
+    seen = truth_on(simulation, gauges)
+    seen = (seen + rng.normal(0, 0.05, seen.shape)).rename(NAME).to_dataframe().reset_index()
+    return simulation, seen, fine, dm.fit_corrector(simulation, seen, to=fine, effort="quick")
+
+
+def test_the_target_s_terrain_gives_detail_that_the_simulation_lacks(case):
+    simulation, seen, fine, corrector = case
+    out, true = corrector.apply(simulation, to=fine), truth_on(simulation, fine)
+    assert out[NAME].dims == ("time", "lat", "lon")
+    assert rmse(out[NAME], true) < 0.1
+    without = dm.fit_corrector(simulation, seen, effort="quick").apply(simulation, to=fine)
+    assert rmse(without[NAME], true) > 0.5
+
+
+def test_a_saved_model_writes_on_another_grid_in_other_units(case, tmp_path):
+    simulation, _, _, corrector = case
+    other = grid(simulation, 31).isel(lat=slice(None, None, -1))
+    corrector.save(tmp_path / "model.dyn")
+    in_km = other.assign(relief=(other.relief / 1000).assign_attrs(units="km"))
+    dm.load(tmp_path / "model.dyn").write(tmp_path / "out.nc", simulation, to=in_km, quantiles=[50])
+    out = xr.load_dataset(tmp_path / "out.nc")
+    assert rmse(out[NAME], truth_on(simulation, other)) < 0.1
+    lazy = corrector.apply(simulation.chunk(time=50), to=other, quantiles=[50])
+    assert lazy[NAME].chunks
+    xr.testing.assert_allclose(lazy[f"{NAME}_q50"], out[f"{NAME}_q50"])
+
+
+def test_a_list_of_stations_gets_a_table(case):
+    simulation, _, fine, corrector = case
+    lon, lat = fine.lon.values[[3, 20]], fine.lat.values[[30, 8]]
+    listed = pd.DataFrame({"station": ["q", "p"], "lon": lon, "lat": lat, "relief": terrain(lon, lat)})
+    out = corrector.apply(simulation, to=listed)
+    assert len(out) == 240
+    true = truth_on(simulation, fine).isel(lon=20, lat=8)
+    assert rmse(out[out.station == "p"][NAME].to_numpy(), true.values) < 0.1
+
+
+def test_a_wrong_target_is_refused(case):
+    simulation, _, fine, corrector = case
+    with pytest.raises(dm.InputError, match="lacks relief"):
+        corrector.apply(simulation, to=fine.drop_vars("relief"))
+    with pytest.raises(dm.InputError, match="none of its sites"):
+        corrector.apply(simulation, to=fine.assign_coords(lon=fine.lon + 40))
+    with pytest.raises(dm.InputError, match="--at and --to"):
+        corrector.apply(simulation, to=fine, at=pd.DataFrame())
