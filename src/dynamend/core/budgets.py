@@ -1,4 +1,4 @@
-"""Cell sizes and discrete divergences on a grid."""
+"""Cell sizes and discrete divergences on a grid or a mesh."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -6,7 +6,8 @@ from functools import reduce
 import numpy as np
 from scipy import sparse
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Floats, Ints
+from dynamend.core.mesh import Mesh
 from dynamend.core.sites import EARTH_RADIUS_KM, Sites
 
 # Weights of neighbouring cells: in the slope along a component's own axis, and along each other axis.
@@ -16,10 +17,17 @@ STENCILS = {
     "forward": ((-1, 1), (1, 0)),  # staggered values on each cell's near faces
     "backward": ((-1, 1), (0, 1)),  # and on its far faces
 }
+GAUSS, LEAST_SQUARES = "Gauss", "least squares"
+
+
+def has_sizes(sites: Sites) -> bool:
+    return len(sites) > 1 and bool(sites.shape or sites.mesh)
 
 
 def cell_sizes(sites: Sites) -> Floats:
-    """The length, area or volume of each cell of a grid. Cells end halfway to their neighbours."""
+    """The length, area or volume of each cell. Those of a plain grid end halfway to their neighbours."""
+    if sites.mesh:
+        return sites.mesh.sizes
     if sites.lines:
         widths = [np.gradient(line) if len(line) > 1 else np.ones(1) for line in _lines(sites)]
         return reduce(np.multiply.outer, widths).ravel() * _narrowing(sites)
@@ -29,12 +37,26 @@ def cell_sizes(sites: Sites) -> Floats:
 
 
 def has_divergence(sites: Sites, components: int) -> bool:
-    """Whether it is a rectilinear grid with room for every stencil along each component's axis."""
-    return len(sites.lines) >= components and min(sites.shape[:components]) > 2
+    return bool(_stencils(sites, components))
+
+
+def _stencils(sites: Sites, components: int) -> tuple[str, ...]:
+    """A grid needs room along each component's axis, and a mesh a component for each of its dimensions."""
+    mesh = sites.mesh
+    meshed = mesh and components == len(sites.axes) <= mesh.dimension and not mesh.open.all()
+    if mesh and meshed and mesh.walled:  # a finite-volume solver's case, whose fluxes are Gauss's
+        return (GAUSS,)
+    if len(sites.lines) >= components and min(sites.shape[:components]) > 2:
+        return tuple(STENCILS)
+    return (GAUSS, LEAST_SQUARES) if meshed else ()
 
 
 def slopes(sites: Sites, components: int, stencil: str) -> list[sparse.csr_array]:
     """For each component, its term of the divergence as (inner place, site). On the sphere, per km."""
+    if stencil not in STENCILS:
+        assert sites.mesh
+        terms = _fluxes(sites.mesh) if stencil == GAUSS else _fitted_slopes(sites, sites.mesh)
+        return [sparse.csr_array(term)[~sites.mesh.open] for term in terms]
     along, across = STENCILS[stencil]
     lines, narrowing, terms = _lines(sites), _narrowing(sites), []
     means = [_band(across if axis < components else (1,), len(line)) for axis, line in enumerate(lines)]
@@ -59,9 +81,34 @@ def divergence(sites: Sites, velocity: Sequence[Floats], stencil: str) -> tuple[
 
 def best_stencil(sites: Sites, velocity: Sequence[Floats]) -> tuple[str, float]:
     """The stencil on which a flow is most nearly free of divergence, and the share of its terms that is left."""
-    found = {stencil: divergence(sites, velocity, stencil) for stencil in STENCILS}
+    found = {stencil: divergence(sites, velocity, stencil) for stencil in _stencils(sites, len(velocity))}
     left = {stencil: total / (terms or 1) for stencil, (total, terms) in found.items()}
     return min(left.items(), key=lambda pair: pair[1])
+
+
+def _fluxes(mesh: Mesh) -> list[sparse.csr_array]:
+    """Gauss's theorem: Σ S u_f / V over a site's faces, with u_f linear between the two sides."""
+    first, second = (_picker(side, len(mesh.sizes)) for side in mesh.links.T)
+    on_faces = sparse.diags_array(mesh.shares) @ first + sparse.diags_array(1 - mesh.shares) @ second
+    outflow = sparse.diags_array(1 / mesh.sizes.clip(1e-300)) @ (first - second).T
+    return [outflow @ sparse.diags_array(area) @ on_faces for area in mesh.areas.T]
+
+
+def _fitted_slopes(sites: Sites, mesh: Mesh) -> list[sparse.csr_array]:
+    """Of the plane that fits a site's neighbours, weighted by 1 / distance². It is exact on skewed cells too."""
+    own, other = np.r_[mesh.links, mesh.links[:, ::-1]].T
+    offsets = sites.offsets(sites.positions[own], sites.positions[other])
+    weighted, home = offsets / np.vecdot(offsets, offsets)[:, None].clip(1e-300), _picker(own, len(sites))
+    moments = np.stack([home.T @ (weighted * along[:, None]) for along in offsets.T], axis=-1)
+    weights = np.matvec(np.linalg.pinv(moments, hermitian=True)[own], weighted)
+    terms = [home.T @ sparse.diags_array(w) @ (_picker(other, len(sites)) - home) for w in weights.T]
+    if sites.spherical:  # the meridians converge
+        terms[1] -= sparse.diags_array(np.tan(np.radians(sites.positions[:, 1])) / EARTH_RADIUS_KM)
+    return terms
+
+
+def _picker(site: Ints, count: int) -> sparse.csr_array:
+    return sparse.eye_array(count, format="csr")[site]
 
 
 def _band(weights: Sequence[float], size: int) -> sparse.csr_array:

@@ -1,18 +1,40 @@
 """Where values live: a grid, a mesh or a list of stations."""
 
-from dataclasses import replace
+from dataclasses import field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
-from dynamend.store.schema import storable
+from dynamend.core.mesh import Mesh
+from dynamend.store.schema import UNSTORED, storable
 
 if TYPE_CHECKING:
     from scipy.spatial import KDTree
 
 EARTH_RADIUS_KM = 6371.0
+
+
+class Boundary(NamedTuple):
+    """Points of a mesh's boundary that are no sites, and each variable's value there at the last time.
+
+    With `walls`, the file says that they all lie on walls.
+    """
+
+    positions: Floats
+    values: dict[str, Floats]
+    walls: bool = False
+
+
+class Connectivity(Protocol):
+    """What a file says of the cells round some sites. It is worked out only when asked for."""
+
+    @property
+    def mesh(self) -> Mesh | None: ...
+
+    @property
+    def boundary(self) -> Boundary | None: ...
 
 
 @storable("sites")
@@ -34,6 +56,7 @@ class Sites:
     names: tuple[str, ...] = ()
     periods: tuple[float, ...] = ()
     altitude: Floats | None = None
+    connectivity: Connectivity | None = field(default=None, metadata=UNSTORED)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -41,7 +64,7 @@ class Sites:
     def take(self, chosen: Ints | Bools | slice) -> Sites:
         names = tuple(np.array(self.names, dtype=object)[chosen]) if self.names else ()
         altitude = None if self.altitude is None else self.altitude[chosen]
-        return replace(self, positions=self.positions[chosen], shape=(), names=names, altitude=altitude)
+        return Sites(self.axes, self.positions[chosen], (), names, self.periods, altitude)
 
     def at(self, positions: Floats) -> Sites:
         """Other positions in the same space."""
@@ -50,6 +73,10 @@ class Sites:
     @property
     def spherical(self) -> bool:
         return self.axes[:2] == ("lon", "lat")
+
+    @property
+    def mesh(self) -> Mesh | None:
+        return self.connectivity.mesh if self.connectivity else None
 
     @cached_property
     def lines(self) -> tuple[Floats, ...]:

@@ -8,16 +8,19 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
-from dynamend.arrays import Bools
-from dynamend.core.budgets import best_stencil, has_divergence
+from dynamend.arrays import Bools, Ints
+from dynamend.core.budgets import STENCILS, best_stencil, has_divergence, has_sizes
 from dynamend.core.case import Case
 from dynamend.core.field import Field
 from dynamend.core.frames import at_frames, sample_frames
 from dynamend.core.intervals import UNBOUNDED, checked_bounds
+from dynamend.core.matching import match
 from dynamend.core.observations import Observations
 from dynamend.core.sites import Sites
+from dynamend.core.walls import find_walls
 from dynamend.correction.application import Application, Correction
 from dynamend.correction.estimates import Estimates
+from dynamend.correction.imposed import WallTaper, fit_wall_taper
 from dynamend.correction.limits import Limits
 from dynamend.errors import InputError
 from dynamend.io.names import require
@@ -28,6 +31,8 @@ type Bounds = Mapping[str, tuple[float | None, float | None]]
 
 _EXTRAPOLATED = 100  # times the variance: held-out sensors cannot vouch for cells beyond the outermost
 _NOT_FREE = 0.01  # of the terms that a divergence sums
+_NOT_FREE_ON_A_MESH = 0.7  # its solver's fluxes lie on the faces, which no stencil recovers from the cells
+_MOST_READINGS = 100_000
 _EXTREME_NAME = r"min|max|low|high|dew|gust|^t[nx]|^m[nx]\d|^d2m"
 
 
@@ -63,14 +68,32 @@ class AskedLimits:
 
     def settled(self, case: Case, corrections: Mapping[str, Correction]) -> Limits:
         applications = {name: Application(name, each, case.fields) for name, each in corrections.items()}
+        tapers = {name: _wall_taper(case, Estimates(applications, quiet=True), name) for name in applications}
+        walls = {name: taper for name, taper in tapers.items() if taper}
+        estimates = Estimates(applications, Limits(walls=walls), quiet=True)
         conserved: list[Integral | Divergence] = []
         for names in self.groups:
             if len(names) > 1:
-                conserved.append(_divergence(case, Estimates(applications, quiet=True), names))
+                conserved.append(_divergence(case, estimates, names))
                 continue
             (low, high), inferred = self.limits.bounds.get(names[0], UNBOUNDED), corrections[names[0]].bounds
-            conserved.append(Integral(names, max(low, inferred[0]), min(high, inferred[1])))
-        return replace(self.limits, conserved=conserved)
+            mesh = case.fields[names[0]].sites.mesh
+            conserved.append(Integral(names, max(low, inferred[0]), min(high, inferred[1]), mesh))
+        return replace(self.limits, conserved=conserved, walls=walls)
+
+
+def _wall_taper(case: Case, estimates: Estimates, name: str) -> WallTaper | None:
+    if not (walls := find_walls(case.fields, name)):
+        return None
+    field, given, frames = case.fields[name], case.observations[name], _observed_frames(case, name)
+    some = np.random.default_rng(0).permutation(len(given.values))[:_MOST_READINGS]
+    changes = estimates.frames(name, frames)[0] - at_frames(field, frames)
+    return fit_wall_taper(field, walls, match(field, given.take(np.sort(some))), changes)
+
+
+def _observed_frames(case: Case, name: str) -> Ints:
+    times = case.observations[name].points.times
+    return sample_frames(case.fields[name], float(np.nanmin(times)), float(np.nanmax(times)))
 
 
 def _is_below(case: Case, low: str, high: str) -> bool:
@@ -89,12 +112,16 @@ def _is_below(case: Case, low: str, high: str) -> bool:
 
 
 def _table(given: Observations) -> pd.DataFrame:
-    points = given.points.take(slice(100_000))
+    points = given.points.take(slice(_MOST_READINGS))
     place = pd.util.hash_pandas_object(
         pd.DataFrame(points.places.positions).assign(name=points.places.names or ""), index=False
     )
     return pd.DataFrame(
-        {"time": points.times, "place": place.to_numpy()[points.place], "value": given.values[:100_000]}
+        {
+            "time": points.times,
+            "place": place.to_numpy()[points.place],
+            "value": given.values[:_MOST_READINGS],
+        }
     ).dropna()
 
 
@@ -113,24 +140,26 @@ def is_velocity(components: Sequence[Field]) -> bool:
 
 def _check_group(fields: list[Field], bounds: Mapping[str, object]) -> None:
     option = "--conserve " + ",".join(field.name for field in fields)
-    if not fields[0].sites.shape or len(fields[0].sites) < 2:
-        raise InputError(f"{option}: needs a grid, since scattered sites have no cell sizes. Drop it.")
+    if not has_sizes(fields[0].sites):
+        raise InputError(
+            f"{option}: needs a grid or a mesh, since bare points have no cell sizes. Give a file with linear "
+            "cells (VTK, UGRID, MIKE or an OpenFOAM case), or drop it."
+        )
     if len(fields) == 1:
         return
     if not is_velocity(fields) or (fields[0].sites.spherical and len(fields) > 2):
         raise InputError(
             f"{option}: a divergence needs one component for each of x, y and perhaps z, or for lon and lat, on "
-            "one rectilinear grid of 3 cells or more each way. For integrals, give --conserve once for each."
+            "one mesh or rectilinear grid of 3 cells or more each way. For integrals, give --conserve once for each."
         )
     if any(field.name in bounds for field in fields):
         raise InputError(f"{option}: clipping a component would add divergence. Drop its --bounds.")
 
 
 def _divergence(case: Case, estimates: Estimates, names: tuple[str, ...]) -> Divergence:
-    fields, times = [case.fields[name] for name in names], case.observations[names[0]].points.times
-    frames = sample_frames(fields[0], float(np.nanmin(times)), float(np.nanmax(times)))
+    fields, frames = [case.fields[name] for name in names], _observed_frames(case, names[0])
     stencil, left = best_stencil(fields[0].sites, [at_frames(field, frames) for field in fields])
-    if left > _NOT_FREE:
+    if left > (_NOT_FREE if stencil in STENCILS else _NOT_FREE_ON_A_MESH):
         log.warning(
             "%s: the simulation itself is not free of divergence (%.0f%% of its slopes remain). The correction "
             "adds none, and removes none. Check that the components are in the order of the axes.",
@@ -142,7 +171,8 @@ def _divergence(case: Case, estimates: Estimates, names: tuple[str, ...]) -> Div
         len(names), -1
     )
     outside = [_beyond(fields[0].sites, case.observations[name].points.places) for name in names]
-    return Divergence(names, stencil, give * np.where(outside, _EXTRAPOLATED, 1))
+    mesh = None if stencil in STENCILS else fields[0].sites.mesh
+    return Divergence(names, stencil, give * np.where(outside, _EXTRAPOLATED, 1), mesh)
 
 
 def _beyond(sites: Sites, observed: Sites) -> Bools:

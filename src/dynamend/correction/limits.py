@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import field
 
 from dynamend.core.intervals import UNBOUNDED
+from dynamend.correction.imposed import WallTaper
 from dynamend.predictive.conservation import Divergence, Integral
 from dynamend.store.schema import storable
 
@@ -15,6 +16,7 @@ class Limits:
     bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
     conserved: list[Integral | Divergence] = field(default_factory=list)
     ordered: list[tuple[str, str]] = field(default_factory=list)
+    walls: dict[str, WallTaper] = field(default_factory=dict)
 
     def range_of(self, name: str) -> tuple[float, float] | None:
         laws = [law for law in self.conserved if isinstance(law, Integral) and name in law.names]

@@ -1,19 +1,24 @@
 """The least change to a correction after which it adds no integral, or no divergence."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from dynamend.arrays import Floats
 from dynamend.core.budgets import cell_sizes, slopes
+from dynamend.core.mesh import Mesh
 from dynamend.core.sites import Sites
+from dynamend.errors import InputError
 from dynamend.store.schema import storable
 
 # From the raw values, the corrected ones and their standard deviations, all (variable, time, site), to new values.
 type Projection = Callable[[Floats, Floats, Floats], Floats]
 
 _LEAST_VARIANCE = 1e-4  # of the mean, so that every cell can give a little
+_MOST_FACTORED = 10_000  # cells in three dimensions, where a factor grows much faster than they do
 
 
 @storable("conserved integral")
@@ -23,9 +28,10 @@ class Integral:
     names: tuple[str, ...]
     low: float
     high: float
+    mesh: Mesh | None = None
 
     def projection(self, sites: Sites) -> Projection:
-        sizes = cell_sizes(sites)
+        sizes = cell_sizes(with_cells(sites, self))
 
         def project(raw: Floats, values: Floats, std: Floats) -> Floats:
             known = np.isfinite(values) & np.isfinite(raw)
@@ -54,20 +60,18 @@ class Divergence:
     names: tuple[str, ...]
     stencil: str
     give: Floats
+    mesh: Mesh | None = None
 
     def projection(self, sites: Sites) -> Projection:
-        from scipy.sparse.linalg import splu
-
-        operator = sparse.hstack(slopes(sites, len(self.names), self.stencil), format="csr")
+        operator = sparse.hstack(slopes(with_cells(sites, self), len(self.names), self.stencil), format="csr")
         last: dict[bytes, Callable[[Floats], Floats]] = {}
 
         def remover(gaps: Floats) -> Callable[[Floats], Floats]:
             wet = operator[abs(operator) @ gaps == 0]
+            wet = wet[abs(wet) @ self.give.ravel() > 0]  # inside a solid nothing moves
             spread = sparse.diags_array(self.give.ravel()) @ wet.T
-            system = wet @ spread
-            system = system + sparse.diags_array(1e-13 * system.diagonal())
-            factor = splu(system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
-            return lambda changes: (spread @ factor.solve(wet @ changes.T)).T
+            solve = _solver(wet @ spread, iterate=len(self.names) > 2 and wet.shape[0] > _MOST_FACTORED)
+            return lambda changes: (spread @ solve(wet @ changes.T)).T
 
         def project(raw: Floats, values: Floats, std: Floats) -> Floats:
             changes = np.hstack(list(values - raw))
@@ -83,10 +87,41 @@ class Divergence:
         return project
 
 
+class _Saved(NamedTuple):
+    mesh: Mesh
+    boundary: None = None
+
+
+def with_cells(sites: Sites, law: Integral | Divergence) -> Sites:
+    """A model keeps no cells but those of its laws. Other sites than the fit's need their own."""
+    if law.mesh and np.array_equal(law.mesh.positions, sites.positions):
+        return replace(sites, connectivity=_Saved(law.mesh))
+    if law.mesh and not sites.mesh:
+        raise InputError(
+            f"The model conserves {','.join(law.names)} on a mesh, but these sites have no cells. Give the mesh "
+            "as VTK, UGRID, MIKE or an OpenFOAM case."
+        )
+    return sites
+
+
+def _solver(system: sparse.csr_array, iterate: bool) -> Callable[[Floats], Floats]:
+    """For a symmetric system that may be singular, as a closed domain's is, and right-hand sides as columns."""
+    from scipy.sparse.linalg import cg, splu
+
+    diagonal = system.diagonal()
+    system = system + sparse.diags_array(1e-13 * diagonal)
+    if not iterate:
+        return splu(system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0).solve
+    jacobi = sparse.diags_array(1 / diagonal)
+    return lambda sides: np.column_stack([cg(system, side, rtol=1e-8, M=jacobi)[0] for side in sides.T])
+
+
 def floored(variances: Floats) -> Floats:
-    """Along the last axis: relative to their mean, which also stands in for those that are missing."""
+    """Along the last axis: relative to their mean, which also stands in for those that are missing.
+
+    A variance of exactly zero, as on a wall, stays zero.
+    """
     known = np.isfinite(variances)
     mean = variances.sum(axis=-1, where=known, keepdims=True) / known.sum(axis=-1, keepdims=True).clip(1)
-    return (
-        np.divide(variances, mean, out=np.ones(variances.shape), where=known & (mean > 0)) + _LEAST_VARIANCE
-    )
+    relative = np.divide(variances, mean, out=np.ones(variances.shape), where=known & (mean > 0))
+    return relative + _LEAST_VARIANCE * (relative > 0)

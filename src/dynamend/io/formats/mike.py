@@ -14,6 +14,7 @@ import xarray as xr
 from dynamend.arrays import Floats
 from dynamend.io.conventions import ACCUMULATED, DEGREES, variable_name
 from dynamend.io.extras import needed
+from dynamend.io.geometry import Polygons, note_geometry
 from dynamend.io.lazy import lazy_variable
 from dynamend.io.reading import Reading
 
@@ -47,7 +48,15 @@ def read_mike(path: Path, reading: Reading) -> xr.Dataset:
     read(len(times) - 1, len(times))  # fails now if the file is cut short
     if "element" in sizes and "z" not in coordinates:
         data["bed_level"] = "element", geometry.element_coordinates[:, 2]
+        note_geometry(data, next(iter(coordinates)), _polygons(geometry), on_nodes=False)
     return data
+
+
+def _polygons(geometry: Any) -> Polygons:
+    counts = np.array([len(element) for element in geometry.element_table])
+    corners = np.full((len(counts), counts.max()), -1)
+    corners[np.arange(counts.max()) < counts[:, None]] = np.concatenate(list(geometry.element_table))
+    return Polygons(*geometry.node_coordinates[:, :2].T, corners)
 
 
 def _series(items: Any) -> xr.Dataset:

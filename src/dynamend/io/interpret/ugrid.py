@@ -1,7 +1,9 @@
-"""UGRID meshes: positions for the values on nodes, edges and faces."""
+"""UGRID meshes: positions for the values on nodes, edges and faces, and the cells round them."""
 
 import numpy as np
 import xarray as xr
+
+from dynamend.io.geometry import Polygons, note_geometry
 
 
 def with_mesh_positions(data: xr.Dataset) -> xr.Dataset:
@@ -12,10 +14,11 @@ def with_mesh_positions(data: xr.Dataset) -> xr.Dataset:
         if variable.attrs.get("cf_role") == "mesh_topology"
     ]
     if not meshes:
-        return data
+        return _with_fvcom_cells(data)
     data = data.copy()
     for mesh in meshes:
         nodes = [name for name in str(mesh.get("node_coordinates", "")).split() if name in data.variables][:2]
+        positions = {}
         for place in ("node", "edge", "face"):
             names = [
                 name for name in str(mesh.get(f"{place}_coordinates", "")).split() if name in data.variables
@@ -30,7 +33,30 @@ def with_mesh_positions(data: xr.Dataset) -> xr.Dataset:
                     data.coords[name] = _centres(data.variables[node], corners.transpose(dim, ...))
             for name, axis in zip(names, "XY", strict=False):
                 data.variables[name].attrs.setdefault("axis", axis)
+            positions[place] = names
+        if len(nodes) == 2 and (faces := data.variables.get(mesh.get("face_node_connectivity"))) is not None:
+            faces = faces.transpose(mesh.get("face_dimension", faces.dims[0]), ...)
+            _note_cells(data, nodes, positions["face"], faces, int(faces.attrs.get("start_index", 0)))
     return data
+
+
+def _with_fvcom_cells(data: xr.Dataset) -> xr.Dataset:
+    if "nv" not in data.variables or "nele" not in data["nv"].dims:
+        return data
+    data = data.copy()
+    for nodes in (["x", "y"], ["lon", "lat"]):
+        if set(nodes) <= data.variables.keys():
+            centres = [name + "c" for name in nodes if name + "c" in data.variables]
+            _note_cells(data, nodes, centres, data.variables["nv"].transpose("nele", ...), 1)
+    return data
+
+
+def _note_cells(
+    data: xr.Dataset, nodes: list[str], centres: list[str], faces: xr.Variable, first: int
+) -> None:
+    polygons = Polygons(data.variables[nodes[0]], data.variables[nodes[1]], faces, first)
+    for name in (nodes[0], *centres[:1]):
+        note_geometry(data, name, polygons, on_nodes=name == nodes[0])
 
 
 def _centres(node: xr.Variable, corners: xr.Variable) -> xr.Variable:

@@ -31,7 +31,7 @@ _READERS = {
     "binary_tables.read_numpy": ".npy .npz",
     "mike.read_mike": ".dfsu .dfs0 .dfs1 .dfs2 .dfs3",
     "vtk.read_vtk": ".pvd .series .vtk .vtu .vti .vtr .vts .vtp .vtm .pvtu",
-    "vtk.read_openfoam": ".foam .openfoam",
+    "openfoam.read_openfoam": ".foam .openfoam",
 }
 _BY_SUFFIX = {suffix: reader for reader, suffixes in _READERS.items() for suffix in suffixes.split()}
 _ZIPPED_FORMATS = (".xlsx", ".xlsm", ".xls", ".ods", ".npz")
@@ -110,7 +110,7 @@ def _read(path: Path, reading: Reading, *others: Path) -> Data:
     """By its absolute path, so that frames are found from any working folder."""
     module, function = _reader(path).split(".")
     read = getattr(import_module(f"dynamend.io.formats.{module}"), function)
-    lazy = module in ("grib", "mike", "vtk")
+    lazy = module in ("grib", "mike", "vtk", "openfoam")
     with _reading(path, function.removeprefix("read_").replace("_", " ")):
         data = read(path.absolute() if lazy else path, reading, *(other.absolute() for other in others))
         if module not in ("netcdf", "grib"):

@@ -4,6 +4,7 @@ import errno
 import glob
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,9 +22,14 @@ from dynamend.store.archive import require_replaceable
 from dynamend.store.atomic import atomic, keep_permissions
 
 GRIDDED = (".nc", ".nc4", ".zarr")
+VTK = (".vtu", ".pvd", ".vtk", ".vtp", ".vti", ".vtr", ".vts")
+TIME_FOLDER = "time folder"
+_CASES = (".foam", TIME_FOLDER)
+MESHED = (*VTK, *_CASES)
+TIME_NAME = re.compile(r"\d+(\.\d*)?(e[+-]?\d+)?")  # of an OpenFOAM time folder
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
-_LIBRARIES = {".zarr": "zarr", ".parquet": "pyarrow", ".xlsx": "openpyxl"}
-_FORMATS = (*GRIDDED, *_SEPARATORS, ".parquet", ".xlsx")
+_LIBRARIES = {".zarr": "zarr", ".parquet": "pyarrow", ".xlsx": "openpyxl"} | dict.fromkeys(MESHED, "pyvista")
+_FORMATS = (*GRIDDED, *_SEPARATORS, ".parquet", ".xlsx", *VTK, ".foam")
 _SHEET_ROWS = 1_048_575
 # What a spreadsheet would run as a formula. A signed number is not one.
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*([eE][+-]?\d+)?$)")
@@ -36,11 +42,14 @@ def check_outputs(
 
     `data` is the output whose extension picks a format. `inputs` are paths, or objects that were read from some.
     """
-    if data is not None:
-        format_of(data)
+    kind = None if data is None else format_of(data)
     outputs = [Path(path) for path in (data, model, *others) if path is not None]
     named = sources_of(inputs)
     sources = [Path(path) for source in named for path in (source, *glob.glob(source, recursive=True))]  # noqa: PTH207
+    if kind in _CASES:
+        _require_new(Path(data))
+    elif kind == ".pvd":
+        _require_only_frames(frames_folder(Path(data)), sources)
     for number, path in enumerate(outputs):
         if any(_overlap(path, source) for source in sources if source.exists()):
             raise InputError(
@@ -60,6 +69,35 @@ def check_outputs(
             raise InputError(f"{path}: is read-only. Choose another name, or allow writing to it.")
     if model is not None:
         require_replaceable(model)
+
+
+def _require_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise InputError(f"{path}: exists, and OpenFOAM results are never overwritten. Choose another name.")
+
+
+def frames_folder(series: Path) -> Path:
+    return series.with_name(f"{series.stem}_frames")
+
+
+def _require_only_frames(folder: Path, sources: list[Path]) -> None:
+    """It will be replaced with its series."""
+    if os.path.lexists(folder) and (
+        folder.is_symlink()
+        or not folder.is_dir()
+        or not all(re.fullmatch(r"frame_\d+\.vtu", entry.name) for entry in folder.iterdir())
+        or any(_overlap(folder, source) for source in sources if source.exists())
+    ):
+        raise InputError(
+            f"{folder}: is where the series keeps its frames, but holds an input or other files. Choose another name."
+        )
+
+
+def case_of(time_folder: Path) -> Path:
+    """Past any folders in which it is staged."""
+    return next(
+        folder for folder in time_folder.absolute().parents if not folder.name.startswith(".dynamend-")
+    )
 
 
 def sources_of(inputs: Iterable[Any]) -> list[str]:
@@ -104,19 +142,30 @@ def _overlap(output: Path, source: Path) -> bool:
 
 def format_of(path: str | os.PathLike[str]) -> str:
     suffix = Path(path).suffix.lower()
-    if suffix not in _FORMATS:
-        raise InputError(f"{path}: its extension names no format to write. Use one of {', '.join(_FORMATS)}.")
+    if _is_time_folder(Path(path)):
+        suffix = TIME_FOLDER
+    elif suffix not in _FORMATS:
+        raise InputError(
+            f"{path}: its extension names no format to write. Use one of {', '.join(_FORMATS)}, or name a new "
+            "time in an OpenFOAM case."
+        )
     if suffix in _LIBRARIES:
         needed(_LIBRARIES[suffix], path)
     return suffix
 
 
+def _is_time_folder(path: Path) -> bool:
+    return bool(TIME_NAME.fullmatch(path.name)) and (case_of(path) / "system" / "controlDict").exists()
+
+
 @contextmanager
 def staged(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Like `atomic`, but also for a Zarr folder, and a full disk is the user's to fix."""
+    """Like `atomic`, but also for folders and series, and a full disk is the user's to fix."""
     final = Path(path)
+    stagers: dict[str, Any] = {".zarr": _atomic_folder, ".foam": _new_folder, ".pvd": _atomic_series}
+    stager = _new_folder if _is_time_folder(final) else stagers.get(final.suffix.lower(), atomic)
     try:
-        with (_atomic_folder if final.suffix.lower() == ".zarr" else atomic)(final) as scratch:
+        with stager(final) as scratch:
             yield scratch
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -138,10 +187,32 @@ def _atomic_folder(path: Path) -> Iterator[Path]:
         (folder / path.name).rename(final)
 
 
+@contextmanager
+def _new_folder(path: Path) -> Iterator[Path]:
+    with _atomic_folder(path) as scratch:
+        yield scratch
+        if scratch.is_dir():
+            _require_new(path)  # a running solver may have written it meanwhile
+
+
+@contextmanager
+def _atomic_series(path: Path) -> Iterator[Path]:
+    with atomic(path) as scratch:
+        yield scratch
+        if frames_folder(scratch).exists():
+            with _atomic_folder(frames_folder(path)) as frames:
+                shutil.move(frames_folder(scratch), frames)
+
+
 def save_data(data: Data, path: str | os.PathLike[str], reading: Reading = DEFAULT) -> None:
     """Write atomically, in the format that the extension names. The data's own sources are not replaced."""
     check_outputs(path, inputs=[data])
     suffix = format_of(path)
+    if suffix in MESHED:
+        from dynamend.io.write import meshed
+
+        meshed.write(data, path, reading)
+        return
     if suffix in GRIDDED:
         from dynamend.io.interpret import rows
         from dynamend.io.write import gridded_output
