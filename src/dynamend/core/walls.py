@@ -63,7 +63,9 @@ class _Search:
             boundary if boundary and {name, *self.flow.values()} <= boundary.values.keys() else None
         )
         self.points = self.boundary.positions if self.boundary else self.sites.positions
-        self.frames = sample_frames(fields[name])[-1 if self.boundary else 0 :]
+        self.frames = (
+            sample_frames(fields[name]) if count > 1 and not self.boundary else np.array([count - 1])
+        )
         self._inside: dict[str, Floats] = {}
 
     def inside(self, names: list[str]) -> Floats:
@@ -102,21 +104,23 @@ class _Search:
         velocity = self.at_points(names := list(self.flow.values()))
         still = (velocity == 0).all(axis=0)
         rest = still.all(axis=0)
-        if self.boundary:
-            found = rest.sum() >= self._fewest
-        else:
-            # Cells at rest may be a solid, unless their edge moves as a front or a shore does.
-            counts = still.sum(axis=1)[~still.all(axis=1)]
-            gridded = bool(self.sites.shape or self.sites.connectivity)
-            solid = gridded and rest.sum() >= _MOST * counts.max(initial=0)
-            found = self._fewest <= rest.sum() < len(rest) / 2 and (
-                solid or self._rim(rest)[rest].mean() >= _MOST
-            )
+        found = rest.sum() >= self._fewest and (self.boundary or self._is_solid(rest, still))
         if found:
             yield NO_SLIP, np.flatnonzero(rest)
         for group in self._alike(names, ~rest) if found or (self.boundary and self.boundary.walls) else ():
             if self._slides(group, velocity):
                 yield LID, group
+
+    def _is_solid(self, rest: Bools, still: Bools) -> bool:
+        """Whether the sites at `rest` lie on the boundary or form bodies, as calm stations do not.
+
+        Nor is the fluid ahead of a front a body, since what is `still` (frame, site) changes.
+        """
+        solid, sites = self._rim(rest), self.sites
+        steady = rest.sum() >= max(_FEWEST, _MOST * still.sum(axis=1)[~still.all(axis=1)].max(initial=0))
+        if steady and (sites.connectivity or (sites.shape and not sites.names)):
+            solid[rest] |= rest[sites.tree.query(sites.embedded[rest], [2, 3, 4, 5])[1]].any(axis=1)
+        return bool(rest.mean() < 0.5 and solid.sum() >= _MOST * rest.sum())
 
     def _slides(self, group: Ints, velocity: Floats) -> bool:
         """A uniform inlet does not."""
@@ -141,10 +145,14 @@ class _Search:
         return [np.flatnonzero(rim & (group == number)) for number in chosen]
 
     def _stands_out(self, group: Ints, wall: Wall) -> bool:
-        """Whether the value stays put while those beside it vary, as on a plain ramp they do not."""
-        own, count = self.at_points([self.name])[0][:, group[0]], len(group)
-        beside = self.inside([self.name])[0][:, _first(wall.distance, max(count // 2, 1), self._wet)]
-        return bool(np.ptp(own) == 0 < np.ptp(beside))
+        """Whether the value stays put while those beside it vary, as on a plain ramp they do not.
+
+        It must also be rare off the wall, as zero is not for rain.
+        """
+        own, values = self.at_points([self.name])[0][:, group[0]], self.inside([self.name])[0]
+        beside = values[:, _first(wall.distance, max(len(group) // 2, 1), self._wet)]
+        shares = (values[:, (wall.distance > 0) & self._wet] == own[0]).mean(axis=1)
+        return bool(np.ptp(own) == 0 < np.ptp(beside) and np.median(shares) < 1 - _MOST)
 
     def _wall(self, kind: str, group: Ints, names: list[str]) -> Wall | None:
         from scipy.spatial import KDTree

@@ -19,6 +19,7 @@ from dynamend.core.observations import Observations
 from dynamend.core.sites import Sites
 from dynamend.core.walls import find_walls
 from dynamend.correction.application import Application, Correction
+from dynamend.correction.blend import Blend
 from dynamend.correction.estimates import Estimates
 from dynamend.correction.imposed import WallTaper, fit_wall_taper
 from dynamend.correction.limits import Limits
@@ -83,7 +84,9 @@ class AskedLimits:
 
 
 def _wall_taper(case: Case, estimates: Estimates, name: str) -> WallTaper | None:
-    if not (walls := find_walls(case.fields, name)):
+    """The paper's network runs as published, and quantile mapping knows no single reading."""
+    blended = isinstance(estimates.applications[name].correction, Blend)
+    if not blended or not (walls := find_walls(case.fields, name)):
         return None
     field, given, frames = case.fields[name], case.observations[name], _observed_frames(case, name)
     some = np.random.default_rng(0).permutation(len(given.values))[:_MOST_READINGS]
@@ -170,9 +173,12 @@ def _divergence(case: Case, estimates: Estimates, names: tuple[str, ...]) -> Div
     give = floored(np.concatenate([(std**2).mean(axis=0).filled(np.nan) for std in stds])).reshape(
         len(names), -1
     )
-    outside = [_beyond(fields[0].sites, case.observations[name].points.places) for name in names]
-    mesh = None if stencil in STENCILS else fields[0].sites.mesh
-    return Divergence(names, stencil, give * np.where(outside, _EXTRAPOLATED, 1), mesh)
+    if stencil not in STENCILS:
+        return Divergence(names, stencil, give, fields[0].sites.mesh)
+    if not estimates.limits.walls.keys() & set(names):  # or all excess flow would run along the walls
+        outside = [_beyond(fields[0].sites, case.observations[name].points.places) for name in names]
+        give = give * np.where(outside, _EXTRAPOLATED, 1)
+    return Divergence(names, stencil, give)
 
 
 def _beyond(sites: Sites, observed: Sites) -> Bools:

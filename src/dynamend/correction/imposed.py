@@ -10,8 +10,10 @@ from dynamend.core.field import Field
 from dynamend.core.interpolation import interpolation
 from dynamend.core.matching import Matches
 from dynamend.core.sites import Sites
+from dynamend.core.transforms import Transform
 from dynamend.core.walls import FIXED, LID, NO_SLIP, UNIFORM, Wall, find_walls
 from dynamend.correction.pipeline import Block
+from dynamend.predictive.quantiles import Predictive
 from dynamend.progress import log
 from dynamend.store.schema import storable
 
@@ -114,4 +116,30 @@ class KeepWalls:
         share = self.shares if place is None else self.shares[place]
         columns = share * block.columns[self.name]
         columns[np.arange(len(columns)) != 1] += (1 - share) * simulated  # all but the standard deviation
+        if odds := block.predictive.get(self.name):
+            block = block.noting(self.name, predictive=_Tapered(odds, simulated, share))
         return state, block.noting(self.name, columns=columns)
+
+
+@dataclass(frozen=True)
+class _Tapered:
+    """The distribution of simulated + share · (y - simulated), where y has the `whole` one."""
+
+    whole: Predictive
+    simulated: Floats
+    share: Floats
+
+    @property
+    def transform(self) -> Transform:
+        return self.whole.transform
+
+    def at(self, score: Floats | float) -> Floats:
+        return self.share * self.whole.at(score) + (1 - self.share) * self.simulated
+
+    def quantile(self, level: float) -> Floats:
+        return self.share * self.whole.quantile(level) + (1 - self.share) * self.simulated
+
+    def exceedance(self, value: Floats) -> Floats:
+        free = self.share > 0
+        stretched = (value - (1 - self.share) * self.simulated) / np.where(free, self.share, 1)
+        return np.where(free, self.whole.exceedance(stretched), np.heaviside(self.simulated - value, 0))

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from dynamend.arrays import Floats
-from dynamend.core.budgets import cell_sizes, slopes
+from dynamend.core.budgets import cell_sizes, has_sizes, slopes
 from dynamend.core.mesh import Mesh
 from dynamend.core.sites import Sites
 from dynamend.errors import InputError
@@ -96,10 +96,10 @@ def with_cells(sites: Sites, law: Integral | Divergence) -> Sites:
     """A model keeps no cells but those of its laws. Other sites than the fit's need their own."""
     if law.mesh and np.array_equal(law.mesh.positions, sites.positions):
         return replace(sites, connectivity=_Saved(law.mesh))
-    if law.mesh and not sites.mesh:
+    if not has_sizes(sites):
         raise InputError(
-            f"The model conserves {','.join(law.names)} on a mesh, but these sites have no cells. Give the mesh "
-            "as VTK, UGRID, MIKE or an OpenFOAM case."
+            f"--conserve {','.join(law.names)}: the sites to write on have no cells. Give a grid, or a mesh as VTK, "
+            "UGRID, MIKE or an OpenFOAM case."
         )
     return sites
 

@@ -56,7 +56,7 @@ def _polygons(geometry: Any) -> Polygons:
     counts = np.array([len(element) for element in geometry.element_table])
     corners = np.full((len(counts), counts.max()), -1)
     corners[np.arange(counts.max()) < counts[:, None]] = np.concatenate(list(geometry.element_table))
-    return Polygons(*geometry.node_coordinates[:, :2].T, corners)
+    return Polygons(geometry.node_coordinates[:, 0], geometry.node_coordinates[:, 1], corners)
 
 
 def _series(items: Any) -> xr.Dataset:

@@ -60,7 +60,7 @@ class FieldFile:
     def values(self) -> Floats:
         """(cell, component) in VTK's order. One row if uniform, and NaN if only OpenFOAM can work them out."""
         listed = _LIST.match(self.entry)
-        if listed and self.dtype:
+        if listed and self.dtype is not None:
             numbers = np.frombuffer(self.entry, self.dtype, int(listed[1]) * self.width, listed.end())
         else:
             words = self.entry[listed.end() :] if listed else self.entry.removeprefix(b"uniform")
@@ -72,7 +72,7 @@ class FieldFile:
 
     def write(self, path: Path, values: Floats) -> None:
         values = values[:, _order(self.width)]
-        if self.dtype:
+        if self.dtype is not None:
             body = values.astype(self.dtype).tobytes()
         else:
             rows = (" ".join(map(repr, row)) for row in values.tolist())

@@ -78,7 +78,7 @@ def series(
     taken: set[str] = set()
     for dim, arrays in (("cell", last.cell_data), ("point", last.point_data)):
         names = [name for name in variables_of(arrays) if name not in taken]
-        if not names:
+        if not names and (taken or dim == "cell"):  # a bare mesh still has its points
             continue
         where = np.array(last.cell_centers().points if dim == "cell" else last.points, float)
         for axis, along in _spanned(where, last.points.dtype == np.float32).items():

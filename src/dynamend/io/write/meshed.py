@@ -97,13 +97,14 @@ def _writer(frames: Frames, path: Path) -> Callable[[Path], None]:
 
 
 def check_writable(
-    path: str | os.PathLike[str], layout: Opened, corrected: Sequence[str], samples: bool = False
+    path: str | os.PathLike[str], layout: Callable[[], Opened], corrected: Sequence[str], samples: int = 0
 ) -> None:
-    """Refuse, before any work, a result that is laid out as `layout` and that the format cannot hold."""
+    """Refuse, before any work, a result that the format cannot hold. `layout` gives what it is laid out as."""
     if format_of(path) in MESHED:
         if samples:
             raise no_axis_for("samples", Path(path))
-        _writer(Frames.of(Opened(layout.data, layout.reading), Path(path), corrected), Path(path))
+        like = layout()
+        _writer(Frames.of(Opened(like.data, like.reading), Path(path), corrected), Path(path))
 
 
 def write(data: Data, path: str | os.PathLike[str], reading: Reading) -> None:

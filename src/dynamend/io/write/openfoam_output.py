@@ -92,13 +92,14 @@ class CaseWriter:
     def _write_added(
         self, names: list[str], parts: list[str], like: FieldFile, frame: int, folder: Path
     ) -> None:
+        patches = patch_types(self.case)
         known = [part for part in parts if part in self.frames.fields]
         for name, own in arrays_of([*names, *known], self.frames.sites.axes).items():
             if set(own) & set(names):
                 columns = [self.frames.values(part, frame) if part else 0.0 for part in own]
                 dimensions = "[0 0 0 0 0 0 0]" if is_probability(name) else like.dimensions
                 file = FieldFile.new(
-                    variable_name(name), len(own), dimensions, patch_types(self.case), bool(like.dtype)
+                    variable_name(name), len(own), dimensions, patches, like.dtype is not None
                 )
                 # A solver traps NaN.
                 file.write(
