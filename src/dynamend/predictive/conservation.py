@@ -1,6 +1,6 @@
 """The least change to a correction after which it adds no integral, or no divergence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -96,12 +96,16 @@ def with_cells(sites: Sites, law: Integral | Divergence) -> Sites:
     """A model keeps no cells but those of its laws. Other sites than the fit's need their own."""
     if law.mesh and np.array_equal(law.mesh.positions, sites.positions):
         return replace(sites, connectivity=_Saved(law.mesh))
+    require_cells(sites, law.names)
+    return sites
+
+
+def require_cells(sites: Sites, names: Sequence[str]) -> None:
     if not has_sizes(sites):
         raise InputError(
-            f"--conserve {','.join(law.names)}: the sites to write on have no cells. Give a grid, or a mesh as VTK, "
+            f"--conserve {','.join(names)}: the sites to write on have no cells. Give a grid, or a mesh as VTK, "
             "UGRID, MIKE or an OpenFOAM case."
         )
-    return sites
 
 
 def _solver(system: sparse.csr_array, iterate: bool) -> Callable[[Floats], Floats]:
