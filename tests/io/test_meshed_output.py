@@ -33,8 +33,11 @@ def files_in(folder):
 def test_a_series_keeps_its_cells_and_vectors(tmp_path):
     case = meshes.Case(tmp_path / "case")
     result = corrected(dm.open_data(case.folder), "U_x", "U_y")
-    for _ in range(2):  # the second replaces the first
-        dm.save_data(result, tmp_path / "out.pvd")
+    for data in (
+        result,
+        corrected(dm.open_data(case.folder).chunk(time=1), "U_x", "U_y"),
+    ):  # which replaces it
+        dm.save_data(data, tmp_path / "out.pvd")
     reader = pyvista.get_reader(tmp_path / "out.pvd")
     reader.set_active_time_value(2)
     mesh = reader.read()[0]

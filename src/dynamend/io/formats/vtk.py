@@ -1,6 +1,7 @@
 """VTK files and series, as values at cell centres or points."""
 
 import json
+import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,8 @@ from dynamend.io.formats.vtk_cells import VtkGeometry, variables_of
 from dynamend.io.geometry import note_geometry
 from dynamend.io.lazy import lazy_variable
 from dynamend.io.reading import Reading
+
+_READING = threading.Lock()  # a reader holds one time, and Dask asks for several at once
 
 
 def read_vtk(path: Path, reading: Reading) -> xr.Dataset:
@@ -64,7 +67,8 @@ def whole(mesh: Any) -> Any:
 
 
 def interior(mesh_at: Callable[[float], Any], time: float) -> Any:
-    return whole(mesh_at(time))
+    with _READING:
+        return whole(mesh_at(time)).copy(deep=False)
 
 
 def series(
@@ -120,14 +124,15 @@ def _frames(
 ) -> Floats:
     block = np.full((stop - start, size), np.nan)
     for frame, time in zip(block, times[start:stop], strict=True):
-        mesh = whole(mesh_at(time))
-        if (mesh.n_cells if dim == "cell" else mesh.n_points) != size:
-            raise InputError(
-                f"{path}: the mesh at time {time:g} differs or is damaged. Sample the run on one mesh."
-            )
-        arrays = mesh.cell_data if dim == "cell" else mesh.point_data
-        if name in arrays:
-            frame[:] = np.asarray(arrays[name]).reshape(size, -1)[:, component]
-        if "vtkValidPointMask" in arrays:  # resampling writes zeros where it had no data
-            frame[np.asarray(arrays["vtkValidPointMask"]) == 0] = np.nan
+        with _READING:
+            mesh = whole(mesh_at(time))
+            if (mesh.n_cells if dim == "cell" else mesh.n_points) != size:
+                raise InputError(
+                    f"{path}: the mesh at time {time:g} differs or is damaged. Sample the run on one mesh."
+                )
+            arrays = mesh.cell_data if dim == "cell" else mesh.point_data
+            if name in arrays:
+                frame[:] = np.asarray(arrays[name]).reshape(size, -1)[:, component]
+            if "vtkValidPointMask" in arrays:  # resampling writes zeros where it had no data
+                frame[np.asarray(arrays["vtkValidPointMask"]) == 0] = np.nan
     return block

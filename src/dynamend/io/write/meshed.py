@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from dynamend.io.names import find, listed
 from dynamend.io.read.files import open_data
 from dynamend.io.read.layouts import Opened, layout_of
 from dynamend.io.reading import Data, Reading
+from dynamend.io.write.output import is_chunked
 from dynamend.io.write.saving import MESHED, VTK, format_of, save_data, staged
 
 
@@ -109,8 +111,10 @@ def check_writable(
 
 def write(data: Data, path: str | os.PathLike[str], reading: Reading) -> None:
     writer = _writer(Frames.of(Opened(data, reading), Path(path)), Path(path))
+    if is_chunked(data):  # frame by frame, Dask would compute each chunk many times
+        return write_through_netcdf(partial(save_data, data, reading=reading), data, path, reading)
     with staged(path) as scratch:
-        writer(scratch)
+        return writer(scratch)
 
 
 def write_through_netcdf(
@@ -121,5 +125,5 @@ def write_through_netcdf(
         write_netcdf(scratch := Path(folder) / "result.nc")
         result: Any = open_data(scratch, reading)
         with result:
-            placing = {name: variable for name, variable in like.variables.items() if placement_of(variable)}
+            placing = {name: v.compute() for name, v in like.variables.items() if placement_of(v)}
             save_data(result.assign(placing), path, reading)
