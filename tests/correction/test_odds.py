@@ -41,9 +41,10 @@ def inside(draws, truth):
 def test_quantiles_and_probabilities_are_those_of_the_planted_error(levels):
     simulation, _, corrector = levels
     out = corrector.apply(simulation, quantiles=[5, 30, 97.5], above={"h": [-1.5, 2]})
-    true = stats.norm(simulation.h.values + 1, 0.5)
-    assert np.abs(out.h_q30 - true.ppf(0.3)).mean() < 0.08
-    assert np.abs(out["h_q97.5"] - true.ppf(0.975)).mean() < 0.15
+    assert np.abs(out.h - simulation.h - 1).mean() < 0.12
+    true = stats.norm(out.h.values, 0.5)
+    assert np.abs(out.h_q30 - true.ppf(0.3)).mean() < 0.04
+    assert np.abs(out["h_q97.5"] - true.ppf(0.975)).mean() < 0.08
     assert np.abs(out.h_above_2 - true.sf(2)).mean() < 0.015
     assert np.abs(out["h_above_-1.5"] - true.sf(-1.5)).mean() < 0.015
     assert out.h_q05.values == pytest.approx(out.h_lower.values, abs=1e-3)

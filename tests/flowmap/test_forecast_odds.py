@@ -35,11 +35,12 @@ def test_quantiles_and_probabilities_are_those_of_the_noise(driven):
     assert out.a_q05.to_numpy() == pytest.approx(out.a_lower.to_numpy(), abs=1e-4)
 
 
-def test_draws_have_the_noise_s_size_and_correlation(driven):
+def test_draws_have_the_interval_s_width_and_the_noise_s_correlation(driven):
     flow, start, true = driven
     out = flow.forecast(start, samples=40)
     a, b = (out[name].to_numpy().reshape(40, -1)[:, 100:] - true[:, k] for k, name in enumerate("ab"))
-    assert a.std() == pytest.approx(NOISE, rel=0.3)
+    assert a.std() == pytest.approx(out.a_std[100:600].mean(), rel=0.1)
+    assert b.std() == pytest.approx(NOISE, rel=0.3)
     assert np.corrcoef(a.ravel(), b.ravel())[0, 1] == pytest.approx(0.8, abs=0.2)
 
 

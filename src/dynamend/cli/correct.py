@@ -115,6 +115,7 @@ def correct(
         fit = Fit(simulation, observations, forcing, var, predictor, options, reading, to)
         delivery = Delivery.of(at, fit.to, Odds.of(**odds), reading)
         fit.check_output(delivery, smooth, conserve or ())
+        delivery.require_writable(output, fit.simulation, list(fit.case(fit.parts[0]).observations), reading)
         corrector, seen = fit.run(limits, conserve or ()), fit.observations or fit.simulation
         given: dict[str, Any] = {"forcing": fit.forcing, "reading": reading}
         scratch = outputs.enter_context(staged(output))

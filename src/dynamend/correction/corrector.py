@@ -206,6 +206,7 @@ class Corrector:
         )
         check_outputs(path, inputs=inputs)
         simulation = opened(simulation, reading)
+        delivery.require_writable(path, simulation, list(self.corrections), reading)
         members = simulation.members if delivery.keeps_members or self.by_member else None
         together = self.by_member or self.bands[0].limits.ordered or isinstance(simulation.data, pd.DataFrame)
         if at is None and CLIENT.get():

@@ -15,6 +15,7 @@ from dynamend.io.read import problem
 from dynamend.io.read.layouts import Input, Opened, layout_of
 from dynamend.io.reading import Data, Reading
 from dynamend.io.write import output, samples
+from dynamend.io.write.meshed import check_writable
 
 if TYPE_CHECKING:
     from dynamend.io.read.destination import Destination
@@ -55,6 +56,11 @@ class Delivery:
             )
         if self.to and divergence:
             raise InputError("--to: a divergence is conserved on the simulation's own grid only. Use --at.")
+
+    def require_writable(self, path: Any, simulation: Opened, names: list[str], reading: Reading) -> None:
+        check_writable(
+            path, lambda: self.points or self.template(simulation, names, reading), names, self.odds.samples
+        )
 
     def require_for_free_members(self) -> None:
         if not self.keeps_members:

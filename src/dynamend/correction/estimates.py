@@ -20,6 +20,7 @@ from dynamend.correction.application import Application
 from dynamend.correction.blend import Blend
 from dynamend.correction.constraints import Clip, Conserve, Order, Shift
 from dynamend.correction.features.excursions import Excursions
+from dynamend.correction.imposed import KeepWalls
 from dynamend.correction.limits import Limits
 from dynamend.correction.odds import Describe, OrderOdds
 from dynamend.correction.pipeline import Block, Pipeline, Stage, States, in_chunks
@@ -109,6 +110,9 @@ class Estimates:
         for name in names:
             own_readers, own_stages = self.applications[name].stages(target, bool(self.odds))
             readers, stages = readers + own_readers, stages + own_stages
+        for name in (name for name in names if name in self.limits.walls):
+            shares = self.limits.walls[name].at(self.applications[name].fields, name, target.places)
+            stages.append(KeepWalls(name, shares))
         pairs = [pair for pair in self.limits.ordered if pair[0] in names]
         stages += [Order(*pair) for pair in pairs] * len(pairs)  # as a bubble sort
         laws = [law for law in self.limits.conserved if law.names[0] in names]

@@ -39,6 +39,7 @@ from dynamend.io.read.problem import Sources
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.io.write.saving import sources_of
 from dynamend.numerics.threads import one_blas_thread
+from dynamend.predictive.conservation import require_cells
 from dynamend.predictive.fit_copula import fit_copulas
 from dynamend.progress import log
 
@@ -144,6 +145,8 @@ class Fit:
         delivery.require(self.simulation, fields, bool(self.banding), any("," in each for each in conserve))
         if delivery.to:
             delivery.to.require_overlap(next(iter(fields.values())))
+        if delivery.to and conserve:
+            require_cells(delivery.to.places(next(iter(fields.values()))), conserve)
         if points is None:
             return
         for number, _, own in points_by_part(points, self.banding, self.parts):

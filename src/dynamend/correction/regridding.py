@@ -28,7 +28,7 @@ class Regridding:
     @classmethod
     def of(cls, field: Field, places: Sites, statics: Mapping[str, Field]) -> Regridding:
         return cls(
-            replace(located(places, field.sites), shape=places.shape),
+            replace(located(places, field.sites), shape=places.shape, connectivity=places.connectivity),
             interpolation(field.sites, places),
             statics,
         )

@@ -3,13 +3,13 @@
 import numpy as np
 
 from dynamend.arrays import Floats
-from dynamend.core.budgets import best_stencil, cell_sizes, divergence
+from dynamend.core.budgets import best_stencil, cell_sizes, divergence, has_sizes
 from dynamend.core.field import Field
 from dynamend.core.frames import at_frames, sample_frames
 from dynamend.correction.estimates import Estimates
 from dynamend.correction.fit_limits import is_velocity
 from dynamend.evaluation.scoring import partner
-from dynamend.predictive.conservation import Divergence
+from dynamend.predictive.conservation import Divergence, with_cells
 from dynamend.report.page import Page
 
 
@@ -24,15 +24,17 @@ def add(page: Page, estimates: Estimates) -> None:
         "count alike. The held-out scores above come before --conserve."
     )
     page.table([_integral(runs[name].field, *values) for name, values in both.items()])
-    stencils = {law.names: law.stencil for law in estimates.limits.conserved if isinstance(law, Divergence)}
+    laws = {law.names: law for law in estimates.limits.conserved if isinstance(law, Divergence)}
     spelt = [(name, *(other for c in "vw" if (other := partner(name, c) or "") in both)) for name in both]
     rows = []
-    for names in dict.fromkeys([*stencils, *spelt]):
+    for names in dict.fromkeys([*laws, *spelt]):
         fields = [runs[name].field for name in names]
         if len(names) > 1 and is_velocity(fields):
             raw, corrected = ([both[name][side] for name in names] for side in range(2))
-            stencil = stencils.get(names) or best_stencil(fields[0].sites, raw)[0]
-            before, after = (divergence(fields[0].sites, side, stencil)[0] for side in (raw, corrected))
+            law = laws.get(names)
+            sites = with_cells(fields[0].sites, law) if law else fields[0].sites
+            stencil = law.stencil if law else best_stencil(sites, raw)[0]
+            before, after = (divergence(sites, side, stencil)[0] for side in (raw, corrected))
             row = {"velocity": ",".join(names), "stencil": stencil}
             rows.append(row | {"raw RMS divergence": before, "corrected RMS divergence": after})
     page.table(rows)
@@ -45,7 +47,7 @@ def _raw_and_corrected(estimates: Estimates, name: str) -> tuple[Floats, Floats]
 
 def _integral(field: Field, raw: Floats, corrected: Floats) -> dict[str, object]:
     sites = field.sites
-    sizes = cell_sizes(sites) if sites.shape and len(sites) > 1 else np.ones(len(sites))
+    sizes = cell_sizes(sites) if has_sizes(sites) else np.ones(len(sites))
     whole = np.maximum(np.isfinite(raw) @ sizes, 1e-300)
     before, after = (np.nan_to_num(values) @ sizes / whole for values in (raw, corrected))
     row: dict[str, object] = {"variable": field.name}

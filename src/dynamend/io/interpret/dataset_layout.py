@@ -20,6 +20,7 @@ from dynamend.io.interpret import missing, positions, quality
 from dynamend.io.interpret.coordinates import Space, fitness, space_of, time_name
 from dynamend.io.interpret.frame_reader import FrameReader, as_slice
 from dynamend.io.interpret.layout import Axis, Layout, Measured
+from dynamend.io.interpret.meshes import with_connectivity
 from dynamend.io.interpret.projections import mapping_of
 from dynamend.io.interpret.table_layout import TableLayout
 from dynamend.io.interpret.timing import Stamps
@@ -115,7 +116,9 @@ class DatasetLayout(Layout):
         dims = self._dims(name)
         if (key := frozenset(dims)) not in self._spaces:
             space = space_of(self.data, name, dims, self.reading, self._wanted, self._middle)
-            self._spaces[key] = space and replace(space, sites=self._located(space.sites))
+            self._spaces[key] = space and replace(
+                space, sites=self._located(with_connectivity(self.data, space))
+            )
         return self._spaces[key]
 
     def _placed(self, name: str) -> Space:

@@ -82,7 +82,9 @@ class Destination:
         system = layout.system(_PROBE, "obs", sites)
         found = placed(beside, replace(sites, altitude=altitude), system, self.reading, self.label)
         return (
-            replace(found, shape=sites.shape) if np.array_equal(found.positions, sites.positions) else found
+            replace(found, shape=sites.shape, connectivity=sites.connectivity)
+            if np.array_equal(found.positions, sites.positions)
+            else found
         )
 
     def require_overlap(self, beside: Field) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -18,7 +19,7 @@ from dynamend.io.names import find
 from dynamend.io.read.layouts import Input, Opened, layout_of, opened
 from dynamend.io.reading import DEFAULT, Data, Reading
 from dynamend.io.write import samples
-from dynamend.io.write.saving import GRIDDED, format_of, save_data
+from dynamend.io.write.saving import GRIDDED, MESHED, format_of, save_data
 
 # For each corrected variable: (start, stop, {column: values (time, site)}) in its field's order.
 type Blocks = Mapping[str, Iterable[tuple[int, int, Mapping[str, Floats]]]]
@@ -121,6 +122,11 @@ def write_corrected(
             _fill(layout, blocks, samples.columns_of(arrays, draws) if draws else arrays)
 
         gridded_output.write(template, path, pending, fill, getattr(layout, "time_dim", None))
+    elif format_of(path) in MESHED:
+        from dynamend.io.write.meshed import write_through_netcdf
+
+        write = partial(write_corrected, simulation, blocks, reading=reading, draws=draws)
+        write_through_netcdf(write, simulation.data, path, reading)
     else:
         result = samples.gathered(_filled(layout, blocks), draws)
         save_data(as_table(result, [_own(layout, name) for name in blocks]), path, reading)
