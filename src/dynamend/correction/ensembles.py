@@ -8,13 +8,12 @@ import pandas as pd
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field, Scale
-from dynamend.core.intervals import SUFFIXES
 from dynamend.core.matching import sample
 from dynamend.core.observations import Points
 from dynamend.correction.band import BandModel
 from dynamend.correction.parts import Banding, parts_of, points_by_part
 from dynamend.errors import InputError
-from dynamend.io.interpret.members import ENDS, Dress, Members, member_name
+from dynamend.io.interpret.members import ENDS, Dress, Members, columns_of, member_name
 from dynamend.io.names import find, label_of, listed, station_text
 from dynamend.io.read import problem
 from dynamend.io.read.layouts import Opened
@@ -66,9 +65,37 @@ def dressed(
 def in_order(result: Any, ordered: Sequence[tuple[str, str]]) -> Data:
     """Members are dressed one variable at a time, which may put a minimum above its maximum."""
     for low, high in ([find(name, list(result.keys())) for name in pair] for pair in ordered):
-        below, above = result[low].copy(), result[high].copy()
-        result[low], result[high] = below.where(~(below > above), above), above.where(~(below > above), below)
+        if isinstance(result, pd.DataFrame):
+            both = [result[name].to_numpy(copy=True) for name in (low, high)]
+            result[low], result[high] = _lesser(*both), _greater(*both)
+        else:
+            from dynamend.io.boxes import pointwise
+
+            both = [result.variables[name] for name in (low, high)]
+            result[low], result[high] = pointwise(_lesser, both, both[0]), pointwise(_greater, both, both[1])
     return result
+
+
+def _lesser(below: Floats, above: Floats) -> Floats:
+    return np.where(below > above, above, below)
+
+
+def _greater(below: Floats, above: Floats) -> Floats:
+    return np.where(below > above, below, above)
+
+
+def with_members(
+    simulation: Opened,
+    banding: Banding,
+    mean: Any,
+    dress: Mapping[str, Dress],
+    ordered: Sequence[tuple[str, str]],
+) -> Data:
+    """The ensemble around its corrected `mean`. A dataset's members are computed as they are read."""
+    assert simulation.members
+    archive = simulation.archive if banding else None
+    running = {name: total for name in dress if archive and (total := archive.running(name))}
+    return in_order(simulation.members.corrected(mean, dress, running), ordered)
 
 
 def member_numbers(members: Members, table: pd.DataFrame) -> Ints | None:
@@ -89,7 +116,7 @@ def member_numbers(members: Members, table: pd.DataFrame) -> Ints | None:
 def of_members(members: Members, tables: Sequence[Any], names: Sequence[str]) -> pd.DataFrame:
     """From each member's table at the same points: the member that a row names, or else their mean."""
     table, number = tables[0].copy(), member_numbers(members, tables[0])
-    for heading in (name + end for name in names for end in SUFFIXES):
+    for heading in (each for name in names for each in columns_of(name, table.columns)):
         values = np.array([each[heading] for each in tables])
         table[heading] = values.mean(axis=0) if number is None else values[number, np.arange(len(table))]
     return table

@@ -1,10 +1,20 @@
 """An archive's totals since each issue, as the amounts between its leads and back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
+
+
+class Running(Protocol):
+    """Turns a running total into its steps and back: arrays over a table's rows, or a dataset's variables."""
+
+    def steps(self, totals: Any) -> Any: ...
+
+    def totals(self, steps: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -44,11 +54,33 @@ class LeadSteps:
             empty,
         )
 
+    @property
+    def adds_up(self) -> bool:
+        return bool(self.carries.any() or self.empty.any())
+
+    def between(self, totals: Callable[[Ints], Floats], cells: Ints) -> Floats:
+        """The steps of some cells, along a first axis."""
+        steps, carries = totals(cells), self.carries[cells]
+        if carries.any():
+            steps[carries] -= totals(self.previous[cells[carries]])
+        return steps
+
+    def summed(self, steps: Callable[[Ints], Floats], cells: Ints) -> Floats:
+        """The totals of some cells, along a first axis."""
+        needed, new = np.zeros(len(self.leads), bool), cells
+        while len(new):
+            needed[new] = True
+            new = self.previous[new][~needed[self.previous[new]]]
+        own = np.flatnonzero(needed)
+        totals, carries, leads = steps(own), self.carries[own], self.leads[own]
+        totals[self.empty[own]] = 0
+        for lead in np.unique(leads[carries]):
+            rows = np.flatnonzero(carries & (leads == lead))
+            totals[rows] += totals[np.searchsorted(own, self.previous[own[rows]])]
+        return totals[np.searchsorted(own, cells)]
+
+    def steps(self, totals: Floats) -> Floats:
+        return self.between(totals.__getitem__, np.arange(len(totals)))
+
     def totals(self, steps: Floats) -> Floats:
-        """Along the first axis."""
-        totals = steps.copy()
-        totals[self.empty] = 0
-        for lead in np.unique(self.leads[self.carries]):
-            cells = np.flatnonzero(self.carries & (self.leads == lead))
-            totals[cells] += totals[self.previous[cells]]
-        return totals
+        return self.summed(steps.__getitem__, np.arange(len(steps)))

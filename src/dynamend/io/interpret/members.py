@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats, Ints
-from dynamend.core.intervals import SUFFIXES
+from dynamend.core.intervals import companions
+from dynamend.io.interpret.leads import Running
 from dynamend.io.interpret.quantities import turn_of
 from dynamend.io.interpret.table_layout import TableLayout
-from dynamend.io.names import find, label_of, plain, without_index
+from dynamend.io.names import find, label_of, plain, split_units, without_index
 from dynamend.io.reading import Data, Reading
 
 # From the raw members, along a last axis, and the corrected mean with its interval's ends, to corrected members.
@@ -32,8 +33,11 @@ class Members(ABC):
     def member(self, number: int) -> Data: ...
 
     @abstractmethod
-    def corrected(self, mean: Any, dress: Mapping[str, Dress]) -> Data:
-        """The ensemble with the members of each variable in `dress` set around the corrected `mean`."""
+    def corrected(self, mean: Any, dress: Mapping[str, Dress], running: Mapping[str, Running]) -> Data:
+        """The ensemble with the members of each variable in `dress` set around the corrected `mean`.
+
+        Those that are `running` totals are dressed step by step, so that none falls.
+        """
 
     @abstractmethod
     def joined(self, results: Sequence[Any], names: Sequence[str]) -> Data:
@@ -61,6 +65,12 @@ def members_of(data: Data, reading: Reading) -> Members | None:
     from dynamend.io.interpret.gridded_members import GriddedMembers
 
     return GriddedMembers(data, str(axis), reading)
+
+
+def columns_of(name: str, headings: Any) -> list[Any]:
+    """A corrected variable's own heading, and then its companions'."""
+    own = str(find(name, headings))
+    return [own, *companions(own if f"{own}_std" in headings else split_units(own)[0], headings)]
 
 
 def departures(members: Floats, circular: bool) -> tuple[Floats, Floats]:
@@ -120,20 +130,22 @@ class _TableMembers(Members):
     def member(self, number: int) -> Data:
         return self._with({heading: values[:, number] for heading, values in self._values.items()})
 
-    def corrected(self, mean: Any, dress: Mapping[str, Dress]) -> Data:
+    def corrected(self, mean: Any, dress: Mapping[str, Dress], running: Mapping[str, Running]) -> Data:
         result = self.table.copy()
         for name, members in dress.items():
-            own, std, lower, upper = (find(name + end, mean.columns) for end in SUFFIXES)
-            found = members(self._values[str(own)], *(mean[key].to_numpy() for key in (own, lower, upper)))
+            own, *ends = (find(name + end, mean.columns) for end in ENDS)
+            given = [self._values[str(own)], *(mean[key].to_numpy() for key in (own, *ends))]
+            total = running.get(name)
+            found = total.totals(members(*map(total.steps, given))) if total else members(*given)
             result[own] = found[self.group, self.number]
-            for heading in (std, lower, upper):
+            for heading in columns_of(name, mean.columns)[1:]:
                 result[heading] = mean[heading].to_numpy()[self.group]
         result.attrs = mean.attrs
         return result
 
     def joined(self, results: Sequence[Any], names: Sequence[str]) -> Data:
         result = self.table.copy()
-        for heading in (find(name + end, results[0].columns) for name in names for end in SUFFIXES):
+        for heading in (each for name in names for each in columns_of(name, results[0].columns)):
             result[heading] = np.array([each[heading] for each in results])[self.number, self.group]
         result.attrs = results[0].attrs
         return result

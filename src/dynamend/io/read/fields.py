@@ -16,13 +16,16 @@ from dynamend.errors import InputError
 from dynamend.io import calendars
 from dynamend.io.interpret import masks, missing
 from dynamend.io.interpret.accumulation import by_bounds, by_values
+from dynamend.io.interpret.archives import Band
 from dynamend.io.interpret.layout import Layout
 from dynamend.io.interpret.placing import axis_factor, forcing_sites
 from dynamend.io.interpret.quantities import description_of, turn_of
 from dynamend.io.interpret.table_layout import TableLayout
 from dynamend.io.interpret.timing import spans_of, stated_of, with_named_extreme
+from dynamend.io.names import find, label_of
+from dynamend.io.read.forecasts import Forecasts
 from dynamend.io.read.land import Masked, blows_over_land, masks_of
-from dynamend.io.read.layouts import layout_of
+from dynamend.io.read.layouts import Opened, layout_of, opened
 from dynamend.io.reading import Reading
 
 
@@ -100,15 +103,40 @@ class Fields:
         )
 
 
-class Forcing:
-    """The variables of the forcing files. One whose name is taken gets `_forcing` after it."""
+def across_bands(part: Opened, name: str, simulation: bool) -> Forecasts:
+    """The variable `name` in all bands of the archive that `part` is one of."""
+    for _, each in part.siblings:
+        if name not in each.fields:
+            layout = layout_of(each, each.reading, "the simulation" if simulation else "the forcing", [name])
+            each.fields[name] = Fields(layout, simulation).field(find(name, layout.variables) or name, False)
+    return Forecasts([(band, each.fields[name]) for band, each in part.siblings])
 
-    def __init__(self, sources: Sequence, main: Field, taken: Collection[str], reading: Reading) -> None:
-        self._main, self._reading = main, reading
+
+class Forcing:
+    """The variables of the forcing files. One whose name is taken gets `_forcing` after it.
+
+    Beside a `band` of forecasts, forcing that is an archive too is read by issue and lead.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence,
+        main: Field,
+        taken: Collection[str],
+        reading: Reading,
+        band: Band | None = None,
+    ) -> None:
+        self._main, self._reading, self._band = main, reading, band
         self._sites: dict[int, Sites] = {}
-        self._homes: dict[str, tuple[Fields, str]] = {}
-        self.layouts = [layout_of(source, reading, "the forcing", beside=main.sites) for source in sources]
-        for layout in self.layouts:
+        self._homes: dict[str, tuple[Opened, Fields, str]] = {}
+        self.layouts: list[Layout] = []
+        for source in (opened(each, reading) for each in sources):
+            if band and source.archive and source.archive.has_leads:
+                bands = source.bands(source.archive.banding)
+                for _, each in bands:
+                    layout_of(each, reading, "the forcing", beside=main.sites)
+                source = bands[0][1]
+            self.layouts.append(layout := layout_of(source, reading, "the forcing", beside=main.sites))
             fields = Fields(layout, simulation=False)
             if not fields.names:
                 raise InputError(
@@ -118,12 +146,14 @@ class Forcing:
                 unique = name
                 while unique in taken or unique in self._homes:
                     unique += "_forcing"
-                self._homes[unique] = fields, name
+                self._homes[unique] = source, fields, name
         self.names = list(self._homes)
 
     def field(self, name: str, static: bool | None = None) -> Field:
-        fields, own_name = self._homes[name]
+        source, fields, own_name = self._homes[name]
         field, label = fields.field(own_name, static), fields.layout.label
+        if source.band and field.times is not None:
+            field = self._by_lead(source, field)
         if id(field.sites) not in self._sites:
             self._sites[id(field.sites)] = forcing_sites(self._main, field, self._reading, label)
         stretch = axis_factor("time", field.system.units, self._main.system.units, label)
@@ -142,6 +172,20 @@ class Forcing:
             read=read,
             spans=field.spans and field.spans.take(kept),
         )
+
+    def _by_lead(self, source: Opened, own: Field) -> Field:
+        assert self._band
+        times, label = np.asarray(self._main.times), label_of(source.data, "the forcing")
+        if own.calendar != self._main.calendar:
+            raise InputError(f"{label}: its times are of another kind than the forecasts'. Use one calendar.")
+        found = across_bands(source, own.name, simulation=False).as_known(self._band.issued(times), times)
+        if not found:
+            lead = self._band.leads(times).min() / (3600 if own.calendar else 1)
+            raise InputError(
+                f"{label}: has no forecast of {own.name} that was out in time for the simulation's, and reaches "
+                f"their lead {lead:g}{'h' * bool(own.calendar)}. Give forcing with the same issue times and leads."
+            )
+        return replace(found, sites=own.sites, system=own.system)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from dynamend.core.field import Field
 from dynamend.core.sites import Sites
 from dynamend.errors import InputError
 from dynamend.io.interpret.archives import Archive, Band, archive_of
@@ -24,10 +25,16 @@ class Opened:
     """A source that is read and interpreted once, however many steps of a verb ask for it.
 
     If it is to be `averaged`, an ensemble stands for its mean. Points are not: each row asks for its own member.
+    A `band` of an archive knows the `whole`, and all bands that it was cut into as its `siblings`. It keeps
+    the `fields` that they read from it.
     """
 
     def __init__(self, data: Data, reading: Reading, averaged: bool = True) -> None:
         self.data, self.reading, self.averaged = data, reading, averaged
+        self.band: Band | None = None
+        self.whole: Archive | None = None
+        self.siblings: list[tuple[Band, Opened]] = []
+        self.fields: dict[str, Field] = {}
         self.layout: Layout | None = None
         self._bands: dict[tuple[float, float], list[tuple[Band, Opened]]] = {}
 
@@ -48,9 +55,11 @@ class Opened:
     def bands(self, banding: tuple[float, float]) -> list[tuple[Band, Opened]]:
         assert self.archive
         if banding not in self._bands:
-            self._bands[banding] = [
+            self._bands[banding] = found = [
                 (b, Opened(b.data, self.reading, self.averaged)) for b in self.archive.bands(*banding)
             ]
+            for band, part in found:
+                part.band, part.whole, part.siblings = band, self.archive, found
         return self._bands[banding]
 
     def beside(self, banding: tuple[float, float], band: Band) -> Opened:

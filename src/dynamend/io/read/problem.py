@@ -15,7 +15,8 @@ from dynamend.io.interpret.layout import Layout
 from dynamend.io.interpret.table_layout import TableLayout
 from dynamend.io.names import find, listed
 from dynamend.io.read import checks
-from dynamend.io.read.fields import Fields, Forcing
+from dynamend.io.read.fields import Fields, Forcing, across_bands
+from dynamend.io.read.forecasts import neighbour_names, neighboured
 from dynamend.io.read.layouts import Input, Opened, layout_of, opened
 from dynamend.io.read.observations import are_declared, beside, observed_units, read_observations
 from dynamend.io.read.pairing import Variables, asked_pairs, pair_up, refuse_turned, resolved
@@ -39,7 +40,7 @@ def gather(
 
     A variable may have at `most` so many observations.
     """
-    asked = asked_pairs(variables)
+    asked, simulation = asked_pairs(variables), opened(simulation, reading)
     predictors = [predictors] if isinstance(predictors, str) else predictors
     one_file = observations is None
     wanted = [*asked, *(name for name in asked.values() if name and one_file)]
@@ -56,7 +57,7 @@ def gather(
         checks.require_values(field, own.layout.label, name)
         if find(pairs[name], reading.directions):
             fields[name] = replace(field, circular=True)
-    outside = Forcing(as_list(forcing), next(iter(fields.values())), own.names, reading)
+    outside = Forcing(as_list(forcing), next(iter(fields.values())), own.names, reading, simulation.band)
     checks.check_options(reading, [own.layout, seen, *outside.layouts])
     offered = [name for name in own.names if name not in pairs and not (one_file and name in pairs.values())]
     if predictors is None:
@@ -64,6 +65,7 @@ def gather(
     for name in _predictors(predictors, [*offered, *outside.names], pairs, own.layout):
         fields[name] = outside.field(name) if name in outside.names else own.field(name)
     for name in pairs:
+        fields |= _neighbours(simulation, fields[name])
         refuse_turned(own.layout, name, seen, pairs[name])
     read = {name: read_observations(seen, pairs[name], fields[name], most) for name in pairs}
     measured = {name: found.observations for name, found in read.items()}
@@ -81,7 +83,8 @@ def gather(
     statistics = {f"obs:{pairs[name]}": found.statistic for name, found in read.items() if found.statistic}
     for name, field in fields.items():
         if field.spans and field.spans.statistic == "sum":
-            statistics[f"sim:{name}"] = "accumulated" if field.accumulated else "sum"
+            running = field.accumulated or (simulation.whole and simulation.whole.running(name))
+            statistics[f"sim:{name}"] = "accumulated" if running else "sum"
     return Case(
         fields,
         measured,
@@ -104,6 +107,8 @@ def gather_fields(
 
     `static` says which of a table's columns hold for all times. Without it, those that never change do.
     """
+    simulation, derived = opened(simulation, reading), {name: neighboured(name) for name in names or ()}
+    names = names and [name for name in names if not derived[name]]
     own = Fields(layout_of(simulation, reading, "the simulation", names or ()), simulation=True)
     if not own.names:
         return {}
@@ -121,7 +126,11 @@ def gather_fields(
 
     fields = picked(own)
     main = next(iter(fields.values())) if fields else own.field(own.names[0])
-    outside = picked(Forcing(as_list(forcing), main, own.names, reading))
+    outside = picked(Forcing(as_list(forcing), main, own.names, reading, simulation.band))
+    for name, variable in derived.items():
+        if simulation.band and variable in fields:
+            forecasts = across_bands(simulation, variable, simulation=True)
+            fields[name] = forecasts.neighbours(name, simulation.band, fields[variable])
     return fields | {name: field for name, field in outside.items() if name not in own.names}
 
 
@@ -176,6 +185,17 @@ def as_list(sources: Sources) -> list[Input]:
     if sources is None:
         return []
     return list(sources) if isinstance(sources, list | tuple) else [sources]
+
+
+def _neighbours(simulation: Opened, field: Field) -> dict[str, Field]:
+    """A forecast's earlier and later leads, which tell of its errors in timing."""
+    if not (band := simulation.band) or field.circular:
+        return {}
+    forecasts = across_bands(simulation, field.name, simulation=True)
+    count = forecasts.persistence(band, field)
+    return {
+        name: forecasts.neighbours(name, band, field) for name in neighbour_names(field.name, count) if count
+    }
 
 
 def _predictors(
