@@ -9,7 +9,7 @@ import pandas as pd
 from dynamend.arrays import Floats, Ints
 from dynamend.correction.estimates import Estimates
 from dynamend.errors import InputError
-from dynamend.io.interpret.archives import Band
+from dynamend.io.interpret.archives import Band, archive_of
 from dynamend.io.names import label_of
 from dynamend.io.read import problem
 from dynamend.io.read.layouts import Opened
@@ -36,6 +36,12 @@ class Part:
     @property
     def issued(self) -> Callable[[Floats], Floats] | None:
         return self.band.issued if self.band else None
+
+
+def banding_of(simulation: Opened) -> Banding:
+    """None unless it is an archive of several forecasts."""
+    archive = archive_of(simulation.mean.data, simulation.reading)
+    return archive.banding if archive else None
 
 
 def parts_of(simulation: Opened, observations: Opened | None, banding: Banding) -> list[Part]:

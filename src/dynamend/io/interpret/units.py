@@ -110,13 +110,30 @@ def relation(units: str, target: str, what: str, description: str, timed: bool) 
         return Scale(), 0
     if both <= _SALINITIES - {"1"}:
         return Scale(), 0
-    first, second = _parsed(own), _parsed(other)
-    if not (first and second):
+    if not (_parsed(own) and _parsed(other)):
         raise InputError(
             f"{what}: cannot convert {units!r} to {target!r}, since one is not a unit that dynamend knows. "
-            "State both with --units sim:NAME=UNIT --units obs:NAME=UNIT."
+            "State both with --units sim:NAME=UNIT --units obs:NAME=UNIT. If the observations are another "
+            "quantity, say --var SIM~OBS."
         )
     _refuse_moles_for_mass(both, words, what)
+    if found := _conversion(own, other, words, timed):
+        return found
+    raise InputError(
+        f"{what}: the units {units!r} and {target!r} measure different things, and no density is assumed but "
+        "that of water, for water. Pair the right variables with --var SIM=OBS, or mend the units with "
+        "--units obs:NAME=UNIT."
+    )
+
+
+def are_unlike(units: str, other: str, description: str) -> bool:
+    """Whether both are known, and neither a span of time nor water's density leads from one to the other."""
+    own, other = standard_spelling(units), standard_spelling(other)
+    return bool(_parsed(own) and _parsed(other) and not _conversion(own, other, description.lower(), True))
+
+
+def _conversion(own: str, other: str, words: str, timed: bool) -> tuple[Scale, int] | None:
+    first, second = _parsed(own), _parsed(other)
     amounts = timed and re.search(r"mm|kg|\bin|\bJ|rain|precip|runoff|evap", f"{own} {other} {words}")
     for power in (0, -1, 1) if amounts else (0,):
         for density in (0, -1, 1) if _is_water(own, other, words) else (0,):
@@ -125,11 +142,7 @@ def relation(units: str, target: str, what: str, description: str, timed: bool) 
                 shifted = not (power or density or re.search(r"anom|difference", words))
                 offset = first.convert(0.0, second) if shifted else 0.0
                 return Scale(float(ratio.convert(1.0, "1")), float(offset)), power
-    raise InputError(
-        f"{what}: the units {units!r} and {target!r} measure different things, and no density is assumed but "
-        "that of water, for water. Pair the right variables with --var SIM=OBS, or mend the units with "
-        "--units obs:NAME=UNIT."
-    )
+    return None
 
 
 def _is_water(own: str, other: str, words: str) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from dynamend.errors import InputError
 from dynamend.io.interpret.layout import Layout
@@ -12,12 +13,25 @@ from dynamend.progress import log
 type Variables = str | Sequence[str] | Mapping[str, str] | None
 
 
-def asked_pairs(variables: Variables) -> dict[str, str]:
-    """SIM -> OBS, with "" where only SIM was given."""
+class Pair(NamedTuple):
+    """`observed` is "" where only SIM was given. SIM~OBS says that it is an `other_quantity`."""
+
+    simulated: str
+    observed: str
+    other_quantity: bool = False
+
+
+def listed_pairs(variables: Variables) -> list[Pair]:
     if isinstance(variables, Mapping):
-        return dict(variables)
+        return [Pair(*pair) for pair in variables.items()]
     words = [variables] if isinstance(variables, str) else variables or ()
-    return {word.partition("=")[0].strip(): word.partition("=")[2].strip() for word in words}
+    parts = [word.partition("=" if "=" in word else "~") for word in words]
+    return [Pair(name.strip(), other.strip(), sign == "~") for name, sign, other in parts]
+
+
+def asked_pairs(variables: Variables) -> dict[str, str]:
+    """SIM -> OBS."""
+    return {pair.simulated: pair.observed for pair in listed_pairs(variables)}
 
 
 def resolved(name: str, own: Fields) -> str:

@@ -15,6 +15,7 @@ from dynamend.io.interpret.layout import Layout
 from dynamend.io.interpret.table_layout import TableLayout
 from dynamend.io.names import find, listed
 from dynamend.io.read import checks
+from dynamend.io.read.derived import SOURCE
 from dynamend.io.read.fields import Fields, Forcing, across_bands
 from dynamend.io.read.forecasts import neighbour_names, neighboured
 from dynamend.io.read.layouts import Input, Opened, layout_of, opened
@@ -35,22 +36,16 @@ def gather(
     predictors: Sequence[str] | None = None,
     reading: Reading = DEFAULT,
     most: float = np.inf,
+    check: bool = True,
 ) -> Case:
     """`variables` holds "SIM" or "SIM=OBS", or maps one to the other. The corrected fields come first.
 
-    A variable may have at `most` so many observations.
+    A variable may have at `most` so many observations. Options must fit some file, unless `check` is off.
     """
     asked, simulation = asked_pairs(variables), opened(simulation, reading)
     predictors = [predictors] if isinstance(predictors, str) else predictors
     one_file = observations is None
-    wanted = [*asked, *(name for name in asked.values() if name and one_file)]
-    own = Fields(layout_of(simulation, reading, "the simulation", wanted), simulation=True)
-    if not own.names:
-        raise InputError(f"{own.layout.label}: has no numeric variable to correct. Name one with --var.")
-    seen = own.layout
-    if observations is not None:
-        sites = own.field(resolved(next(iter(asked)), own) if asked else own.names[0]).sites
-        seen = layout_of(observations, reading, "the observations", [o or s for s, o in asked.items()], sites)
+    own, seen = sides(simulation, observations, asked, reading)
     pairs = pair_up(own, seen, asked)
     fields = {name: own.field(name, static=False) for name in pairs}
     for name, field in fields.items():
@@ -58,10 +53,13 @@ def gather(
         if find(pairs[name], reading.directions):
             fields[name] = replace(field, circular=True)
     outside = Forcing(as_list(forcing), next(iter(fields.values())), own.names, reading, simulation.band)
-    checks.check_options(reading, [own.layout, seen, *outside.layouts])
+    if check:
+        checks.check_options(reading, [own.layout, seen, *outside.layouts])
     offered = [name for name in own.names if name not in pairs and not (one_file and name in pairs.values())]
     if predictors is None:
         predictors = outside.names if one_file else [*offered, *outside.names]
+    sources = [own.layout.attrs(name).get(SOURCE) for name in pairs]
+    predictors = [*predictors, *(name for name in offered if name in sources and name not in predictors)]
     for name in _predictors(predictors, [*offered, *outside.names], pairs, own.layout):
         fields[name] = outside.field(name) if name in outside.names else own.field(name)
     for name in pairs:
@@ -93,6 +91,21 @@ def gather(
         units_declared=frozenset(declared),
         statistics=statistics,
     )
+
+
+def sides(
+    simulation: Input, observations: Input | None, asked: Mapping[str, str], reading: Reading
+) -> tuple[Fields, Layout]:
+    """The simulation's fields, and the layout that holds the observations."""
+    wanted = [*asked, *(name for name in asked.values() if name and observations is None)]
+    own = Fields(layout_of(simulation, reading, "the simulation", wanted), simulation=True)
+    if not own.names:
+        raise InputError(f"{own.layout.label}: has no numeric variable to correct. Name one with --var.")
+    seen = own.layout
+    if observations is not None:
+        sites = own.field(resolved(next(iter(asked)), own) if asked else own.names[0]).sites
+        seen = layout_of(observations, reading, "the observations", [o or s for s, o in asked.items()], sites)
+    return own, seen
 
 
 def gather_fields(
