@@ -66,7 +66,7 @@ def backtest(
         )
     interval, longest = (fit.banding[1], np.inf) if fit.banding else _cycle(case, every, lead)
     first, calendar = _start(start, case, interval, reading), _main(case).calendar
-    if fit.quantities.transfers:  # their curves have seen what is to be replayed
+    if fit.quantities.derived:  # their curves have seen what is to be replayed
         fit = Fit(simulation, observations, forcing, variables, predictors, options, reading, until=first)
     corrector, rows = fit.run(until=first), list[pd.DataFrame]()
     for part in fit.parts:

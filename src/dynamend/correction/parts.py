@@ -1,12 +1,15 @@
 """A simulation as ordinary runs: itself, or one for each band of an archive's leads. An ensemble is its mean."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats, Ints
+from dynamend.core.field import Field
+from dynamend.core.observations import Observations
+from dynamend.correction.band import BandModel
 from dynamend.correction.estimates import Estimates
 from dynamend.errors import InputError
 from dynamend.io.interpret.archives import Band, archive_of
@@ -36,6 +39,21 @@ class Part:
     @property
     def issued(self) -> Callable[[Floats], Floats] | None:
         return self.band.issued if self.band else None
+
+    def within(self, given: dict[str, Observations], fields: Mapping[str, Field]) -> dict[str, Observations]:
+        """Without the instants that a band does not reach, unless that is all of them."""
+        found = dict(given)
+        for name, each in given.items():
+            if self.band and not (each.spans or fields[name].spans):
+                kept = self.band.reaches(each.points.times)
+                if kept.any() and not kept.all():
+                    found[name] = each.take(kept)
+        return found
+
+    def seen(
+        self, model: BandModel, reading: Reading, fields: Mapping[str, Field]
+    ) -> dict[str, Observations]:
+        return self.within(model.observations(self.observations, fields, reading), fields)
 
 
 def banding_of(simulation: Opened) -> Banding:

@@ -191,7 +191,9 @@ def _spliced(times: Floats, values: Floats, new: Field) -> Field:
         later = [new.read(max(start - count, 0), stop - count)] if stop > count else []
         return np.vstack([values[:count][start:stop], *later])
 
-    spans = new.spans and new.spans.take(np.arange(-count, len(new.spans.length)).clip(0))
+    spans = None
+    if own := new.spans:  # stored frames are as long as the first one that has a length
+        spans = own.take(np.r_[np.full(count, np.argmax(own.length > 0)), np.arange(len(own.length))])
     return replace(new, times=np.r_[times[:count], np.asarray(new.times)], read=read, spans=spans)
 
 

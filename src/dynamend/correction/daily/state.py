@@ -1,13 +1,15 @@
 """Carrying a correction from one call to the next, and the file that holds what it carries."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import field, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
+from dynamend.arrays import Floats
 from dynamend.core.field import Field
 from dynamend.core.frames import usual_step
 from dynamend.correction.application import Application
@@ -51,6 +53,11 @@ class State:
         self, key: str, applications: Mapping[str, Application], seen: Seen, quiet: bool
     ) -> dict[str, Application]:
         """The applications, carrying on from the track named `key`, which moves on."""
+        if key:
+            applications = {
+                name: replace(each, fields={n: self._with_first_step(n, f) for n, f in each.fields.items()})
+                for name, each in applications.items()
+            }
         lead, track = next(iter(applications.values())), self.tracks.get(self.member + key)
         if track and lead.times[0] == track.start and not track.checkpoints[-1].agrees(lead.fields):
             raise InputError(
@@ -64,6 +71,24 @@ class State:
             _note_gap(carrying[lead.name].field, lead.field)
         self.tracks[self.member + key] = moved
         return carrying
+
+    def _with_first_step(self, name: str, new: Field) -> Field:
+        """Nothing has fallen by lead 0. As in a whole archive, that frame holds the last forecast's step."""
+        if not new.spans or new.spans.length[0] > 0 or len(new.spans.length) < 2:
+            return new
+        for track in self.tracks.values():
+            times, values = track.checkpoints[-1].frames.get(name, (np.empty(0), np.empty(0)))
+            if len(rows := np.flatnonzero(times == np.asarray(new.times)[0])):
+                return replace(
+                    new,
+                    read=partial(_led_by, values[rows[0]], new.read),
+                    spans=new.spans.take(np.arange(len(new.spans.length)).clip(1)),
+                )
+        return new
+
+
+def _led_by(first: Floats, read: Callable[[int, int], Floats], start: int, stop: int) -> Floats:
+    return np.vstack([first, read(start, stop)[1:]]) if start == 0 else read(start, stop)
 
 
 def _note_gap(whole: Field, new: Field) -> None:

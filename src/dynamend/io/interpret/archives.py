@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.frames import BLOCK_VALUES
 from dynamend.core.intervals import SUFFIXES, companions, is_probability
 from dynamend.core.periods import DAY
@@ -36,13 +36,18 @@ LEAD = "(forecastperiod|lead(time)?|step)(?P<units>h|hours?|days?|minutes?|secon
 
 @dataclass(frozen=True, eq=False)
 class Band:
-    """The archive's `cells` as a simulation, whose frames at `times` were issued at `issues`."""
+    """The archive's `cells` as a simulation, whose frames at `times` were issued at `issues`.
+
+    Forecasts come every `interval`, and no two of their leads are more than a `step` apart.
+    """
 
     number: int
     data: Data
     cells: Ints
     times: Floats
     issues: Floats
+    interval: float
+    step: float
 
     def issued(self, times: Floats) -> Floats:
         return self.issues[self._frame(times)]
@@ -50,6 +55,14 @@ class Band:
     def leads(self, times: Floats) -> Floats:
         """Between frames, that of the frame before."""
         return (self.times - self.issues)[self._frame(times)]
+
+    def reaches(self, times: Floats) -> Bools:
+        """A last band may have a few leads only. What lies between its forecasts is then part of neither."""
+        leads = self.times - self.issues
+        if np.ptp(leads) + 1.5 * self.step > self.interval:
+            return np.ones(len(times), bool)
+        phase = (times - self.issues[0] - leads.min() + self.step / 2) % self.interval
+        return phase < np.ptp(leads) + self.step
 
     def _frame(self, times: Floats) -> Ints:
         return (np.searchsorted(self.times, times + 1e-7 * np.ptp(self.times) / len(self.times)) - 1).clip(0)
@@ -77,6 +90,8 @@ class Archive(ABC):
 
     def bands(self, first: float, interval: float) -> list[Band]:
         numbers, found = np.floor((self.valid - self.issue - first) / interval + 1e-6), []
+        gaps = np.diff(np.unique((self.valid - self.issue)[np.isfinite(numbers)]))
+        step = float(gaps.max()) if len(gaps) else np.inf
         for number in np.unique(numbers[np.isfinite(numbers)]):
             cells = np.flatnonzero(numbers == number)
             cells = cells[np.argsort(self.valid[cells], kind="stable")]
@@ -87,7 +102,7 @@ class Archive(ABC):
                     f"{self.label}: its forecasts are issued more often than those of the fit. Give one at a "
                     "time, or fit again."
                 )
-            found.append(Band(int(number), self._part(cells), cells, times, issues))
+            found.append(Band(int(number), self._part(cells), cells, times, issues, interval, step))
         if not found:
             raise InputError(f"{self.label}: no value has both an issue time and a lead. Check them.")
         return found
@@ -120,6 +135,12 @@ class Archive(ABC):
         # A band's frames may be further apart than the steps that they hold. Dates need no such help.
         step = np.diff(np.unique(self.valid - self.issue)).min(initial=np.inf)
         return LeadSteps.of(self.issue, self.valid, place, self.valid - step) if step < DAY else None
+
+    def _as_stored(self, column: str, name: str, steps: Any) -> Any:
+        """A column of the variable `name`. Those of a running total add up again, but a probability is its step's."""
+        if not (running := self.running(name)):
+            return steps
+        return running.chances(steps) if is_probability(column) else running.totals(steps)
 
     @abstractmethod
     def running(self, name: str) -> Running | None:
@@ -220,8 +241,7 @@ class _TableArchive(Archive):
             values = np.full(len(table), np.nan)
             for band, result in zip(bands, results, strict=True):
                 values[band.cells] = result[name]
-            running = None if is_probability(name) else self.running(own)
-            table[name] = running.totals(values) if running else values
+            table[name] = self._as_stored(name, own, values)
         return table
 
 

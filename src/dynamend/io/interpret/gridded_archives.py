@@ -11,7 +11,6 @@ import xarray as xr
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.frames import BLOCK_VALUES
-from dynamend.core.intervals import is_probability
 from dynamend.io.boxes import Box, boxed_variable
 from dynamend.io.calendars import to_dates, to_seconds
 from dynamend.io.interpret.archives import (
@@ -201,9 +200,7 @@ class GriddedArchive(Archive):
                 raw = self.data[own].attrs
                 like.attrs = {key: value for key, value in like.attrs.items() if key not in (*STEPS, "span")}
                 like.attrs |= {key: raw[key] for key in ("cell_methods", "span") if key in raw}
-            found = self.by_cells(like, partial(_from_bands, bands, parts))
-            if not is_probability(name) and (running := self.running(own)):
-                found = running.totals(found)
+            found = self._as_stored(name, own, self.by_cells(like, partial(_from_bands, bands, parts)))
             added[name] = found if lazy else found.compute()
         return self.data.assign(added)
 
@@ -235,5 +232,13 @@ class _RunningTotal:
     def totals(self, steps: xr.Variable) -> xr.Variable:
         def read(box: Box, cells: Ints) -> Floats:
             return self.lead_steps.summed(partial(self.archive.read, steps, box), cells)
+
+        return self.archive.by_cells(steps, read)
+
+    def chances(self, steps: xr.Variable) -> xr.Variable:
+        def read(box: Box, cells: Ints) -> Floats:
+            values = self.archive.read(steps, box, cells)
+            values[self.lead_steps.empty[cells]] = 0
+            return values
 
         return self.archive.by_cells(steps, read)

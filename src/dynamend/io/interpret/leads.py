@@ -16,6 +16,9 @@ class Running(Protocol):
 
     def totals(self, steps: Any) -> Any: ...
 
+    def chances(self, steps: Any) -> Any:
+        """Probabilities that each step exceeds an amount, with none at lead 0."""
+
 
 @dataclass(frozen=True)
 class LeadSteps:
@@ -84,3 +87,6 @@ class LeadSteps:
 
     def totals(self, steps: Floats) -> Floats:
         return self.summed(steps.__getitem__, np.arange(len(steps)))
+
+    def chances(self, steps: Floats) -> Floats:
+        return np.where(self.empty, 0, steps)

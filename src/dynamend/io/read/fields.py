@@ -87,7 +87,8 @@ class Fields:
                 f"span, as in --statistic sim:{name}=sum,-1h."
             )
         own = with_named_extreme(own, stated, field.description)
-        field, accumulation = replace(field, spans=own), None
+        exact = bool(stamps.bounds and layout.attrs(name).get("differenced"))
+        field, accumulation = replace(field, spans=own, exact_spans=exact), None
         if stamps.bounds and (found := by_bounds(times, own)):
             accumulation, own = found
         elif own.statistic == "sum" and (accumulation := by_values(field, stated, what)):

@@ -42,6 +42,7 @@ class Forecasts:
         order = np.lexsort((valid, issue))
         # Nothing has fallen by lead 0, so a band holds an earlier forecast's step there.
         self.frame = order[(valid > issue)[order]] if totals else order
+        self._totals = bool(totals)
         self.issue, self.valid = issue[self.frame], valid[self.frame]
         self._starts = np.cumsum([0, *map(len, times)])
 
@@ -80,7 +81,10 @@ class Forecasts:
         cells, weights = np.zeros((len(times), 2), int), np.zeros((len(times), 2))
         for end in np.unique(stop[stop > 0]):
             rows, first = np.flatnonzero(stop == end), np.searchsorted(self.issue, self.issue[end - 1])
-            before, share, covered = bracket(self.valid[first:end], times[rows])
+            begun = self._totals & (times[rows] == self.issue[first])  # the first step stands in at lead 0
+            before, share, covered = bracket(
+                self.valid[first:end], np.where(begun, self.valid[first], times[rows])
+            )
             cells[rows] = first + np.c_[before, before + (share > 0)]
             weights[rows] = np.c_[1 - share, share] * covered[:, None]
         return self._mixed(self.fields[0], times, cells, weights) if weights.any() else None

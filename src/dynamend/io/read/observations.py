@@ -85,6 +85,9 @@ def read_observations(layout: Layout, name: str, field: Field, most: float = np.
             f"{what} is a {stated.statistic}, but the simulation's is another statistic of the same span. Pair "
             f"others with --var, or pass --statistic obs:{name}={stated.statistic} if that is meant."
         )
+    if field.spans and not result.spans and (empty := field.spans.length == 0).any():  # as at lead 0
+        unmet = np.isin(result.points.times, np.asarray(field.times)[empty])
+        result = replace(result, values=np.where(unmet, np.nan, result.values))
     if power > 0 or (totals and not power):
         result = replace(result, values=result.values * frame_lengths(field, result))
     if result.spans and totals:

@@ -14,8 +14,8 @@ from dynamend.core.matching import Matches, match
 from dynamend.correction.band import BandModel
 from dynamend.correction.checks import FEWEST_OBSERVATIONS, require_enough
 from dynamend.correction.parts import Part, banding_of, parts_of
+from dynamend.correction.quantity import Quantity, with_quantities
 from dynamend.correction.size import MOST_OBSERVATIONS, thinned
-from dynamend.correction.transfer import Transfer, transferred
 from dynamend.correction.variable_fit import Options
 from dynamend.errors import InputError
 from dynamend.io.interpret.layout import Layout
@@ -39,11 +39,11 @@ _EXACT = 1e-4  # of a gauge's variance: errors below it are all alike
 
 @dataclass(frozen=True)
 class Quantities:
-    """The `simulation` with a variable for each of the `transfers`, and the `variables` to correct in it."""
+    """The `simulation` with a variable for each `derived` quantity, and the `variables` to correct in it."""
 
     simulation: Opened
     variables: Variables
-    transfers: list[Transfer]
+    derived: list[Quantity]
 
     @classmethod
     def of(
@@ -61,20 +61,20 @@ class Quantities:
         part = parts_of(simulation, observations, banding_of(simulation))[0]
         asked = {pair.simulated: pair.observed for pair in pairs}
         own, seen = problem.sides(part.simulation, part.observations, asked, simulation.reading)
-        chosen, transfers = {}, []
+        chosen, derived = {}, []
         for pair in pairs:
             if _may_differ(pair) and (unfitted := _unfitted(part, own, seen, pair)):
-                transfers.append(_fitted(unfitted, simulation, observations, pair, options, until))
+                derived.append(_fitted(unfitted, simulation, observations, pair, options, until))
                 chosen[unfitted.name] = pair.observed
             else:
                 chosen[pair.simulated] = pair.observed
-        return cls(transferred(simulation, transfers), chosen if transfers else variables, transfers)
+        return cls(with_quantities(simulation, derived), chosen if derived else variables, derived)
 
     def noted(self, bands: Sequence[BandModel]) -> list[BandModel]:
         return [
             replace(
                 band,
-                evidence=band.evidence | {t.name: t.noted(band.evidence[t.name]) for t in self.transfers},
+                evidence=band.evidence | {t.name: t.noted(band.evidence[t.name]) for t in self.derived},
             )
             for band in bands
         ]
@@ -84,7 +84,7 @@ def _may_differ(pair: Pair) -> bool:
     return pair.other_quantity or plain(pair.observed) not in ("", plain(pair.simulated))
 
 
-def _unfitted(part: Part, own: Fields, seen: Layout, pair: Pair) -> Transfer | None:
+def _unfitted(part: Part, own: Fields, seen: Layout, pair: Pair) -> Quantity | None:
     """None if both sides are the same quantity."""
     other = find(pair.observed, seen.variables)
     if not (other or pair.other_quantity):
@@ -105,19 +105,19 @@ def _unfitted(part: Part, own: Fields, seen: Layout, pair: Pair) -> Transfer | N
     described = {key: str(attrs[key]) for key in ("standard_name", "long_name") if key in attrs}
     log.info("%s is another quantity than %s, so it is estimated through a curve.", other, field.name)
     stored_units = own.layout.units_of(field.name, "sim")
-    return Transfer(name, heading, described | ({"units": units} if units else {}), field.name, stored_units)
+    return Quantity(name, heading, described | ({"units": units} if units else {}), field.name, stored_units)
 
 
 def _fitted(
-    unfitted: Transfer,
+    unfitted: Quantity,
     simulation: Opened,
     observations: Opened | None,
     pair: Pair,
     options: Options,
     until: float,
-) -> Transfer:
+) -> Quantity:
     """Without curves it copies the source, which so meets the observations just as the result will."""
-    name, copied = unfitted.name, transferred(simulation, [unfitted])
+    name, copied = unfitted.name, with_quantities(simulation, [unfitted])
     part = parts_of(copied, observations, banding_of(copied))[0]
     case = problem.gather(
         part.simulation,
@@ -144,8 +144,8 @@ def _fitted(
 
 
 def _with_curves(
-    unfitted: Transfer, field: Field, matches: Matches, split: Holdout, robust: bool
-) -> Transfer:
+    unfitted: Quantity, field: Field, matches: Matches, split: Holdout, robust: bool
+) -> Quantity:
     """One curve, or one for each gauge if a gauge is much better served by its own than by the others'."""
     order = np.argsort(matches.points.times, kind="stable")
     order = order[~split.later[order]]

@@ -17,8 +17,8 @@ from dynamend.progress import log
 from dynamend.store.schema import storable
 
 
-@storable("transfer")
-class Transfer:
+@storable("derived quantity")
+class Quantity:
     """The variable `name` as a curve of the simulated `source`. It is a `Derivation`.
 
     One curve serves everywhere, or each of the `gauged` sites has the one that `numbers` says and the others none.
@@ -74,8 +74,8 @@ class Transfer:
         )
 
 
-def transferred(simulation: Opened, transfers: Sequence[Transfer]) -> Opened:
-    """With a variable for each transfer, unless it has that already."""
-    for transfer in transfers:
-        simulation = with_derived(simulation, transfer)
+def with_quantities(simulation: Opened, derived: Sequence[Quantity]) -> Opened:
+    """With a variable for each quantity, unless it has that already."""
+    for quantity in derived:
+        simulation = with_derived(simulation, quantity)
     return simulation
