@@ -259,7 +259,7 @@ def changed_columns(bands: Sequence[Band], results: Sequence[Any]) -> dict[str, 
         for stem in (name.removesuffix("_std") for name in names if name.endswith("_std"))
         if {stem + end for end in SUFFIXES[1:]} <= {*names} and new & {*companions(stem, names)}
     }
-    found = {}
+    found: dict[str, str] = {}
     for stem in sorted(stems, key=len):
         own = stem if stem in names else next(name for name in names if split_units(name)[0] == stem)
         added = [name for name in new if name.startswith(f"{stem}_")]

@@ -174,6 +174,11 @@ class Forcing:
             spans=field.spans and field.spans.take(kept),
         )
 
+    def is_running(self, name: str) -> bool:
+        """Whether it comes from an archive of totals since the issue."""
+        source, _, own_name = self._homes[name]
+        return bool(own_name == name and source.whole and source.whole.running(name))
+
     def _by_lead(self, source: Opened, own: Field) -> Field:
         assert self._band
         times, label = np.asarray(self._main.times), label_of(source.data, "the forcing")

@@ -83,6 +83,8 @@ def gather(
         if field.spans and field.spans.statistic == "sum":
             running = field.accumulated or (simulation.whole and simulation.whole.running(name))
             statistics[f"sim:{name}"] = "accumulated" if running else "sum"
+        elif name in outside.names and outside.is_running(name):
+            statistics[f"sim:{name}"] = "accumulated"
     return Case(
         fields,
         measured,
