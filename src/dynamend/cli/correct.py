@@ -26,7 +26,11 @@ Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run the passes over the data on this Dask cluster.")
 ]
 Variables = Annotated[
-    list[str] | None, Option(metavar="SIM[=OBS]", help="A variable to correct (default: all on both sides).")
+    list[str] | None,
+    Option(
+        metavar="SIM[=OBS]",
+        help="A variable to correct (default: all on both sides). SIM~OBS: OBS is another quantity.",
+    ),
 ]
 Predictors = Annotated[list[str] | None, Option(metavar="NAME", help="Use only these predictors.")]
 Method = Annotated[str, Option(metavar="NAME", help="auto tries several on held-out data.")]

@@ -68,6 +68,7 @@ class Field:
     accumulated: bool = False
     stored: Scale = field(default_factory=Scale)
     assumed_units: str | None = None
+    exact_spans: bool = False  # as in an archive's band, where they may be shorter than the step
 
     def converted(self, scale: Scale, units: str | None) -> Field:
         if scale == (1, 0):

@@ -44,7 +44,8 @@ def require_same_units(name: str, matches: Matches, stated: bool = False, totals
             f"{name}: the observations (mean {observed.mean():.4g}, spread {observed.std():.3g}) and the simulation "
             f"(mean {simulated.mean():.4g}, spread {simulated.std():.3g}) look like different units"
             f"{', even after the conversion that the files ask for' * stated}: {hint}. Declare "
-            f"both with --units obs:{name}=UNIT --units sim:{name}=UNIT, even if they are the same."
+            f"both with --units obs:{name}=UNIT --units sim:{name}=UNIT, even if they are the same. If the "
+            "observations are another quantity, say --var SIM~OBS."
         )
 
 

@@ -116,7 +116,8 @@ def conformed(
         field = _in_units(field, then, what)
         if then.step is not None:
             _check_times(field, then, what)
-        if then.step and (spans := field.spans) and len(spans.length) == 1:  # one frame shows no step
+        spans = None if field.exact_spans else field.spans
+        if then.step and spans and len(spans.length) == 1:  # one frame shows no step
             stretch = np.where(np.abs(spans.length / then.step - 1) < 0.15, 1, then.step / spans.length)
             field = replace(
                 field, spans=replace(spans, before=stretch * spans.before, after=stretch * spans.after)

@@ -1,12 +1,10 @@
 """A fitted corrector: applying it, updating it, saving it and showing its skill."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,10 +19,12 @@ from dynamend.correction.band import BandModel
 from dynamend.correction.compatibility import Expected, require_uncorrected, with_options
 from dynamend.correction.daily.state import State, carried
 from dynamend.correction.delivery import PLAIN, Delivery
-from dynamend.correction.ensembles import at_members, dressed, in_order, of_members
+from dynamend.correction.ensembles import at_members, dressed, in_order, of_members, with_members
 from dynamend.correction.estimates import Estimates
 from dynamend.correction.evidence import Evidence, described
 from dynamend.correction.parts import Part, at_points, parts_of, require_no_smoothing
+from dynamend.correction.quantity import Quantity, with_quantities
+from dynamend.correction.streaming import write_streamed
 from dynamend.correction.updating import Intake, updated
 from dynamend.errors import InputError
 from dynamend.evaluation.leads import LeadScores
@@ -32,7 +32,6 @@ from dynamend.io.interpret.dates import moment_of
 from dynamend.io.interpret.members import Dress
 from dynamend.io.names import listed
 from dynamend.io.read import problem
-from dynamend.io.read.files import open_data
 from dynamend.io.read.layouts import Input, Opened, opened
 from dynamend.io.read.problem import Sources
 from dynamend.io.reading import DEFAULT, Data, Reading
@@ -55,6 +54,7 @@ class Corrector:
     A band that was not fitted borrows the nearest. The `fingerprint` names the fit, and outlasts updates.
     A climate ensemble is corrected `by_member`, since each has a distribution and a change signal of its own.
     `of_target` names the predictors that came from the sites to write on, and what they were called there.
+    The `derived` variables are another quantity than the simulation has.
     """
 
     bands: list[BandModel]
@@ -68,6 +68,7 @@ class Corrector:
     by_member: bool = False
     copulas: dict[str, Copula] = field(default_factory=dict)
     of_target: dict[str, str] = field(default_factory=dict)
+    derived: list[Quantity] = field(default_factory=list)
     state: State | None = field(default=None, metadata=UNSTORED)
     issued: Callable[[Floats], Floats] | None = field(default=None, metadata=UNSTORED)
     inputs: list[str] = field(default_factory=list, metadata=UNSTORED)
@@ -124,7 +125,9 @@ class Corrector:
         """
         reading = with_options(reading, self.options)
         delivery = Delivery.of(at, to, Odds.of(quantiles, above, samples), reading)
-        result = self._applied(opened(simulation, reading), forcing, observations, delivery, smooth, reading)
+        result = self._applied(
+            self._opened(simulation, reading), forcing, observations, delivery, smooth, reading
+        )
         inputs = self._inputs(simulation, forcing, observations, delivery, reading)
         return noting_inputs(gathered(result, delivery.odds.samples), inputs)
 
@@ -181,7 +184,7 @@ class Corrector:
             mean = delivery.filled(simulation.mean, found[0][1], reading)
         if not members:
             return mean
-        result = in_order(members.corrected(mean, self._dress(found)), self.bands[0].limits.ordered)
+        result = self._with_members(simulation, found, mean)
         return result if isinstance(result, pd.DataFrame) or output.is_chunked(result) else result.compute()
 
     @one_blas_thread
@@ -205,27 +208,24 @@ class Corrector:
             simulation, options.get("forcing"), options.get("observations"), delivery, reading
         )
         check_outputs(path, inputs=inputs)
-        simulation = opened(simulation, reading)
+        simulation = self._opened(simulation, reading)
         delivery.require_writable(path, simulation, list(self.corrections), reading)
         members = simulation.members if delivery.keeps_members or self.by_member else None
-        together = self.by_member or self.bands[0].limits.ordered or isinstance(simulation.data, pd.DataFrame)
+        table = isinstance(simulation.data, pd.DataFrame)
+        whole = (self.banding and (table or samples)) or (members and (table or self.by_member))
         if at is None and CLIENT.get():
             simulation = Opened(output.chunked(simulation.data, path), reading)
         # Members that cannot be dressed as they are written are computed whole, unless they are Dask arrays.
-        if at is not None or CLIENT.get() or self.banding or (members and together):
+        if at is not None or CLIENT.get() or whole:
             options |= {"quantiles": quantiles, "above": above, "samples": samples, "reading": reading}
             return save_data(self.apply(simulation, at=delivery.points, to=to, **options), path, reading)
         found = self.estimates(simulation, reading=reading, delivery=delivery, **options)
+        if members or self.banding:
+            dressed_members = partial(self._with_members, simulation, found)
+            return write_streamed(simulation, found, dressed_members, path, reading)
         blocks = found[0][1].blocks()
-        if not members:
-            template = delivery.template(simulation.mean, list(blocks), reading)
-            return output.write_corrected(template, blocks, path, template.reading, samples)
-        # The mean goes through a file of its own, so that neither it nor the members are ever whole in memory.
-        with tempfile.TemporaryDirectory(prefix=".dynamend-", dir=Path(path).parent) as folder:
-            output.write_corrected(simulation.mean, blocks, scratch := Path(folder) / "mean.nc", reading)
-            mean: Any = open_data(scratch, reading)
-            with mean:
-                return save_data(members.corrected(mean, self._dress(found)), path, reading)
+        template = delivery.template(simulation.mean, list(blocks), reading)
+        return output.write_corrected(template, blocks, path, template.reading, samples)
 
     def estimates(
         self,
@@ -240,7 +240,7 @@ class Corrector:
         """For the run, or each band of an archive: what gives its estimates, at chosen frames or points."""
         reading = with_options(reading, self.options)
         require_no_smoothing(smooth, bool(self.banding or self.state or self.issued))
-        simulation, outside = opened(simulation, reading), problem.all_opened(forcing, reading)
+        simulation, outside = self._opened(simulation, reading), problem.all_opened(forcing, reading)
         divergence = any(len(law.names) > 1 for law in self.bands[0].limits.conserved)
         delivery.require(
             simulation, {n: self.expected[n] for n in self.corrections}, bool(self.banding), divergence
@@ -258,7 +258,7 @@ class Corrector:
         for part in self._parts(simulation, observations, reading):
             model = self.bands[self.nearest(part.number)]
             case = replace(model.case(part.simulation, outside, reading), issued=part.issued or self.issued)
-            seen = partial(model.observations, part.observations, reading=reading)
+            seen = partial(part.seen, model, reading)
             if self.state:
                 applications = self.state.advanced(
                     part.key, model.applications(case), seen, quiet=bool(found)
@@ -294,9 +294,9 @@ class Corrector:
         """Take in observations later than those it has. The result holds the new corrector."""
         reading, bands, intakes = with_options(reading, self.options), list(self.bands), dict[str, Intake]()
         outside = problem.all_opened(forcing, reading)
-        for part in self._parts(opened(simulation, reading), observations, reading):
+        for part in self._parts(self._opened(simulation, reading), observations, reading):
             if (model := bands[k := self.nearest(part.number)]).number == part.number:
-                seen = partial(model.observations, part.observations, reading=reading)
+                seen = partial(part.seen, model, reading)
                 bands[k], found = updated(model, model.case(part.simulation, outside, reading), seen)
                 intakes |= {name + self._leads(model): intake for name, intake in found.items()}
         return Update(replace(self, bands=bands), intakes)
@@ -345,6 +345,9 @@ class Corrector:
     def __repr__(self) -> str:
         return f"<Corrector of {listed(self.corrections)}>"
 
+    def _opened(self, simulation: Input, reading: Reading) -> Opened:
+        return with_quantities(opened(simulation, reading), self.derived)
+
     def _parts(self, simulation: Opened, observations: Input | None, reading: Reading) -> list[Part]:
         require_uncorrected(simulation.data, self.corrections)
         if self.by_member and simulation.members:
@@ -355,6 +358,9 @@ class Corrector:
         if parts[-1].number > self.bands[-1].number:
             log.warning("The forecasts have longer leads than the fit had; those are corrected as its last.")
         return parts
+
+    def _with_members(self, simulation: Opened, found: list[tuple[Part, Estimates]], mean: Data) -> Data:
+        return with_members(simulation, self.banding, mean, self._dress(found), self.bands[0].limits.ordered)
 
     def _dress(self, estimates: list[tuple[Part, Estimates]]) -> dict[str, Dress]:
         limits, found = self.bands[0].limits, dict[str, Dress]()

@@ -22,15 +22,22 @@ from dynamend.correction.delivery import Delivery, target_predictors
 from dynamend.correction.ensembles import fit_dressings
 from dynamend.correction.evidence import LATER, scored_errors
 from dynamend.correction.fit_limits import AskedLimits, Bounds
+from dynamend.correction.fit_quantities import Quantities
 from dynamend.correction.models import LEARNERS
 from dynamend.correction.paper import fit_paper_corrections
-from dynamend.correction.parts import Part, no_point_inside, parts_of, points_by_part, require_no_smoothing
+from dynamend.correction.parts import (
+    Part,
+    banding_of,
+    no_point_inside,
+    parts_of,
+    points_by_part,
+    require_no_smoothing,
+)
 from dynamend.correction.size import MOST_OBSERVATIONS, require_within_limits
 from dynamend.correction.variable_fit import Options, VariableFit, VariableFitter
 from dynamend.effort import check_effort
 from dynamend.errors import InputError
 from dynamend.evaluation.leads import LeadScores, misses
-from dynamend.io.interpret.archives import archive_of
 from dynamend.io.names import require
 from dynamend.io.read import problem
 from dynamend.io.read.layouts import Input, opened
@@ -68,6 +75,7 @@ def fit_corrector(
     """Learn a simulation's error from observations. Each side is a path, or an xarray or pandas object.
 
     Without `observations` the simulation holds them, and `variables` pairs the names as "SIM=OBS".
+    "SIM~OBS" says that OBS is another quantity, as do units that cannot be converted.
     `effort` is "quick", "normal" or "thorough".
     `periods` are known periods of the error, in seconds if times are dates. `paper` holds settings of
     that method, such as "k=5". `bounds` maps a variable to (low, high), with None for an open end. `conserve`
@@ -94,15 +102,18 @@ class Fit:
         options: Options,
         reading: Reading,
         to: Input | None = None,
+        until: float = np.inf,
     ) -> None:
+        """Curves for other quantities know the observations `until` that time."""
         _check(options)
         circular = [name for name, kind in options.errors.items() if kind == "circular"]
         reading = replace(reading, directions=[*reading.directions, *circular])
         self.reading = reading = reading if to is None else replace(reading, pixels=True)
         self.simulation, self.forcing = opened(simulation, reading), problem.all_opened(forcing, reading)
         self.observations = None if observations is None else opened(observations, reading)
-        archive = archive_of(self.simulation.mean.data, reading)
-        self.banding = archive.banding if archive else None
+        self.quantities = Quantities.of(self.simulation, self.observations, variables, options, until)
+        self.simulation, variables = self.quantities.simulation, self.quantities.variables
+        self.banding = banding_of(self.simulation)
         self.parts = parts_of(self.simulation, self.observations, self.banding)
         self.to = None if to is None else opened(to, reading)
         self.of_target, statics = target_predictors(self.to, self.simulation.mean, self.forcing, reading)
@@ -129,7 +140,9 @@ class Fit:
                 most=MOST_OBSERVATIONS,
                 **self._given,
             )
-            self._cases[part.number] = replace(found, issued=part.issued)
+            self._cases[part.number] = replace(
+                found, observations=part.within(found.observations, found.fields), issued=part.issued
+            )
         case = self._cases[part.number]
         asked = {
             name: replace(case.fields[name], circular=kind == "circular")
@@ -185,10 +198,11 @@ class Fit:
                 reading=self.reading,
                 **self._given,
             )
+            first.quantities = self.quantities
             return replace(first.run(bounds, conserve, until), by_member=True, of_target=self.of_target)
         directions = [name for name, then in bands[0].expected.items() if then.circular]
         return Corrector(
-            bands,
+            self.quantities.noted(bands),
             self.options.method,
             self.options.seed,
             _fingerprint(bands[0], self.options),
@@ -201,6 +215,7 @@ class Fit:
             _lead_scores(chosen, bands),
             copulas=fit_copulas({n: scored_errors(e) for n, e in bands[len(bands) // 2].evidence.items()}),
             of_target={name: own for name, own in self.of_target.items() if name in bands[0].expected},
+            derived=self.quantities.derived,
             inputs=sources_of([self.simulation, self.observations, self.to, *self.forcing]),
         )
 

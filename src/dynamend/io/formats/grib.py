@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Ints
+from dynamend.io.boxes import Box, boxed_variable
 from dynamend.io.conventions import DEGREES, variable_name
 from dynamend.io.extras import needed
-from dynamend.io.lazy import lazy_variable
 from dynamend.io.reading import Reading
 
 _LEVELS = {
@@ -184,11 +184,13 @@ def _add(
     for at, message in zip(zip(*index.values(), strict=True), messages, strict=True):
         offsets[at] = message.offset
     data.coords.update(grid.coordinates)
-    data[name] = lazy_variable(sizes | grid.sizes, np.float32, partial(_frames, offsets, grid.order), attrs)
+    read = partial(_decoded, xr.Variable(tuple(sizes), offsets), grid)
+    data[name] = boxed_variable(sizes | grid.sizes, xr.Variable((), np.float32(0), attrs), read)
 
 
-def _frames(offsets: np.ndarray, order: Ints, start: int, stop: int) -> Floats:
-    wanted = offsets[start:stop]
+def _decoded(offsets: xr.Variable, grid: _Grid, box: Box) -> xr.Variable:
+    """Only the messages of the issues, leads and members that are asked for."""
+    wanted, order = offsets.isel(box, missing_dims="ignore").values, grid.order[(*map(box.get, grid.sizes),)]
     block = np.full((*wanted.shape, *order.shape), np.nan, np.float32)
     for at, offset in np.ndenumerate(wanted):
         if offset is not None:
@@ -196,4 +198,4 @@ def _frames(offsets: np.ndarray, order: Ints, start: int, stop: int) -> Floats:
             field["missingValue"] = gap = np.finfo(np.float32).max.item()
             values = np.atleast_1d(field["values"])
             block[at] = np.where(values == gap, np.nan, values)[order]
-    return block
+    return xr.Variable((*offsets.dims, *grid.sizes), block)
