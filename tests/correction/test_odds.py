@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from planted import red_noise
+from planted import red_noise, rmse
 from scipy import stats
 
 import dynamend as dm
@@ -113,6 +113,19 @@ def test_a_second_model_that_dissents_widens_the_interval():
     out = dm.fit_corrector(simulation, on_stations(h=true), effort="quick").apply(simulation)
     apart, width = np.abs(first - second), (out.h_upper - out.h_lower).values
     assert width[apart > np.quantile(apart, 0.9)].mean() > 1.5 * width[apart < np.median(apart)].mean()
+
+
+def test_an_ensemble_s_spread_sets_the_width_in_any_units():
+    centre, doubt = 3 * unit((2400, 6), 0.5, 5) + 280, np.exp(0.6 * unit((2400, 6), 0, 6))
+    true, *members = (on_stations(t=centre + doubt * unit((2400, 6), 0, seed)).t for seed in range(7, 20))
+    ensemble = xr.concat(members, "member").assign_attrs(units="K")
+    corrector = dm.fit_corrector(ensemble, true.assign_attrs(units="K"), effort="quick")
+    out = corrector.apply(ensemble)
+    assert np.corrcoef(np.log(out.t_std).values.ravel(), np.log(doubt).ravel())[0, 1] > 0.85
+    assert out.t_std.values[doubt > 2].mean() > 3 * out.t_std.values[doubt < 0.5].mean()
+    in_celsius = corrector.apply((ensemble - 273.15).assign_attrs(units="degC"))
+    assert in_celsius.t_std.values == pytest.approx(out.t_std.values, rel=1e-4)
+    assert rmse(corrector.apply(members[0]).t, true) < 1.1 * rmse(members[0], true)
 
 
 def test_stated_bounds_hold_for_every_column(levels):

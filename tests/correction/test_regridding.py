@@ -7,6 +7,7 @@ import xarray as xr
 from planted import rmse, weather
 
 import dynamend as dm
+from dynamend.io.read import destination
 
 
 def terrain(lon, lat):
@@ -21,10 +22,7 @@ def grid(simulation, count):
 
 
 def truth_on(simulation, sites):
-    return simulation[NAME].interp(lon=sites.lon, lat=sites.lat) - 0.006 * terrain(sites.lon, sites.lat)
-
-
-NAME = "h"
+    return simulation.h.interp(lon=sites.lon, lat=sites.lat) - 0.006 * terrain(sites.lon, sites.lat)
 
 
 @pytest.fixture(scope="module")
@@ -34,17 +32,17 @@ def case():
     gauges = fine.isel(lon=xr.DataArray(rng.integers(45, size=30), dims="station"))
     gauges = gauges.isel(lat=xr.DataArray(rng.integers(45, size=30), dims="station"))
     seen = truth_on(simulation, gauges)
-    seen = (seen + rng.normal(0, 0.05, seen.shape)).rename(NAME).to_dataframe().reset_index()
+    seen = (seen + rng.normal(0, 0.05, seen.shape)).rename("h").to_dataframe().reset_index()
     return simulation, seen, fine, dm.fit_corrector(simulation, seen, to=fine, effort="quick")
 
 
 def test_the_target_s_terrain_gives_detail_that_the_simulation_lacks(case):
     simulation, seen, fine, corrector = case
     out, true = corrector.apply(simulation, to=fine), truth_on(simulation, fine)
-    assert out[NAME].dims == ("time", "lat", "lon")
-    assert rmse(out[NAME], true) < 0.1
+    assert out.h.dims == ("time", "lat", "lon")
+    assert rmse(out.h, true) < 0.1
     without = dm.fit_corrector(simulation, seen, effort="quick").apply(simulation, to=fine)
-    assert rmse(without[NAME], true) > 0.5
+    assert rmse(without.h, true) > 0.5
 
 
 def test_a_saved_model_writes_on_another_grid_in_other_units(case, tmp_path):
@@ -54,10 +52,22 @@ def test_a_saved_model_writes_on_another_grid_in_other_units(case, tmp_path):
     in_km = other.assign(relief=(other.relief / 1000).assign_attrs(units="km"))
     dm.load(tmp_path / "model.dyn").write(tmp_path / "out.nc", simulation, to=in_km, quantiles=[50])
     out = xr.load_dataset(tmp_path / "out.nc")
-    assert rmse(out[NAME], truth_on(simulation, other)) < 0.1
+    assert rmse(out.h, truth_on(simulation, other)) < 0.1
     lazy = corrector.apply(simulation.chunk(time=50), to=other, quantiles=[50])
-    assert lazy[NAME].chunks
-    xr.testing.assert_allclose(lazy[f"{NAME}_q50"], out[f"{NAME}_q50"])
+    assert lazy.h.chunks
+    xr.testing.assert_allclose(lazy.h_q50, out.h_q50)
+
+
+def test_tiles_change_nothing_and_a_site_without_terrain_is_empty(case, tmp_path, monkeypatch):
+    simulation, seen, fine, corrector = case
+    fine = fine.where(fine.lat > fine.lat[15])
+    asked = {"simulation": simulation.isel(time=slice(9)), "to": fine, "observations": seen, "samples": 2}
+    whole = corrector.apply(**asked)
+    assert (whole.h_mean.isnull() == fine.relief.isnull()).all()
+    monkeypatch.setattr(destination, "_TILE_SITES", 700)
+    xr.testing.assert_allclose(corrector.apply(**asked), whole, atol=1e-5)
+    corrector.write(tmp_path / "out.nc", **asked)
+    xr.testing.assert_allclose(xr.load_dataset(tmp_path / "out.nc"), whole, atol=1e-5)
 
 
 def test_a_list_of_stations_gets_a_table(case):
@@ -67,7 +77,7 @@ def test_a_list_of_stations_gets_a_table(case):
     out = corrector.apply(simulation, to=listed)
     assert len(out) == 240
     true = truth_on(simulation, fine).isel(lon=20, lat=8)
-    assert rmse(out[out.station == "p"][NAME].to_numpy(), true.values) < 0.1
+    assert rmse(out[out.station == "p"].h.to_numpy(), true.values) < 0.1
 
 
 def test_a_wrong_target_is_refused(case):

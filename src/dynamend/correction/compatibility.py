@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats, Ints
-from dynamend.core.field import Field
+from dynamend.core.field import Field, Scale
 from dynamend.core.frames import at_frames, sample_frames, usual_step
 from dynamend.core.interpolation import match_names
-from dynamend.core.intervals import SUFFIXES
+from dynamend.core.intervals import SPREAD, SUFFIXES
 from dynamend.core.sites import Sites
 from dynamend.errors import InputError
 from dynamend.io.interpret.placing import with_axis_units
@@ -133,7 +133,8 @@ def _in_units(field: Field, then: Expected, what: str) -> Field:
     field = with_axis_units(field, then.axis_units or {}, what)
     if not (field.units and then.units):
         return replace(field, assumed_units=then.units or then.assumed_units)
-    return field.converted(scale_between(field.units, then.units, what, field.description), then.units)
+    scale = scale_between(field.units, then.units, what, field.description)
+    return field.converted(Scale(scale.factor) if field.name.endswith(SPREAD) else scale, then.units)
 
 
 def _check_times(field: Field, then: Expected, what: str) -> None:

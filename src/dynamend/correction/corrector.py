@@ -223,9 +223,7 @@ class Corrector:
         if members or self.banding:
             dressed_members = partial(self._with_members, simulation, found)
             return write_streamed(simulation, found, dressed_members, path, reading)
-        blocks = found[0][1].blocks()
-        template = delivery.template(simulation.mean, list(blocks), reading)
-        return output.write_corrected(template, blocks, path, template.reading, samples)
+        return delivery.write(simulation.mean, found[0][1], path, reading)
 
     def estimates(
         self,

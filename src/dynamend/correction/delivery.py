@@ -9,13 +9,15 @@ from dynamend.core.odds import NO_ODDS, Odds
 from dynamend.correction.application import Application
 from dynamend.correction.compatibility import Expected
 from dynamend.correction.estimates import Estimates
-from dynamend.correction.regridding import OF_TARGET, Regridding, in_units, predictor_names
+from dynamend.correction.regridding import OF_TARGET, Regridding, Wanted, predictor_names
 from dynamend.errors import InputError
+from dynamend.io.names import find
 from dynamend.io.read import problem
 from dynamend.io.read.layouts import Input, Opened, layout_of
 from dynamend.io.reading import Data, Reading
 from dynamend.io.write import output, samples
 from dynamend.io.write.meshed import check_writable
+from dynamend.io.write.saving import GRIDDED, format_of
 
 if TYPE_CHECKING:
     from dynamend.io.read.destination import Destination
@@ -77,17 +79,49 @@ class Delivery:
         """Sites that are no grid state their own values of the simulation's static predictors, if they can."""
         if not (to := self.to):
             return applications
-        found = {}
-        for name, application in applications.items():
-            field, statics = application.field, {}
-            for key, then in expected.items():
-                own = of_target.get(key, key)
-                static = to.static(own, field) if then.step is None else None
-                if key in of_target or (static and not then.sites.shape and key + OF_TARGET not in of_target):
-                    statics[key] = in_units(static, own, then.units, to.label, to.statics)
-            to.require_overlap(field)
-            found[name] = replace(application, regridding=Regridding.of(field, to.places(field), statics))
-        return found
+        wanted = {
+            key: Wanted(of_target.get(key, key), then.units)
+            for key, then in expected.items()
+            if key in of_target
+            or (
+                then.step is None
+                and not then.sites.shape
+                and find(key, to.statics)
+                and key + OF_TARGET not in of_target
+            )
+        }
+        for application in applications.values():
+            to.require_overlap(application.field)
+        return _on(applications, to, wanted)
+
+    def write(self, simulation: Opened, estimates: Estimates, path: Any, reading: Reading) -> None:
+        names, draws = list(estimates.applications), self.odds.samples
+        template = self.template(simulation, names, reading)
+        if len(tiles := self._tiles(estimates)) == 1 or format_of(path) not in GRIDDED:
+            return output.write_corrected(template, estimates.blocks(), path, template.reading, draws)
+        assert self.to
+        regions = (
+            output.Region(
+                tile.template(simulation, names, reading),
+                tile._own(estimates).blocks(),
+                {self.to.dims[0]: part},
+            )
+            for part, tile in tiles
+        )
+        return output.write_regions(template, regions, path, draws)
+
+    def _tiles(self, estimates: Estimates) -> list[tuple[slice, Delivery]]:
+        """Conserving and finding walls need all sites at once."""
+        if not self.to or estimates.limits.conserved or estimates.limits.walls:
+            return [(slice(None), self)]
+        return [(part, replace(self, to=tile)) for part, tile in self.to.tiles()]
+
+    def _own(self, whole: Estimates) -> Estimates:
+        """For a tile."""
+        regridding = next(iter(whole.applications.values())).regridding
+        assert self.to
+        assert regridding
+        return replace(whole, applications=_on(whole.applications, self.to, regridding.wanted))
 
     def template(self, simulation: Opened, names: list[str], reading: Reading) -> Opened:
         """What the output is laid out as."""
@@ -98,6 +132,9 @@ class Delivery:
     def filled(self, simulation: Opened, estimates: Estimates, reading: Reading) -> Data:
         """As Dask arrays if the simulation is."""
         names = list(estimates.applications)
+        if self.to and not self.to.from_table and len(tiles := self._tiles(estimates)) > 1:
+            parts = [tile.filled(simulation, tile._own(estimates), reading) for _, tile in tiles]
+            return output.side_by_side(parts, self.to.dims[0])
         template = self.template(simulation, names, reading)
         reading = template.reading if self.to else reading
         if output.is_lazy(simulation, names, reading):
@@ -110,10 +147,10 @@ PLAIN = Delivery()
 
 
 def target_predictors(
-    to: Opened | None, simulation: Opened, forcing: Sequence[Opened], reading: Reading
+    destination: Destination | None, simulation: Opened, forcing: Sequence[Opened], reading: Reading
 ) -> tuple[dict[str, str], list[Opened]]:
     """The names of the predictors that the sites to write on add, with their own, and those as forcing."""
-    if not (destination := _destination(to, reading)):
+    if not destination:
         return {}, []
     own = layout_of(simulation, reading, "the simulation")
     others = [
@@ -125,6 +162,15 @@ def target_predictors(
     statics = [name for name in destination.statics if name not in own.variables or own.is_static(name)]
     names = predictor_names(statics, [*own.names, *others], gridded)
     return names, [destination.as_forcing(names)] if names else []
+
+
+def _on(
+    applications: Mapping[str, Application], to: Destination, wanted: Mapping[str, Wanted]
+) -> dict[str, Application]:
+    return {
+        name: replace(each, regridding=Regridding.of(each.field, to, wanted))
+        for name, each in applications.items()
+    }
 
 
 def _destination(to: Input | None, reading: Reading) -> Destination | None:

@@ -22,16 +22,14 @@ from dynamend.predictive.dressing import Dressing
 from dynamend.progress import log
 
 
-def fit_dressings(
-    simulation: Opened, banding: Banding, bands: Sequence[BandModel], reading: Reading
-) -> dict[str, Dressing]:
+def fit_dressings(simulation: Opened, banding: Banding, bands: Sequence[BandModel]) -> dict[str, Dressing]:
     """From the trial fits' errors at later times and withheld sensors."""
     names, dressings = list(bands[0].corrections), {}
-    members = _member_fields(simulation, banding, names, reading)
+    means = {part.number: part.simulation for part in parts_of(simulation, None, banding)}
     for name in names:
         parts = [
             (
-                _sampled(members[band.number], name, rows.points),
+                _sampled(problem.member_fields(means[band.number], name), rows.points),
                 rows.observed - rows.estimate,
                 rows.upper - rows.lower,
             )
@@ -135,33 +133,17 @@ def at_members(
     assert members
     if (number := member_numbers(members, table)) is None:
         return table
-    fields = _member_fields(simulation, banding, list(dress), reading)
     parts = parts_of(simulation, None, banding)
     for name, around_mean in dress.items():
         raw = np.full((len(table), len(members.labels)), np.nan)
         for part, rows, own in points_by_part(points, banding, parts):
-            each = fields[parts[part].number]
-            raw[rows] = each[0][name].stored(
-                _sampled(each, name, problem.to_points(own, each[0][name], reading))
-            )
+            each = problem.member_fields(parts[part].simulation, name)
+            raw[rows] = each[0].stored(_sampled(each, problem.to_points(own, each[0], reading)))
         table[name] = around_mean(raw, *(table[name + end].to_numpy() for end in ENDS))[
             np.arange(len(table)), number
         ]
     return table
 
 
-def _member_fields(
-    simulation: Opened, banding: Banding, names: list[str], reading: Reading
-) -> dict[int, list[dict[str, Field]]]:
-    """By band number, each member's fields."""
-    assert simulation.members
-    found: dict[int, list[dict[str, Field]]] = {}
-    for member in simulation.members.each():
-        for part in parts_of(Opened(member, reading), None, banding):
-            fields = problem.gather_fields(part.simulation, names=names, static=(), reading=reading)
-            found.setdefault(part.number, []).append(fields)
-    return found
-
-
-def _sampled(members: list[dict[str, Field]], name: str, points: Points) -> Floats:
-    return np.stack([sample(fields[name], points) for fields in members], axis=-1)
+def _sampled(members: list[Field], points: Points) -> Floats:
+    return np.stack([sample(field, points) for field in members], axis=-1)

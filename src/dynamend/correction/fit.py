@@ -11,6 +11,7 @@ from dynamend.baselines.paper import PaperSettings
 from dynamend.core.case import Case
 from dynamend.core.disaggregation import disaggregated
 from dynamend.core.matching import match, sample
+from dynamend.core.odds import NO_ODDS
 from dynamend.core.periods import DAY
 from dynamend.core.transforms import KINDS
 from dynamend.correction import checks
@@ -116,7 +117,8 @@ class Fit:
         self.banding = banding_of(self.simulation)
         self.parts = parts_of(self.simulation, self.observations, self.banding)
         self.to = None if to is None else opened(to, reading)
-        self.of_target, statics = target_predictors(self.to, self.simulation.mean, self.forcing, reading)
+        destination = Delivery.of(None, self.to, NO_ODDS, reading).to
+        self.of_target, statics = target_predictors(destination, self.simulation.mean, self.forcing, reading)
         self._given: dict[str, Any] = {
             "forcing": [*self.forcing, *statics],
             "variables": variables,
@@ -129,7 +131,7 @@ class Fit:
         kinds = {
             require(word, names, "The correction", "--error"): kind for word, kind in options.errors.items()
         }
-        self.options = replace(options, errors=kinds)
+        self.options = replace(options, errors=kinds, sites=destination.size if destination else 0)
 
     def case(self, part: Part) -> Case:
         if part.number not in self._cases:
@@ -208,9 +210,7 @@ class Fit:
             _fingerprint(bands[0], self.options),
             lasting_options(self.reading, directions, statistics)
             | ({"pixels": True} if self.reading.pixels else {}),
-            fit_dressings(self.simulation, self.banding, bands, self.reading)
-            if self.simulation.members
-            else {},
+            fit_dressings(self.simulation, self.banding, bands) if self.simulation.members else {},
             self.banding,
             _lead_scores(chosen, bands),
             copulas=fit_copulas({n: scored_errors(e) for n, e in bands[len(bands) // 2].evidence.items()}),

@@ -2,44 +2,60 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from dynamend.arrays import Floats
 from dynamend.core.field import Field
 from dynamend.core.interpolation import Interpolation, interpolation, located
 from dynamend.core.sites import Sites
 from dynamend.correction.features.inputs import Inputs
 from dynamend.correction.features.summary import FieldSummary
-from dynamend.errors import InputError
-from dynamend.io.interpret.units import scale_between
-from dynamend.io.names import find, listed
+from dynamend.io.names import find
+
+if TYPE_CHECKING:
+    from dynamend.io.read.destination import Destination
 
 OF_TARGET = " of the target"  # after the name of a predictor that a gridded simulation has too, more coarsely
 
 
+class Wanted(NamedTuple):
+    """A static predictor's `name` in the target's file, and its `units` at the fit."""
+
+    name: str
+    units: str | None
+
+
 @dataclass(frozen=True)
 class Regridding:
-    """The `places` to write on, the `operator` that takes the simulation there, and their own `statics`."""
+    """The `places` to write on, the `operator` that takes the simulation there, and their values of those `wanted`.
+
+    A place that lacks one of those values is left empty.
+    """
 
     places: Sites
     operator: Interpolation
-    statics: Mapping[str, Field]
+    wanted: Mapping[str, Wanted]
+    statics: Mapping[str, Floats]
 
     @classmethod
-    def of(cls, field: Field, places: Sites, statics: Mapping[str, Field]) -> Regridding:
-        return cls(
-            replace(located(places, field.sites), shape=places.shape, connectivity=places.connectivity),
-            interpolation(field.sites, places),
-            statics,
-        )
+    def of(cls, field: Field, to: Destination, wanted: Mapping[str, Wanted]) -> Regridding:
+        places, statics = to.places(field), {key: to.static(*each) for key, each in wanted.items()}
+        weights = interpolation(field.sites, places).weights
+        for values in statics.values():
+            weights = weights.multiply(np.isfinite(values)[:, None]).tocsr()
+        weights.eliminate_zeros()
+        placed = replace(located(places, field.sites), shape=places.shape, connectivity=places.connectivity)
+        return cls(placed, Interpolation(weights), wanted, statics)
 
     def inputs(self, fitted: Inputs) -> Inputs:
-        """With the static predictors of these places. A gap takes the nearest value, as land does."""
+        """With the static predictors of these places."""
 
         def own(source: FieldSummary) -> FieldSummary:
             if source.name not in self.statics or not source.static:
                 return source
-            values = self.statics[source.name].read(0, 1)[0]
+            values = self.statics[source.name]
             wet = np.isfinite(values)
             mean, modes = np.where(wet, values, source.centre), np.empty((len(wet), 0))
             return replace(source, sites=self.places, wet=wet, mean=mean, modes=modes)
@@ -58,16 +74,3 @@ def predictor_names(statics: list[str], taken: list[str], gridded: bool) -> dict
         for name in statics
         if gridded or not find(name, taken)
     }
-
-
-def in_units(static: Field | None, name: str, units: str | None, label: str, offered: list[str]) -> Field:
-    if static is None or np.isnan(static.read(0, 1)).all():
-        raise InputError(
-            f"{label}: lacks {name}, which the model was fitted on. Its static fields are: "
-            f"{listed(offered) or 'none'}. Add it, or fit again with this target."
-        )
-    return (
-        static.converted(scale_between(static.units, units, f"{label}: {name}"), units)
-        if static.units and units
-        else static
-    )

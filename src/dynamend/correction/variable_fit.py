@@ -47,7 +47,7 @@ _FREE = "The simulation does not follow the observed weather, so only its distri
 
 @dataclass(frozen=True)
 class Options:
-    """`errors` maps variables to the kinds of error that were asked for."""
+    """`errors` maps variables to the kinds of error that were asked for. `sites` will be written on."""
 
     method: str = "auto"
     effort: str = "normal"
@@ -56,6 +56,7 @@ class Options:
     paper: Sequence[str] = ()
     errors: Mapping[str, str] = field(default_factory=dict)
     screening: bool = True
+    sites: int = 0
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class VariableFitter:
         options = self.options
         if options.method == "quantile":
             return self._quantiles("As asked: ")
-        size = len(self.field.sites) * len(np.asarray(self.field.times))
+        size = max(len(self.field.sites), options.sites) * len(np.asarray(self.field.times))
         log.info("%s: fitting without the data that will score it", self.name)
         automatic, rows = options.method == "auto", slice(None) if self.sound.all() else self.sound
         sound = self.matches.take(rows, all_places=True)

@@ -26,10 +26,12 @@ def predictive_of(forecast: Forecast, bounds: Floats) -> Predictive:
 def scores_of(departures: Floats, odds: Predictive, noise: Floats) -> Floats:
     """(sample, row, state) normal scores, from the ensemble's (member, row, state) departures from its mean.
 
-    Members that are as wide as the interval are the draws, scaled. What narrower ones lack is `noise`.
+    The members, scaled, give the variance that the forecast gains as it runs, as far as they are that wide. The
+    rest is `noise`.
     """
     width = departures.std(axis=0) + 1e-300
-    share = np.minimum(Z90 * width / (odds.above + 1e-300), 1)
+    half = odds.above + 1e-300
+    share = np.minimum(Z90 * width / half, np.sqrt(1 - (half.min(axis=0) / half) ** 2))
     return np.asarray(share * departures[: len(noise)] / width + np.sqrt(1 - share**2) * noise)
 
 

@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
+from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dynamend.core.field import Field
+from dynamend.arrays import Floats
+from dynamend.core.field import Field, Scale
 from dynamend.core.interpolation import interpolation
 from dynamend.core.observations import Points
 from dynamend.core.sites import Sites
@@ -21,11 +24,13 @@ from dynamend.io.interpret.dataset_layout import DatasetLayout
 from dynamend.io.interpret.layout import Layout
 from dynamend.io.interpret.placing import placed
 from dynamend.io.interpret.table_layout import TableLayout
-from dynamend.io.names import find, label_of, with_role
+from dynamend.io.interpret.units import scale_between
+from dynamend.io.names import find, label_of, listed, with_role
 from dynamend.io.read.fields import Fields
 from dynamend.io.read.layouts import Input, Opened, layout_of, opened
 from dynamend.io.reading import Reading
 
+_TILE_SITES = 100_000
 _PROBE = "output of dynamend"
 _PLACING = ("grid_mapping", "coordinates", "mesh", "location", "cell_measures", "ancillary_variables", "span")
 _SPACE = ("lon", "lat", "x", "y", "z", "station")
@@ -58,6 +63,10 @@ class Destination:
     def label(self) -> str:
         return label_of(self.data)
 
+    @property
+    def size(self) -> int:
+        return prod(self.data.sizes[dim] for dim in self.dims)
+
     @cached_property
     def statics(self) -> list[str]:
         return [name for name in self._fields.names if name != _PROBE]
@@ -69,10 +78,28 @@ class Destination:
         data.encoding = dict(self.data.encoding)
         return Opened(data, self.reading)
 
-    def static(self, name: str, beside: Field) -> Field | None:
-        """On the sites that `places` gives."""
-        own = find(name, self.statics)
-        return replace(self._fields.field(own, True), sites=self.places(beside)) if own else None
+    def static(self, name: str, units: str | None) -> Floats:
+        """In those `units`, at each of the `places`."""
+        if not (own := find(name, self.statics)):
+            raise InputError(
+                f"{self.label}: lacks {name}, which the model was fitted on. Its static fields are: "
+                f"{listed(self.statics) or 'none'}. Add it, or fit again with this target."
+            )
+        field = self._fields.field(own, True)
+        scale = (
+            scale_between(field.units, units, f"{self.label}: {own}") if field.units and units else Scale()
+        )
+        return np.asarray(scale(field.read(0, 1)[0]))
+
+    def tiles(self) -> list[tuple[slice, Destination]]:
+        """Cut along the first of `dims`, so that the work on each takes little memory. A mesh stays whole."""
+        length = self.data.sizes[self.dims[0]]
+        count = min(-(-self.size // _TILE_SITES), length // 2)
+        if count < 2 or self._fields.layout.field(_PROBE, True).sites.connectivity is not None:
+            return [(slice(None), self)]
+        edges = np.linspace(0, length, count + 1).astype(int).tolist()
+        parts = [slice(*ends) for ends in pairwise(edges)]
+        return [(part, replace(self, data=self.data.isel({self.dims[0]: part}))) for part in parts]
 
     def places(self, beside: Field) -> Sites:
         """On the axes of a simulated field."""

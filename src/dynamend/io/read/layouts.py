@@ -1,8 +1,8 @@
 """Opening any source as a layout."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import pandas as pd
 
@@ -26,7 +26,7 @@ class Opened:
 
     If it is to be `averaged`, an ensemble stands for its mean. Points are not: each row asks for its own member.
     A `band` of an archive knows the `whole`, and all bands that it was cut into as its `siblings`. It keeps
-    the `fields` that they read from it.
+    the `fields` that they read from it. An ensemble's mean, or a band of that, can give `each_member`.
     """
 
     def __init__(self, data: Data, reading: Reading, averaged: bool = True) -> None:
@@ -36,6 +36,7 @@ class Opened:
         self.siblings: list[tuple[Band, Opened]] = []
         self.fields: dict[str, Field] = {}
         self.layout: Layout | None = None
+        self.each_member: Callable[[], list[Opened]] | None = None
         self._bands: dict[tuple[float, float], list[tuple[Band, Opened]]] = {}
 
     @cached_property
@@ -45,7 +46,11 @@ class Opened:
     @cached_property
     def mean(self) -> Opened:
         """Of an ensemble; any other source is its own."""
-        return Opened(self.members.mean, self.reading) if self.members else self
+        if not (members := self.members):
+            return self
+        mean = Opened(members.mean, self.reading)
+        mean.each_member = cache(lambda: [Opened(member, self.reading) for member in members.each()])
+        return mean
 
     @cached_property
     def archive(self) -> Archive | None:
@@ -60,6 +65,8 @@ class Opened:
             ]
             for band, part in found:
                 part.band, part.whole, part.siblings = band, self.archive, found
+                if each := self.mean.each_member:
+                    part.each_member = partial(_in_band, each, banding, band)
         return self._bands[banding]
 
     def beside(self, banding: tuple[float, float], band: Band) -> Opened:
@@ -70,6 +77,10 @@ class Opened:
             if own.number == band.number:
                 return part
         raise InputError(f"{label_of(self.data)}: lacks some leads of the forecasts. Give the same leads.")
+
+
+def _in_band(each: Callable[[], list[Opened]], banding: tuple[float, float], band: Band) -> list[Opened]:
+    return [member.beside(banding, band) for member in each()]
 
 
 type Input = Source | Opened

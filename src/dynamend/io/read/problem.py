@@ -1,13 +1,16 @@
 """Gathering a simulation, observations and forcing into one problem."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from dynamend.arrays import Floats
 from dynamend.core.case import Case
 from dynamend.core.field import Field
+from dynamend.core.intervals import SPREAD
 from dynamend.core.observations import Observations, Points
 from dynamend.errors import InputError
 from dynamend.io.calendars import to_dates as to_dates
@@ -24,6 +27,7 @@ from dynamend.io.read.pairing import Variables, asked_pairs, pair_up, refuse_tur
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.progress import log
 
+type Read = Callable[[int, int], Floats]
 type Sources = Input | Sequence[Input] | None
 
 
@@ -64,6 +68,8 @@ def gather(
         fields[name] = outside.field(name) if name in outside.names else own.field(name)
     for name in pairs:
         fields |= _neighbours(simulation, fields[name])
+        if simulation.each_member and not fields[name].circular:
+            fields[name + SPREAD] = _spread(simulation, fields[name])
         refuse_turned(own.layout, name, seen, pairs[name])
     read = {name: read_observations(seen, pairs[name], fields[name], most) for name in pairs}
     measured = {name: found.observations for name, found in read.items()}
@@ -123,7 +129,11 @@ def gather_fields(
     `static` says which of a table's columns hold for all times. Without it, those that never change do.
     """
     simulation, derived = opened(simulation, reading), {name: neighboured(name) for name in names or ()}
-    names = names and [name for name in names if not derived[name]]
+    names = names and [
+        name
+        for name in names
+        if not (derived[name] or (name.endswith(SPREAD) and name.removesuffix(SPREAD) in derived))
+    ]
     own = Fields(layout_of(simulation, reading, "the simulation", names or ()), simulation=True)
     if not own.names:
         return {}
@@ -142,6 +152,8 @@ def gather_fields(
     fields = picked(own)
     main = next(iter(fields.values())) if fields else own.field(own.names[0])
     outside = picked(Forcing(as_list(forcing), main, own.names, reading, simulation.band))
+    for name in (name for name in list(fields) if name + SPREAD in derived):
+        fields[name + SPREAD] = _spread(simulation, fields[name])
     for name, variable in derived.items():
         if simulation.band and variable in fields:
             forecasts = across_bands(simulation, variable, simulation=True)
@@ -200,6 +212,36 @@ def as_list(sources: Sources) -> list[Input]:
     if sources is None:
         return []
     return list(sources) if isinstance(sources, list | tuple) else [sources]
+
+
+def member_fields(mean: Opened, name: str) -> list[Field]:
+    """Of an ensemble's mean, or a band of that."""
+    members = mean.each_member() if mean.each_member else []
+    for member in (member for member in members if name not in member.fields):
+        member.fields |= gather_fields(member, names=[name], static=(), reading=member.reading)
+    return [member.fields[name] for member in members]
+
+
+def _spread(mean: Opened, field: Field) -> Field:
+    """The members' standard deviation. A single run has none, so it is missing there."""
+    members = member_fields(mean, field.name)
+    return Field(
+        field.name + SPREAD,
+        field.sites,
+        field.times,
+        partial(_deviation, field.read, [member.read for member in members]),
+        field.calendar,
+        field.units,
+        system=field.system,
+    )
+
+
+def _deviation(mean: Read, members: Sequence[Read], start: int, stop: int) -> Floats:
+    centre = mean(start, stop)
+    squares, count = np.zeros((2, *centre.shape))
+    for away in (read(start, stop) - centre for read in members):
+        squares, count = squares + np.nan_to_num(away**2), count + np.isfinite(away)
+    return np.sqrt(squares / np.where(count > 1, count, np.nan))
 
 
 def _neighbours(simulation: Opened, field: Field) -> dict[str, Field]:

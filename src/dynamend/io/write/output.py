@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import chain, zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -108,20 +108,7 @@ def write_corrected(
             result = _described(rows.to_dataset(result, reading), layout, blocks)
         save_data(result, path, reading)
     elif gridded:
-        from dynamend.io.write import gridded_output
-
-        blocks, columns = _peeked(blocks)
-        template, pending = _template(layout, columns)
-        if draws:
-            template = samples.gathered_placeholders(template, draws)
-            pending = [name for name in pending if name in template] + [
-                f"{_own(layout, n)}_mean" for n in blocks
-            ]
-
-        def fill(arrays: Mapping[str, Any]) -> None:
-            _fill(layout, blocks, samples.columns_of(arrays, draws) if draws else arrays)
-
-        gridded_output.write(template, path, pending, fill, getattr(layout, "time_dim", None))
+        write_regions(simulation, [Region(simulation, blocks, {})], path, draws)
     elif format_of(path) in MESHED:
         from dynamend.io.write.meshed import write_through_netcdf
 
@@ -130,6 +117,57 @@ def write_corrected(
     else:
         result = samples.gathered(_filled(layout, blocks), draws)
         save_data(as_table(result, [_own(layout, name) for name in blocks]), path, reading)
+
+
+class Region(NamedTuple):
+    """The `blocks` of a `part` of the output, which lies at the `box` in it."""
+
+    part: Opened
+    blocks: Blocks
+    box: Mapping[str, slice]
+
+
+def write_regions(whole: Opened, regions: Iterable[Region], path: str | os.PathLike[str], draws: int) -> None:
+    """As NetCDF or Zarr, one region after another."""
+    from dynamend.io.write import gridded_output
+
+    first = next(regions := iter(regions))
+    blocks, columns = _peeked(first.blocks)
+    regions = chain(iter([first._replace(blocks=blocks)]), regions)
+    del first, blocks  # their work must be freed before the next region's
+    layout = layout_of(whole, whole.reading, "the simulation", list(columns))
+    plain, pending = template, _ = _template(layout, columns)
+    if draws:
+        template = samples.gathered_placeholders(plain, draws)
+        pending = [name for name in pending if name in template] + [
+            f"{_own(layout, n)}_mean" for n in columns
+        ]
+
+    def fill(arrays: Mapping[str, Any]) -> None:
+        arrays = samples.columns_of(arrays, draws) if draws else arrays
+        for part, blocks, box in regions:
+            own = {n: _Inside(a, plain[n].dims, box) if box and n in plain else a for n, a in arrays.items()}
+            _fill(layout_of(part, part.reading, "the simulation", list(columns)), blocks, own)
+
+    gridded_output.write(template, path, pending, fill, getattr(layout, "time_dim", None))
+
+
+class _Inside(NamedTuple):
+    """A `box` of an array, to be assigned to in whole frames."""
+
+    array: Any
+    dims: tuple[str, ...]
+    box: Mapping[str, slice]
+
+    def __setitem__(self, key: Any, values: Floats) -> None:
+        parts = [slice(None)] * len(self.dims) if key is ... else key
+        self.array[*(self.box.get(dim, part) for dim, part in zip(self.dims, parts, strict=True))] = values
+
+
+def side_by_side(parts: list[Any], dim: str) -> Any:
+    import xarray as xr
+
+    return xr.concat(parts, dim, data_vars="minimal", coords="minimal", compat="override", join="override")
 
 
 def as_table(result: Any, names: Iterable[str]) -> pd.DataFrame:
