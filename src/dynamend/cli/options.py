@@ -68,6 +68,8 @@ _READING = {
     ],
     "sheet": _text("--sheet", "NAME", "The sheet of a workbook."),
 }
+_RUN = {"run": _text("--run", "NAME", "The column or axis that tells several runs apart.")}
+CASE_OPTIONS = (*_READING, *_RUN)
 TABLE_OPTIONS = (
     "time",
     "missing",
@@ -83,7 +85,7 @@ TABLE_OPTIONS = (
 
 
 def with_reading(*chosen: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a verb the options of `Reading` (all, or the `chosen`) in place of its parameter `reading`."""
+    """Give a verb the options of `Reading` (those of a single run, or the `chosen`) in place of its parameter `reading`."""
     names = chosen or tuple(_READING)
 
     def decorate(verb: Callable[..., None]) -> Callable[..., None]:
@@ -104,7 +106,9 @@ def with_reading(*chosen: str) -> Callable[[Callable[..., None]], Callable[..., 
 
         own = [p for p in inspect.signature(verb).parameters.values() if p.name != "reading"]
         added = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_READING[name])
+            inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=(_READING | _RUN)[name]
+            )
             for name in names
         ]
         run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]

@@ -23,6 +23,10 @@ from dynamend.progress import log
 from dynamend.store.schema import storable
 
 
+class OtherSitesError(InputError):
+    """The simulation has sites that the fit did not."""
+
+
 @storable("expected field")
 class Expected:
     """A field as it was at the fit. A static one has no `step`, and a corrected one its `usual` mean and spread."""
@@ -55,7 +59,7 @@ class Expected:
 
 def lasting_options(reading: Reading, directions: list[str], statistics: Mapping[str, str]) -> dict[str, Any]:
     """The options that say what the data mean, not how one file is laid out. A model keeps them for `apply`."""
-    options = {name: getattr(reading, name) for name in ("mean_over", "level", "time_zone")}
+    options = {name: getattr(reading, name) for name in ("mean_over", "level", "time_zone", "run")}
     options["units"] = {name: units for name, units in reading.units.items() if not name.startswith("sim:")}
     options["directions"] = directions
     options["statistics"] = {**statistics, **reading.statistics}
@@ -104,17 +108,15 @@ def require_uncorrected(data: Data, variables: Iterable[str]) -> None:
         )
 
 
-def conformed(
-    fields: Mapping[str, Field], expected: Mapping[str, Expected], label: str
-) -> tuple[dict[str, Field], dict[str, Ints | None]]:
-    """The fields on the sites of the fit, and for each that had others, which of those its own sites are."""
-    result, chosen = {}, {}
-    for name, then in expected.items():
-        if name not in fields or (then.step is None and fields[name].times is not None):
-            continue
-        field, what = fields[name], f"{label}: {name}"
-        field = _in_units(field, then, what)
-        if then.step is not None:
+def as_fitted(fields: Mapping[str, Field], expected: Mapping[str, Expected], label: str) -> dict[str, Field]:
+    """The fields in the units of the fit, on their own sites."""
+    result = {}
+    for name in (name for name in expected if name in fields):
+        then, what = expected[name], f"{label}: {name}"
+        field = _in_units(fields[name], then, what)
+        if field.sites.axes != then.sites.axes:
+            raise InputError(_elsewhere(field.sites, then.sites, what))
+        if then.step is not None and (then.usual or field.times is not None):
             _check_times(field, then, what)
         spans = None if field.exact_spans else field.spans
         if then.step and spans and len(spans.length) == 1:  # one frame shows no step
@@ -122,9 +124,27 @@ def conformed(
             field = replace(
                 field, spans=replace(spans, before=stretch * spans.before, after=stretch * spans.after)
             )
-        chosen[name] = index = _site_numbers(field.sites, then.sites, what)
+        result[name] = replace(field, circular=then.circular)
+    return result
+
+
+def conformed(
+    fields: Mapping[str, Field], expected: Mapping[str, Expected], label: str, partly: bool = False
+) -> tuple[dict[str, Field], dict[str, Ints | None]]:
+    """The fields on the sites of the fit, and for each that had others, which of those its own sites are.
+
+    With `partly`, named stations may be new. They are -1 there, and are left out.
+    """
+    result, chosen = {}, {}
+    for name, field in fields.items():
+        then, what = expected[name], f"{label}: {name}"
+        if then.step is None and field.times is not None:
+            continue
+        if then.step is not None and field.times is None:
+            _check_times(field, then, what)
+        chosen[name] = index = _site_numbers(field.sites, then.sites, what, partly)
         field = field if index is None else _scattered(field, index, len(then.sites))
-        result[name] = replace(field, sites=then.sites, circular=then.circular)
+        result[name] = replace(field, sites=then.sites)
     return result, chosen
 
 
@@ -156,12 +176,10 @@ def _check_times(field: Field, then: Expected, what: str) -> None:
         )
 
 
-def _site_numbers(now: Sites, then: Sites, what: str) -> Ints | None:
+def _site_numbers(now: Sites, then: Sites, what: str, partly: bool) -> Ints | None:
     """None if they are the same sites. Stations may come in another order, and some may be absent."""
-    if now.axes != then.axes or (now.shape and then.shape and now.shape != then.shape):
-        raise InputError(
-            f"{what} is on {_described(now)}, but the model was fitted on {_described(then)}. Fit again."
-        )
+    if now.shape and then.shape and now.shape != then.shape and not now.names:
+        raise OtherSitesError(_elsewhere(now, then, what))
     tolerance = 1e-4 * np.linalg.norm(np.ptp(then.embedded, axis=0)) + 1e-6 * np.abs(then.embedded).max(
         initial=0
     )
@@ -174,20 +192,21 @@ def _site_numbers(now: Sites, then: Sites, what: str) -> Ints | None:
     else:
         index = then.tree.query(now.embedded)[1] if then.axes else np.full(len(now), -1)
     foreign = (index < 0) | (np.linalg.norm(then.embedded[index] - now.embedded, axis=1) > tolerance)
-    if foreign.any():
+    if foreign.all() or (foreign.any() and not (partly and now.names)):
         where = now.take(np.flatnonzero(foreign)[:8])
         names = where.names or [
             "(" + ", ".join(f"{v:.6g}" for v in position) + ")" for position in where.positions
         ]
-        raise InputError(
+        raise OtherSitesError(
             f"{what} has {foreign.sum()} of its {len(now)} sites where the model, fitted on {_described(then)}, has "
             f"none: {listed(names)}. Leave them out, or fit again."
         )
-    if len(now) < len(then):
+    index = np.where(foreign, -1, index)
+    if (absent := len(then) - int((~foreign).sum())) > 0:
         log.warning(
             "%s lacks %d of the %d sites of the fit; the others stand in for them.",
             what,
-            len(then) - len(now),
+            absent,
             len(then),
         )
     return None if np.array_equal(index, np.arange(len(then))) else index
@@ -207,13 +226,19 @@ def _same_columns(now: Sites, then: Sites, tolerance: float) -> bool:
 
 
 def _scattered(field: Field, index: Ints, count: int) -> Field:
+    known = index >= 0
+
     def read(start: int, stop: int) -> Floats:
         values = np.full((stop - start, count), np.nan)
-        values[:, index] = field.read(start, stop)
+        values[:, index[known]] = field.read(start, stop)[:, known]
         return values
 
-    lags = None if field.lags is None else np.bincount(index, field.lags, count)
+    lags = None if field.lags is None else np.bincount(index[known], field.lags[known], count)
     return replace(field, read=read, lags=lags)
+
+
+def _elsewhere(now: Sites, then: Sites, what: str) -> str:
+    return f"{what} is on {_described(now)}, but the model was fitted on {_described(then)}. Fit again."
 
 
 def _described(sites: Sites) -> str:

@@ -18,6 +18,7 @@ class Reading:
     """What the files do not say themselves. Each option holds for every file that it fits.
 
     time, station, lon, lat, x, y, z: the column or variable with that role, if its name is unusual.
+    run: the column or axis that tells several runs apart, if it is not called run.
     units: units by variable, for those that declare none. "sim:NAME" and "obs:NAME" set one side's.
     stations: a table of station names and positions.
     mask: the land mask, as NAME, FILE or FILE:NAME. "=VALUE" after it says which value is land.
@@ -45,6 +46,7 @@ class Reading:
     x: str | None = None
     y: str | None = None
     z: str | None = None
+    run: str | None = None
     units: Mapping[str, str] = field(default_factory=dict)
     stations: Source | None = None
     mask: str | PathLike[str] | xr.DataArray | None = None
