@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from typer.testing import CliRunner
 
 import dynamend as dm
-from dynamend.cli.main import main
+from dynamend.cli.main import app
 from dynamend.core.observations import Points
 from dynamend.core.sites import Sites
 from dynamend.correction.transfer.fitting import _independent
@@ -144,7 +145,7 @@ def scenarios(gains, seed=0, frames=60):
     return run, forcing, (run.h + error).transpose(*run.h.dims).rename("h")
 
 
-def test_scenarios_in_netcdf_with_forcing_and_bounds(tmp_path, monkeypatch, capsys):
+def test_scenarios_in_netcdf_with_forcing_and_bounds(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run, forcing, true = scenarios([0.0, 1.0, 2.0, 3.0])
     new, new_forcing, new_true = scenarios([0.5, 2.5], seed=1)
@@ -152,9 +153,9 @@ def test_scenarios_in_netcdf_with_forcing_and_bounds(tmp_path, monkeypatch, caps
         data.to_netcdf(f"{name}.nc")
     true.isel(x=[0, 2, 5, 7]).to_dataframe().to_csv("seen.csv")
     fit = "correct run.nc seen.csv --run case --forcing wind.nc --bounds h=-9,4 --effort quick --save m.dyn"
-    main([*fit.split(), "-o", "fit.nc", "--json"])
-    assert json.loads(capsys.readouterr().out)["predictors"] == ["gain", "wind"]
-    main(["apply", "m.dyn", "new.nc", "--forcing", "new_wind.nc", "-o", "out.nc"])
+    printed = CliRunner().invoke(app, f"{fit} -o fit.nc --json", catch_exceptions=False).stdout
+    assert json.loads(printed)["predictors"] == ["gain", "wind"]
+    CliRunner().invoke(app, "apply m.dyn new.nc --forcing new_wind.nc -o out.nc", catch_exceptions=False)
     result = xr.load_dataset("out.nc")
     assert result.h.dims == result.h_std.dims == new.h.dims
     assert result.gain.equals(new.gain)

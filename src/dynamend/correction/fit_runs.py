@@ -15,7 +15,7 @@ from dynamend.core.matching import Matches, match
 from dynamend.correction import checks, error_kind
 from dynamend.correction.band import BandModel
 from dynamend.correction.compatibility import Expected
-from dynamend.correction.evidence import NEW_RUN, Candidate, Evidence, HeldOut, TestRows
+from dynamend.correction.evidence import NEW_RUN, Evidence, HeldOut, TestRows
 from dynamend.correction.features.inputs import fit_inputs
 from dynamend.correction.fit_limits import AskedLimits, Bounds
 from dynamend.correction.holdout import held_out_tests, scores_of
@@ -24,7 +24,7 @@ from dynamend.correction.runs import Runs
 from dynamend.correction.screening import unsupported
 from dynamend.correction.size import require_within_limits
 from dynamend.correction.transfer.application import TransferApplication
-from dynamend.correction.transfer.fitting import TransferFit
+from dynamend.correction.transfer.fitting import Fitted, TransferFit
 from dynamend.correction.transfer.model import Transfer
 from dynamend.correction.transfer.predictors import Predictors
 from dynamend.correction.transfer.sample import Sample, pooled, some_rows
@@ -125,11 +125,11 @@ class _RunsFitter:
         withheld, tests = rng.permutation(count)[: max(round(_TEST_SHARE * count), 1)], []
         if count > 1 and (trains := ~np.isin(sample.run, withheld)).sum() >= checks.FEWEST_OBSERVATIONS:
             log.info("%s: fitting without the runs that will score it", self.name)
-            tests = [self._test(self._fitted(predictors, sample.take(trains), trial=True)[0], withheld)]
+            tests = [self._test(self._fitted(predictors, sample.take(trains), trial=True).model, withheld)]
         log.info("%s: fitting on all runs", self.name)
-        model, candidates = self._fitted(predictors, sample)
+        fitted = self._fitted(predictors, sample)
         scored = f" Scored on the run {listed(self.runs[k].label for k in sorted(withheld))}." * bool(tests)
-        return model, self._evidence(tests, candidates, scored, model.distribution.transform.kind)
+        return fitted.model, self._evidence(tests, fitted, scored)
 
     def _sound(self, matches: Matches) -> Bools:
         points, observed = matches.points, matches.observed
@@ -157,9 +157,7 @@ class _RunsFitter:
             points, np.full(len(points), number), table, frames.simulated, frames.observed, frames.observed
         )
 
-    def _fitted(
-        self, predictors: Predictors, sample: Sample, trial: bool = False
-    ) -> tuple[Transfer, list[Candidate]]:
+    def _fitted(self, predictors: Predictors, sample: Sample, trial: bool = False) -> Fitted:
         fit = TransferFit(predictors, sample, self.options.seed)
         distribution = Distribution(fit.best_of(self.transforms), (0, 0), keeps_zeros=self.keeps_zeros)
         return fit.fit(distribution, self.options.effort, trial)
@@ -184,9 +182,7 @@ class _RunsFitter:
         rows = TestRows(pooled([rows.points for rows in found]), *columns)
         return HeldOut(NEW_RUN, False, scores_of(rows, False), rows)
 
-    def _evidence(
-        self, tests: list[HeldOut], candidates: list[Candidate], scored: str, kind: str
-    ) -> Evidence:
+    def _evidence(self, tests: list[HeldOut], fitted: Fitted, scored: str) -> Evidence:
         cautions = [] if tests else ["No run could be held out, so the skill is unknown."]
         if len(self.runs) < _FEW_RUNS:
             cautions.append(
@@ -194,7 +190,7 @@ class _RunsFitter:
             )
         for caution in cautions:
             log.warning("%s: %s", self.name, caution)
-        shares = [f"{c.weight_between:.0%} {c.method}" for c in candidates[1:] if c.weight_between]
+        shares = [f"{c.weight_between:.0%} {c.method}" for c in fitted.candidates[1:] if c.weight_between]
         chosen = " + ".join(shares) or "no correction, since none clearly beat the raw simulation"
         faults = self.matches.take(~np.concatenate([run.sound for run in self.runs]))
         return Evidence(
@@ -203,11 +199,12 @@ class _RunsFitter:
             faults.points,
             faults.observed,
             False,
-            candidates,
+            fitted.candidates,
             tests,
             f"Chosen by leaving out each of {len(self.runs)} runs: {chosen}.{scored}",
             cautions,
-            kind,
+            fitted.model.distribution.transform.kind,
+            scored=[fitted.scored, None, None],
         )
 
 

@@ -23,9 +23,9 @@ from dynamend.correction.stages import Assimilate, ReadSimulation
 from dynamend.correction.target import OnSites, Target
 from dynamend.correction.transfer.model import Transfer
 from dynamend.correction.transfer.predictors import ReadPredictors
-from dynamend.predictive.distribution import Estimate
 from dynamend.progress import log
 
+_BETWEEN_STATIONS = (0.0, 1.0, 0.0)
 _TABLE_ROWS = 2**16
 _SURVEYED_ROWS = 4000
 
@@ -41,16 +41,17 @@ class TransferApplication(Application):
     def width(self) -> int:
         return max(self.correction.predictors.width(self.fields), self.known.width if self.known else 0)
 
-    def stages(self, target: Target) -> tuple[list[Stage], list[Stage]]:
-        reader = ReadPredictors(self.correction.predictors, self.fields, target.places)
+    def stages(self, target: Target, odds: bool = False) -> tuple[list[Stage], list[Stage]]:
+        fields = {**self.fields, **self.regridding.statics} if self.regridding else self.fields
+        reader = ReadPredictors(self.correction.predictors, fields, target.places)
         readers: list[Stage] = [ReadSimulation(self.field, target), reader]
         stages: list[Stage] = [_Predict(self.correction, reader, self.correction.station_at(target.places))]
         if (analysis := self.correction.analysis) and (readings := self._own_readings):
             smooth_at = target.asked_times if self.smooth else None
-            increments = Increments(analysis, readings, self._places(target.places), smooth_at)
+            increments = Increments(analysis, readings, self._places(reader, target.places), smooth_at)
             stages.insert(0, Assimilate(self.name, increments, self.times))
-        if self.known:  # it reads files too, and so all stay on one thread
-            return [*readers, *stages, _AtKnownStations.of(self.known, self.field.sites, target)], []
+        if self.known and not self.regridding:  # it reads files too, and so all stay on one thread
+            return [*readers, *stages, _AtKnownStations.of(self.known, self.field.sites, target, odds)], []
         return readers, stages
 
     def novelty(self) -> Floats:
@@ -81,8 +82,7 @@ class TransferApplication(Application):
             100 * beyond,
         )
 
-    def _places(self, sites: Sites) -> Places:
-        reader = ReadPredictors(self.correction.predictors, self.fields, sites)
+    def _places(self, reader: ReadPredictors, sites: Sites) -> Places:
         return self.correction.places(sites, reader.in_frame(0, np.arange(len(sites))))
 
     @cached_property
@@ -110,7 +110,7 @@ class TransferApplication(Application):
             left = transform.difference(frames.observed, frames.simulated) - correction
         left = summarised(left, spread.row, spread.weight, "mean") if matches.spans else left
         # Places that are observed once would be merged, as those of a moving sensor are.
-        places = self._places(sites)
+        places = self._places(ReadPredictors(model.predictors, self.fields, sites), sites)
         anchors = replace(places, spatial=places.spatial * (len(self.times) > 1))
         found = Readings.of(
             model.predictors.inputs,
@@ -134,7 +134,7 @@ class _Predict:
             return state, block
         name, request = self.reader.name, block.request
         simulated, increment = block.simulated[name], block.increments.get(name)
-        columns = np.full((len(Estimate._fields), *simulated.shape), np.nan)
+        correction, variance, usual = predicted = np.full((3, *simulated.shape), np.nan)
         wet = np.flatnonzero(np.isfinite(simulated))
         for some in (wet[start : start + _TABLE_ROWS] for start in range(0, len(wet), _TABLE_ROWS)):
             at = np.unravel_index(some, simulated.shape)
@@ -143,8 +143,14 @@ class _Predict:
             found = self.model.predict(table, simulated[at], self.station[place])
             if increment:
                 found = found.told(increment.shift[at], increment.known[at], self.model.noise)
-            columns[:, *at] = self.model.estimate(simulated[at], found)
-        return state, block.noting(name, columns=columns)
+            predicted[:, *at] = found
+        law = self.model.distribution
+        estimate, odds = law.described(
+            simulated, law.transform(simulated) + correction, np.sqrt(variance), usual
+        )
+        return state, block.noting(
+            name, columns=np.array(estimate), predictive=odds, regimes=_BETWEEN_STATIONS
+        )
 
 
 @dataclass(frozen=True)
@@ -156,13 +162,13 @@ class _AtKnownStations:
     site: Ints
 
     @classmethod
-    def of(cls, known: Application, sites: Sites, target: Target) -> _AtKnownStations:
+    def of(cls, known: Application, sites: Sites, target: Target, odds: bool) -> _AtKnownStations:
         site = np.arange(len(sites)) if known.present is None else known.present
         if isinstance(target, OnSites):
             target = replace(target, places=known.field.sites)
         else:
             site = np.append(site, -1)[same_place(sites, target.places)]
-        readers, stages = known.stages(target)
+        readers, stages = known.stages(target, odds)
         return cls(known.name, [*readers, *stages], site)
 
     @property
@@ -176,8 +182,19 @@ class _AtKnownStations:
             after.append(own)
         if not block.asked:
             return after, block
-        theirs, site = inner.columns[self.name], self.site
-        theirs, site = (
-            (theirs[..., site], site) if (at := block.request.place) is None else (theirs, site[at])
-        )
-        return after, block.noting(self.name, columns=np.where(site >= 0, theirs, block.columns[self.name]))
+        name, place, shape = self.name, block.request.place, inner.simulated[self.name].shape
+
+        def merged(theirs: Floats | float, ours: Floats | float) -> Floats:
+            if place is not None:
+                return np.where(self.site[place] >= 0, theirs, ours)
+            return np.where(self.site >= 0, (theirs + np.zeros(shape))[..., self.site], ours)
+
+        block = block.noting(name, columns=merged(inner.columns[name], block.columns[name]))
+        if name not in inner.predictive:
+            return after, block
+        theirs, ours = inner.predictive[name], block.predictive[name]
+        sides = {
+            key: merged(getattr(theirs, key), getattr(ours, key)) for key in ("median", "below", "above")
+        }
+        regimes = [*map(merged, inner.regimes[name], block.regimes[name])]
+        return after, block.noting(name, predictive=replace(ours, **sides), regimes=regimes)

@@ -67,9 +67,10 @@ class Digest:
         """Draws do not persist as errors do, so that is taken from the blend."""
         log.info("%s: fitting for other sites", self.predictors.inputs.variable)
         rows = replace(self.sample, table=self.sample.table.astype(float))
-        plain = Distribution(self.distribution.transform, (0, 0), keeps_zeros=self.distribution.keeps_zeros)
+        law = self.distribution
+        plain = Distribution(law.transform, (0, 0), keeps_zeros=law.keeps_zeros, tails=law.tails)
         with one_blas_thread:
-            found = TransferFit(self.predictors, rows, 0).fit(plain, "normal")[0]
+            found = TransferFit(self.predictors, rows, 0).fit(plain, "normal").model
         if not (found.analysis and self.analysis):
             return found
         return replace(found, analysis=replace(self.analysis, kernel=found.analysis.kernel, contrasts=None))

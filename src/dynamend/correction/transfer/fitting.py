@@ -1,6 +1,7 @@
 """Fitting a transferable correction, and calibrating it on runs that were left out."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,9 @@ from dynamend.correction.transfer.regression import (
 )
 from dynamend.correction.transfer.sample import Sample
 from dynamend.predictive.conformal import central_range, small_sample_factor
+from dynamend.predictive.copula import coordinates_of
 from dynamend.predictive.distribution import Distribution
+from dynamend.predictive.fit_copula import Scored
 from dynamend.predictive.scale import variance_regression
 from dynamend.validation.runs import RunSplits, in_several_runs
 from dynamend.validation.stacking import blend
@@ -33,6 +36,14 @@ _LEAST_REACH = 0.5  # ranges, within which a smooth function is still correlated
 _CARRY = 3.0  # times the reach; a process has by then fallen back on its mean
 _ROWS_A_GROUP = 50  # that count as independent for the scale
 _PIECES = 4  # of a group, that count as independent in stacking
+
+
+class Fitted(NamedTuple):
+    """`scored` are the errors in runs that were left out, for a copula."""
+
+    model: Transfer
+    candidates: list[Candidate]
+    scored: Scored
 
 
 class TransferFit:
@@ -46,6 +57,12 @@ class TransferFit:
         self.scalings = Scaling.both(sample.table)
         by_run = pd.DataFrame(self.scalings[0](sample.table)).groupby(sample.run)
         self.parameters: Bools = ((by_run.max() - by_run.min()) < 1e-6).all().to_numpy()
+
+    @property
+    def _times(self) -> Floats:
+        """With the runs laid end to end, and well apart."""
+        times = self.sample.points.times
+        return times + 2 * self.sample.run * (np.ptp(times) + self.predictors.inputs.step)
 
     def best_of(self, transforms: list[Transform]) -> Transform:
         """The one on whose scale ridge regression gives the least held-out quantile loss."""
@@ -64,9 +81,7 @@ class TransferFit:
 
         return min(transforms, key=loss) if len(transforms) > 1 else transforms[0]
 
-    def fit(
-        self, distribution: Distribution, effort: str, trial: bool = False
-    ) -> tuple[Transfer, list[Candidate]]:
+    def fit(self, distribution: Distribution, effort: str, trial: bool = False) -> Fitted:
         """`distribution` has the kind of error, and is calibrated here. A `trial` will meet no observations."""
         sample, splits, new, rows = self.sample, self.splits, self.new, self.splits.rows
         target, error = (
@@ -86,6 +101,7 @@ class TransferFit:
             estimates, weights, distance, sample.simulated[rows], splits.new_run, splits.new_place
         )
         scale = _fit_scale(sizes, left**2, min(len(left), _ROWS_A_GROUP * (splits.group.max() + 1)))
+        law, scored = self._calibrated(distribution, left[new], np.sqrt(scale(sizes[new])))
         model = Transfer(
             self.predictors,
             [each.learner for each in learned],
@@ -99,10 +115,10 @@ class TransferFit:
             float(np.mean(left[new] ** 2)),
             not (sample.run != sample.run[0]).any() and not self.predictors.moving,
             scale,
-            self._calibrated(distribution, left[new], np.sqrt(scale(sizes[new]))),
+            law,
         )
         analysis = None if trial else self._analysis(model, left[new])
-        return replace(model, analysis=analysis), self._candidates(learned, stack, error)
+        return Fitted(replace(model, analysis=analysis), self._candidates(learned, stack, error), scored)
 
     def _learned(self, target: Floats, effort: str) -> list[Learned]:
         """Few runs say little of how the error depends on their parameters, so only the first learner reads those."""
@@ -140,21 +156,25 @@ class TransferFit:
             distance[at] = replace(found, rows=found.rows[~out[:_KEPT_ROWS]]).distance(table[out])
         return found, distance
 
-    def _calibrated(self, distribution: Distribution, left: Floats, scale: Floats) -> Distribution:
-        observed, (low, high) = self.sample.observed, central_range(left / scale)
+    def _calibrated(
+        self, distribution: Distribution, left: Floats, scale: Floats
+    ) -> tuple[Distribution, Scored]:
+        sample, (low, high) = self.sample, central_range(left / scale)
         factor = small_sample_factor(_independent(left / scale, self.splits.group))
-        distribution = replace(distribution, interval=(factor * low, factor * high))
-        return distribution.calibrated(
-            observed, distribution.transform(observed) - left, scale, np.ones(len(left))
+        location = distribution.transform(sample.observed) - left
+        law = replace(distribution, interval=(factor * low, factor * high))
+        law = law.calibrated(sample.observed, location, scale, np.ones(len(left)))
+        odds = replace(law, keeps_zeros=False).predictive(sample.simulated, location, scale, scale)
+        return law, Scored.of(
+            self._times, sample.points.place, coordinates_of(sample.points.places), odds, sample.observed
         )
 
     def _analysis(self, model: Transfer, left: Floats) -> Analysis:
-        """Runs are laid end to end in time, each with its own copy of the places."""
+        """Each run has its own copy of the places."""
         sample, points, inputs = self.sample, self.sample.points, self.predictors.inputs
         _, first, place = np.unique(sample.run * len(points.places) + points.place, True, True)
         places = model.places(points.places.take(points.place[first]), sample.table[first])
-        times = points.times + sample.run * (np.ptp(points.times) + inputs.step) * 2
-        readings = Readings.of(inputs, replace(places, spatial=0), times, place, left[:, None])
+        readings = Readings.of(inputs, replace(places, spatial=0), self._times, place, left[:, None])
         return fit_analysis(inputs, plain_space(places), readings, readings)
 
     def _candidates(self, learned: list[Learned], stack: Stack, error: Floats) -> list[Candidate]:

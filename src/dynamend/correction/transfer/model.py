@@ -11,7 +11,7 @@ from dynamend.correction.assimilation.analysis import Analysis
 from dynamend.correction.spatial.kernel_space import Places
 from dynamend.correction.transfer.predictors import Predictors
 from dynamend.correction.transfer.regression import Experience, Learner
-from dynamend.predictive.distribution import Distribution, Estimate
+from dynamend.predictive.distribution import Distribution
 from dynamend.store.schema import storable
 
 
@@ -130,10 +130,6 @@ class Transfer:
         least = np.maximum((1 - taper) * widest, self.raw * (self.one_case | self.experience.untried(table)))
         variance = (usual * novelty.clip(1) ** 2).clip(least, widest)
         return Prediction(taper * correction, variance, usual)
-
-    def estimate(self, simulated: Floats, prediction: Prediction) -> Estimate:
-        location = self.distribution.transform(simulated) + prediction.correction
-        return self.distribution(simulated, location, np.sqrt(prediction.variance), prediction.usual)
 
 
 def sizes_of(

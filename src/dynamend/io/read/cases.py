@@ -1,7 +1,7 @@
 """Files that hold several runs: cutting them into ordinary ones, and putting the results together."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Ints
+from dynamend.core.intervals import companions
 from dynamend.errors import InputError
 from dynamend.io.interpret.table import Table
 from dynamend.io.names import find, label_of, listed, plain, station_text, with_role, without_index
@@ -103,12 +104,13 @@ class Split:
     def joined(self, results: Sequence[Any]) -> Data:
         """The whole file from each run's result."""
         pieces = list(self.pieces.values())
+        if not pieces[0].where and not isinstance(self.whole, pd.DataFrame):
+            return results[0].assign({name: self.whole.variables[name] for name in self.parameters})
         if not isinstance(self.whole, pd.DataFrame):
             return _joined_datasets(self.whole, pieces, results)
         table = pd.concat(results)
         rows = np.concatenate([piece.where["rows"] for piece in pieces])
-        if len(table) == len(rows):
-            table = table.iloc[np.argsort(rows)].set_axis(self.whole.index)
+        table = table.iloc[np.argsort(rows)].set_axis(self.whole.index)
         table.attrs = results[0].attrs
         return table
 
@@ -181,28 +183,28 @@ def _labelled(part: Any, whole: Data, label: str) -> Any:
 
 
 def _joined_datasets(whole: Any, pieces: Sequence[Piece], results: Sequence[Any]) -> Any:
-    import xarray as xr
-
     first, added = results[0], {}
-    cut = [dim for dim, place in pieces[0].where.items() if isinstance(place, int)]
-    for name in first.data_vars:
-        if not any(name == base or str(name).startswith(f"{base}_") for base in _corrected(first)):
-            continue
-        own = first.variables[name]
-        sizes = {dim: whole.sizes.get(dim) or own.sizes[dim] for dim in (*cut, *own.dims)}
-        full = xr.Variable(tuple(sizes), np.full(tuple(sizes.values()), np.nan, own.dtype), own.attrs)
-        for piece, result in zip(pieces, results, strict=True):
-            full[{dim: at for dim, at in piece.where.items() if dim in sizes}] = result.variables[name]
-        base = max((n for n in whole.data_vars if str(name).startswith(str(n))), key=len, default=None)
-        added[name] = full.transpose(..., *(whole[base].dims if base else ()), missing_dims="ignore")
-        added[name].encoding = own.encoding
-    coordinates = {name: each.variable for name, each in first.coords.items() if name not in whole.variables}
-    joined = whole.assign(added).assign_coords(coordinates).assign_attrs(first.attrs)
+    names = list(map(str, first.data_vars))
+    for base in (name for name in names if f"{name}_lower" in names and f"{name}_upper" in names):
+        for name in (base, *companions(base, names)):
+            parts = [result.variables[name] for result in results]
+            order = whole[base].dims if base in whole else ()
+            added[name] = _placed(whole.sizes, pieces, parts).transpose(..., *order, missing_dims="ignore")
+            added[name].attrs, added[name].encoding = parts[0].attrs, parts[0].encoding
+    joined = whole.assign(added).assign_attrs(first.attrs)
     joined.encoding = {}
     return joined
 
 
-def _corrected(result: Any) -> list[str]:
-    return [
-        name for name in map(str, result.data_vars) if f"{name}_lower" in result and f"{name}_upper" in result
-    ]
+def _placed(sizes: Mapping[Any, int], pieces: Sequence[Piece], parts: Sequence[Any]) -> Any:
+    """One variable from each run's. Along a plain axis of runs, Dask arrays stay so."""
+    import xarray as xr
+
+    first, axes = parts[0], [dim for dim, at in pieces[0].where.items() if isinstance(at, int)]
+    if axes and all(len(piece.where) == 1 for piece in pieces):
+        return xr.Variable.concat(parts, axes[0])
+    dims = (*axes, *first.dims)
+    full = xr.Variable(dims, np.full([sizes[dim] for dim in dims], np.nan, first.dtype))
+    for piece, part in zip(pieces, parts, strict=True):
+        full[{dim: at for dim, at in piece.where.items() if dim in dims}] = part
+    return full
