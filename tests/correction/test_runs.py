@@ -152,7 +152,7 @@ def test_scenarios_in_netcdf_with_forcing_and_bounds(tmp_path, monkeypatch):
     for name, data in {"run": run, "wind": forcing, "new": new, "new_wind": new_forcing}.items():
         data.to_netcdf(f"{name}.nc")
     true.isel(x=[0, 2, 5, 7]).to_dataframe().to_csv("seen.csv")
-    fit = "correct run.nc seen.csv --run case --forcing wind.nc --bounds h=-9,4 --effort quick --save m.dyn"
+    fit = "correct run.nc seen.csv --run case --forcing wind.nc --bounds h=,4 --effort quick --save m.dyn"
     printed = CliRunner().invoke(app, f"{fit} -o fit.nc --json", catch_exceptions=False).stdout
     assert json.loads(printed)["predictors"] == ["gain", "wind"]
     CliRunner().invoke(app, "apply m.dyn new.nc --forcing new_wind.nc -o out.nc", catch_exceptions=False)

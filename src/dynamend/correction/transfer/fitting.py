@@ -89,7 +89,7 @@ class TransferFit:
         )
         learned = self._learned(target, effort)
         estimates = np.hstack([each.held_out for each in learned])
-        stack = self._stack(estimates, target[rows])
+        stack = self._stack(learned, target[rows])
         weights = np.where(splits.new_place[:, None], stack.between, stack.at_stations)
         weights[~splits.new_run] = stack.within
         correction = (estimates * weights).sum(axis=1)
@@ -128,24 +128,33 @@ class TransferFit:
             found.append(trees.fit_trees(local, table, target, self.splits))
         return found
 
-    def _stack(self, estimates: Floats, target: Floats) -> Stack:
+    def _stack(self, learned: list[Learned], target: Floats) -> Stack:
+        """Within a run that has times, other places give each time away, so only steady runs have a `gap`."""
         splits, table, times = self.splits, self.sample.table, self.sample.points.times
         along = times if np.ptp(times) else np.nan_to_num(table[:, 0])
         piece = np.searchsorted(np.quantile(along, np.arange(1, _PIECES) / _PIECES), along)
         cluster = (splits.group % 20 * _PIECES + piece)[splits.rows]
+        estimates = np.hstack([each.held_out for each in learned])
 
-        def weights(rows: Bools) -> Floats:
+        def weights(rows: Bools, count: int | None = None) -> Floats:
             rows = rows if len(np.unique(cluster[rows])) > 1 else splits.new_run
-            return blend(estimates[rows], target[rows], cluster[rows], lambda misses: misses, self.rng)
+            found = blend(
+                estimates[rows, :count], target[rows], cluster[rows], lambda misses: misses, self.rng
+            )
+            return np.pad(found, (0, estimates.shape[1] - len(found)))
 
+        between = weights(splits.new_run & splits.new_place)
+        at_stations = between if splits.new_place.all() else weights(~splits.new_place)
         scaling = self.scalings[0].without(~self.parameters)
         runs = scaling(table[np.unique(self.sample.run, return_index=True)[1]])
         apart = np.linalg.norm(runs[:, None] - runs, axis=-1) + np.diag(np.full(len(runs), np.inf))
-        between = weights(splits.new_run & splits.new_place)
-        at_stations = between if splits.new_place.all() else weights(~splits.new_place)
-        gap = float(np.median(apart.min(axis=1))) if len(runs) > 1 else 0.0
-        parameters = Experience(scaling, np.ones(table.shape[1]), runs)
-        return Stack(at_stations, between, weights(~splits.new_run), parameters, gap * (gap > 1e-3))
+        gap, parameters = (
+            float(np.median(apart.min(axis=1))),
+            Experience(scaling, np.ones(table.shape[1]), runs),
+        )
+        if self.predictors.moving or not 1e-3 < gap < np.inf:
+            return Stack(at_stations, between, between, parameters, 0.0)
+        return Stack(at_stations, between, weights(~splits.new_run, len(learned[0].kinds)), parameters, gap)
 
     def _experience(self, learned: Learned) -> tuple[Experience, Floats]:
         """With the distance of each row that was left out from those that stayed."""

@@ -19,6 +19,7 @@ from dynamend.correction.target import AtPoints
 from dynamend.numerics.memory import Memory
 from dynamend.store.schema import storable
 
+_LATEST = 0.5  # steps: a memory this short is the rate of change
 _FOREVER = 1e300  # a run's first values stand for all its past
 
 
@@ -26,12 +27,13 @@ _FOREVER = 1e300  # a run's first values stand for all its past
 class Predictors:
     """The columns, in order: position, the `steady` fields, the `moving` ones with their memories, season and time.
 
-    `inputs` defines the memories' spans and the season. Time itself counts if the runs share a `clock`.
+    Memories fade over `spans`, and `inputs` defines the season. Time itself counts if the runs share a `clock`.
     """
 
     inputs: Inputs
     steady: list[str]
     moving: list[str]
+    spans: Floats
     clock: bool
 
     @classmethod
@@ -45,7 +47,8 @@ class Predictors:
         targets = [fields[inputs.variable] for fields in runs]
         ends = np.array([np.asarray(target.times)[[0, -1]] for target in targets])
         clock = len(runs) > 1 and not targets[0].calendar and ends[:, 0].max() < ends[:, 1].min()
-        return cls(inputs, [n for n in moves if not moves[n]], [n for n in moves if moves[n]], bool(clock))
+        steady, moving = ([name for name in moves if moves[name] == kind] for kind in (False, True))
+        return cls(inputs, steady, moving, inputs.step * np.r_[_LATEST, inputs.memory_steps], bool(clock))
 
     @property
     def spatial(self) -> int:
@@ -58,7 +61,7 @@ class Predictors:
         return self.spatial + len(self.steady)
 
     def width(self, fields: Mapping[str, Field]) -> int:
-        return 3 * (2 + len(self.inputs.memory_steps)) * sum(len(field.sites) for field in fields.values())
+        return 3 * (2 + len(self.spans)) * sum(len(field.sites) for field in fields.values())
 
     def at(self, fields: Mapping[str, Field], points: Points) -> Floats:
         """(point, column), in one pass over the fields."""
@@ -90,13 +93,13 @@ class ReadPredictors:
 
     def read(self, start: int, stop: int, memory: Memory) -> tuple[Floats, dict[str, Floats]]:
         """The times, and for each field (value and its memories, time, site in use)."""
-        inputs, times, channels = self.predictors.inputs, self.times[start:stop], {}
+        times, channels = self.times[start:stop], {}
         for name in (*self.predictors.steady, *self.predictors.moving):
             field = self.fields[name]
             values = field.read(start, stop)[:, self.around[id(field.sites)][0]]
             channels[name] = values[None]
             if name in self.predictors.moving:
-                past = _memories(memory.part(name), times, values, inputs.step * inputs.memory_steps)
+                past = _memories(memory.part(name), times, values, self.predictors.spans)
                 channels[name] = np.concatenate([values[None], past])
         return times, channels
 
