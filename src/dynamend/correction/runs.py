@@ -47,10 +47,11 @@ class Run:
 
 @dataclass(frozen=True)
 class Runs:
-    """With `one_file`, the simulation holds its own observations."""
+    """With `one_file`, the simulation holds its own observations. Only a single run can be `regridded`."""
 
     split: Split
     each: list[Run]
+    regridded: bool
     one_file: bool = False
 
     @classmethod
@@ -96,7 +97,7 @@ class Runs:
             own = seen.without(label, split.parameters) if seen else whole.observations
             forcing = [_forcing_of(*pair, label) for pair in zip(whole.forcing, outside, strict=True)]
             each.append(Run(label, piece.source, piece.source if one_file else own, forcing))
-        return cls(split, each)
+        return cls(split, each, regridded)
 
     @property
     def observed(self) -> list[Run]:
@@ -113,6 +114,8 @@ class Runs:
 
     def corrected(self, correct: Callable[[Run, Opened | None], Data], points: Opened | None) -> Data:
         """The simulation, or the table of `points`, from what `correct` makes of each run."""
+        if self.regridded:
+            return correct(self.each[0], None)
         if points is None:
             return self.split.joined([correct(run, None) for run in self.each])
         if not (asked := self.points(points)):

@@ -17,7 +17,7 @@ FEWEST_CLUSTERS = 3
 class RunSplits:
     """Each split leaves out some rows for their run, `by_run`, and some for their place, `by_place`: (split, row).
 
-    A `group` is a run. One run alone has clusters of places as its groups, or else stretches of time.
+    A `group` is a run. One run alone has stretches of time as its groups, or if it is steady clusters of places.
     """
 
     group: Ints
@@ -32,17 +32,16 @@ class RunSplits:
             np.unique(each, return_inverse=True)[1] for each in (run, sensors.cluster[sensors.sensor])
         )
         placed = cluster.max() + 1 >= FEWEST_CLUSTERS
-        stretch = np.argsort(np.argsort(points.times, kind="stable")) * FOLDS // len(points)
-        group = run if run.any() else cluster if placed else stretch
+        group, timed = run, len(np.unique(points.times)) >= 2 * FOLDS
+        if not run.any():
+            stretch = np.argsort(np.argsort(points.times, kind="stable")) * FOLDS // len(points)
+            group = cluster if placed and not timed else stretch
         count = min(group.max() + 1, FOLDS)
-        by_run = rng.permutation(group.max() + 1)[group] % count == np.arange(count)[:, None]
+        by_run = _folds(group, count, rng)
+        if np.mean(in_several_runs(points, group)[points.place]) > 0.5:
+            return cls(group, by_run, _folds(cluster, max(count, FEWEST_CLUSTERS), rng)[:count] & placed)
         if not run.any():
             return cls(group, by_run, by_run)
-        if np.mean(in_several_runs(points, run)[points.place]) > 0.5:
-            by_place = (
-                rng.permutation(cluster.max() + 1)[cluster] % max(count, 3) == np.arange(count)[:, None]
-            )
-            return cls(group, by_run, by_place & placed)
         near = rng.permutation(len(points.places))[points.place] < len(points.places) // FOLDS
         return cls(group, np.vstack([by_run, near & False]), np.vstack([by_run, near]))
 
@@ -76,3 +75,7 @@ def in_several_runs(points: Points, run: Ints) -> Bools:
     """For each place."""
     count = len(points.places)
     return np.bincount(np.unique(run * count + points.place) % count, minlength=count) > 1
+
+
+def _folds(label: Ints, count: int, rng: np.random.Generator) -> Bools:
+    return rng.permutation(label.max() + 1)[label] % count == np.arange(count)[:, None]

@@ -51,8 +51,8 @@ class Split:
             parameters = [n for n in constant if data[n].nunique() > 1]
         else:
             cut = _cut(data, name, reading)
-            along = data[name].dims if name else ()
-            parameters = [str(n) for n, v in data.variables.items() if _is_parameter(n, v, along, wanted)]
+            along, parts = data[name].dims if name else (), [part for part, _ in cut.values()]
+            parameters = [str(n) for n in data.variables if _is_parameter(n, data, parts, along, wanted)]
             parameters = [n for n in parameters if n != with_role("time", parameters, reading)]
             cut = {label: (_broadcast(part, parameters), where) for label, (part, where) in cut.items()}
         pieces = {
@@ -158,9 +158,13 @@ def _cut(data: Any, name: str | None, reading: Reading) -> dict[str, tuple[Any, 
     return found
 
 
-def _is_parameter(name: Any, variable: Any, along: tuple[Any, ...], wanted: Collection[str]) -> bool:
-    by_run = bool(along) and variable.dims == along
-    return variable.dtype.kind in "iuf" and (by_run or (not variable.ndim and name in wanted))
+def _is_parameter(
+    name: Any, whole: Any, parts: list[Any], along: tuple[Any, ...], wanted: Collection[str]
+) -> bool:
+    variable = whole.variables[name]
+    if variable.dtype.kind not in "iuf" or not variable.ndim:
+        return variable.dtype.kind in "iuf" and name in wanted
+    return variable.dims == along and all(len(np.unique(part[name])) == 1 for part in parts)
 
 
 def _broadcast(part: Any, parameters: list[str]) -> Any:
