@@ -58,7 +58,7 @@ def test_a_new_case_on_a_new_mesh_is_corrected_and_its_intervals_hold(fitted):
     assert list(fitted.corrections) == ["u"]  # the observations' slope is a parameter
     assert result[["run", "x", "slope"]].equals(new[["run", "x", "slope"]])
     assert rmse(result.u, new.true) < 3 * NOISE < 0.1 * rmse(new.u, new.true)
-    assert 0.82 < new.true.between(result.u_lower, result.u_upper).mean()
+    assert new.true.between(result.u_lower, result.u_upper).mean() > 0.82
     assert (result.u_upper - result.u_lower).median() < 15 * NOISE
 
 

@@ -85,7 +85,7 @@ TABLE_OPTIONS = (
 
 
 def with_reading(*chosen: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a verb the options of `Reading` (those of a single run, or the `chosen`) in place of its parameter `reading`."""
+    """Give a verb the options of `Reading` (all but --run, or the `chosen`) in place of `reading`."""
     names = chosen or tuple(_READING)
 
     def decorate(verb: Callable[..., None]) -> Callable[..., None]:

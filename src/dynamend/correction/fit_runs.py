@@ -63,7 +63,7 @@ def fit_runs(
         if name != runs.split.identifier
     }
     model = BandModel(0, {}, {}, expected, reference.pairs, AskedLimits.of(reference, bounds, ()).limits)
-    cases = {}
+    cases: dict[str, Case] = {}
     for run in runs.observed:
         case = model.on_own_sites(run.simulation, run.forcing, reading)
         cases[run.label] = replace(

@@ -62,7 +62,7 @@ class TransferApplication(Application):
         sites = np.random.default_rng(0).permutation(sites)[: _SURVEYED_ROWS // len(frames)]
         reader = ReadPredictors(self.correction.predictors, self.fields, self.field.sites)
         wet = (sites[np.isfinite(self.field.read(frame, frame + 1)[0, sites])] for frame in frames)
-        return self.correction.novelty(np.vstack([*map(reader.in_frame, frames, wet)]))
+        return self.correction.novelty(np.vstack([*map(reader.in_frame, frames, wet, strict=True)]))
 
     def announce(self, label: str) -> None:
         """Say how far the run is outside the fit's experience."""
@@ -196,5 +196,5 @@ class _AtKnownStations:
         sides = {
             key: merged(getattr(theirs, key), getattr(ours, key)) for key in ("median", "below", "above")
         }
-        regimes = [*map(merged, inner.regimes[name], block.regimes[name])]
+        regimes = [*map(merged, inner.regimes[name], block.regimes[name], strict=True)]
         return after, block.noting(name, predictive=replace(ours, **sides), regimes=regimes)

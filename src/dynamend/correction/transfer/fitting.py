@@ -190,21 +190,24 @@ class TransferFit:
         kinds = np.array(["raw", *(kind for each in learned for kind in each.kinds)])
         estimates = np.column_stack([0 * error, *(each.held_out[self.new] for each in learned)])
         squares, between = (estimates - error[:, None]) ** 2, self.splits.new_place[self.new]
-        rmse = [np.sqrt(squares[rows if rows.any() else ~rows].mean(axis=0)) for rows in (~between, between)]
-        weights = [np.r_[max(1 - each.sum(), 0), each] for each in (stack.at_stations, stack.between)]
-        return [
-            Candidate(
-                kind,
-                *(float(r[kinds == kind].min()) for r in rmse),
-                *(float(w[kinds == kind].sum()) for w in weights),
-                "",
+        rmse = np.array(
+            [np.sqrt(squares[rows if rows.any() else ~rows].mean(axis=0)) for rows in (~between, between)]
+        )
+        weights = np.array(
+            [np.r_[max(1 - each.sum(), 0), each] for each in (stack.at_stations, stack.between)]
+        )
+        found = []
+        for kind in dict.fromkeys(kinds.tolist()):
+            (at, apart), (weight_at, weight_apart) = (
+                rmse[:, kinds == kind].min(1),
+                weights[:, kinds == kind].sum(1),
             )
-            for kind in dict.fromkeys(kinds.tolist())
-        ]
+            found.append(Candidate(kind, float(at), float(apart), float(weight_at), float(weight_apart), ""))
+        return found
 
 
 def _offsets(sample: Sample, left: Floats, seen: Bools) -> tuple[Floats, Floats]:
-    """Each place's mean residual, over the rows whose split had `seen` it; and for each of those, that of the other runs.
+    """Each place's mean residual, over rows whose split had `seen` it; and for each row, that of the other runs.
 
     Both are shrunk by how well the second foretells the residual.
     """

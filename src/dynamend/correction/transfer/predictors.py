@@ -66,7 +66,7 @@ class Predictors:
     def at(self, fields: Mapping[str, Field], points: Points) -> Floats:
         """(point, column), in one pass over the fields."""
         target = AtPoints.of(fields[self.inputs.variable], points, {})
-        reader, parts = ReadPredictors(self, fields, target.places), []
+        reader, parts = ReadPredictors(self, fields, target.places), list[Floats]()
         for _, block in Pipeline(target, self.width(fields), [reader], [_Tabulate(reader)]).run():
             parts += block.columns.values()
         return np.vstack(parts)[np.argsort(target.index)]

@@ -17,7 +17,7 @@ _FEWEST_TIMES = 100
 
 @storable("transfer sample")
 class Sample:
-    """Row by row: the predictors in `table`, and the `target` that is fitted, which is `observed` less any known noise."""
+    """Row by row: the predictors in `table`, and the `target` to fit: `observed`, less any known noise."""
 
     points: Points
     run: Ints

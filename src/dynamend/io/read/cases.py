@@ -30,7 +30,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Split:
-    """A file by run. `name` tells the runs apart, and is None if all of it is one. `parameters` are constant in each."""
+    """A file by run. `name` tells the runs apart, if anything does. `parameters` are constant in each."""
 
     whole: Data
     name: str | None
