@@ -34,8 +34,9 @@ def fitted(network):
 
 def test_new_stations_get_what_transfers_and_old_ones_keep_their_own(network, fitted, caplog):
     table, true, old = network
-    result = fitted.apply(table)
-    assert result[old].equals(fitted.apply(table[old]))
+    result = fitted.apply(table, quantiles=[95])
+    assert result[old].drop(columns="h_q95").equals(fitted.apply(table[old]))
+    assert result.h_q95.to_numpy() == pytest.approx(result.h_upper, abs=1e-5)
     assert (result.h - true)[~old].abs().median() < 0.2 * (table.h - true).abs().median()
     assert true.between(result.h_lower, result.h_upper)[~old].mean() > 0.8
     assert "has sites that the fit did not" in caplog.text

@@ -102,6 +102,25 @@ def test_points_and_a_saved_model_give_the_same(fitted, tmp_path):
     )
 
 
+def test_quantiles_and_draws_follow_the_interval(fitted):
+    new = simulated(steady([0.2, 1.0], seed=1, sites=20))
+    found = fitted.apply(new, quantiles=[5, 95], samples=40)
+    assert found.u_q95.to_numpy() == pytest.approx(found.u_upper, abs=1e-5)
+    assert found.u.between(found.u_q05, found.u_q95).mean() == pytest.approx(0.9, abs=0.06)
+
+
+def test_a_dataset_may_pad_its_meshes_or_label_its_nodes(fitted):
+    new = simulated(steady([0.2, 1.0], seed=1, sites=20))[:35]
+    expected = fitted.apply(new).u.to_numpy()
+    listed = new.to_xarray().drop_vars("index").rename(index="node").set_coords(["x", "y"])
+    padded = new.assign(node=new.index % 20).set_index(["run", "node"]).to_xarray().set_coords(["x", "y"])
+    padded["slope"] = padded.slope.max("node")
+    assert fitted.apply(listed).u.to_numpy() == pytest.approx(expected)
+    assert fitted.apply(padded).u.to_numpy().ravel() == pytest.approx(
+        np.r_[expected, [np.nan] * 5], nan_ok=True
+    )
+
+
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
