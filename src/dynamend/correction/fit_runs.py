@@ -39,7 +39,7 @@ from dynamend.predictive.distribution import Distribution
 from dynamend.progress import log
 from dynamend.validation.splits import Holdout, Sensors
 
-_ROWS = (8000, 24_000, 60_000)  # by effort
+_ROWS = (6000, 15_000, 60_000)  # by effort
 _TEST_SHARE = 0.2
 _FEW_RUNS = 3
 
