@@ -152,6 +152,19 @@ def test_a_model_refuses_what_it_cannot_serve(known, fitted, tmp_path):
         daily.apply(one)
 
 
+def test_a_wall_keeps_its_value_on_a_new_grid():
+    def channel(run, count):
+        x, y = (each.ravel() for each in np.meshgrid(np.linspace(0, 1, count), np.linspace(0, 1, count)))
+        u, v = (1 + x) * np.sin(2 * y), 0.1 * x * y
+        return pd.DataFrame({"run": run, "x": x, "y": y, "u": u, "v": v, "true": u + 0.3 * np.tanh(9 * y)})
+
+    known, new = pd.concat([channel("a", 12), channel("b", 13)]), channel("c", 15)
+    seen = observed(known[known.y > 0.2].drop(columns="v"))
+    result = dm.fit_corrector(simulated(known), seen, effort="quick").apply(simulated(new))
+    assert (result.u[new.y == 0] == 0).all()
+    assert rmse(result.u[new.y > 0.5], new.true[new.y > 0.5]) < 0.03
+
+
 def scenarios(gains, seed=0, frames=60):
     """The error follows the forcing's change, in proportion to the scenario's gain."""
     rng, x = np.random.default_rng(seed), np.linspace(0, 1, 8)

@@ -3,22 +3,27 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from dynamend.arrays import Bools, Ints
 from dynamend.core.case import Case
 from dynamend.core.disaggregation import disaggregated
+from dynamend.core.frames import at_frames, sample_frames
 from dynamend.core.interpolation import located
 from dynamend.core.intervals import UNBOUNDED
 from dynamend.core.matching import Matches, match
+from dynamend.core.walls import find_walls
 from dynamend.correction import checks, error_kind
 from dynamend.correction.band import BandModel
 from dynamend.correction.compatibility import Expected
+from dynamend.correction.estimates import Estimates
 from dynamend.correction.evidence import NEW_RUN, Evidence, HeldOut, TestRows
 from dynamend.correction.features.inputs import fit_inputs
 from dynamend.correction.fit_limits import AskedLimits, Bounds
 from dynamend.correction.holdout import held_out_tests, scores_of
+from dynamend.correction.imposed import WallTaper, fit_wall_taper
 from dynamend.correction.limits import Limits
 from dynamend.correction.runs import Runs
 from dynamend.correction.screening import unsupported
@@ -76,7 +81,10 @@ def fit_runs(
     with one_blas_thread:
         for name, fitter in fitters.items():
             model.corrections[name], model.evidence[name] = fitter.fit()  # type: ignore[assignment]
-    return model
+    walls = {
+        name: taper for name, each in fitters.items() if (taper := each.wall_taper(model.corrections[name]))
+    }
+    return replace(model, limits=replace(model.limits, walls=walls))
 
 
 @dataclass(frozen=True)
@@ -130,6 +138,21 @@ class _RunsFitter:
         fitted = self._fitted(predictors, sample)
         scored = f" Scored on the run {listed(self.runs[k].label for k in sorted(withheld))}." * bool(tests)
         return fitted.model, self._evidence(tests, fitted, scored)
+
+    def wall_taper(self, model: Any) -> WallTaper | None:
+        """From the run with most readings. The walls of any other are found anew."""
+        run = max(self.runs, key=lambda run: len(run.sound))
+        if not (walls := find_walls(run.case.fields, self.name)):
+            return None
+        field, application = (
+            run.case.fields[self.name],
+            TransferApplication(self.name, model, run.case.fields),
+        )
+        frames = sample_frames(field)
+        changes = Estimates({self.name: application}, quiet=True).frames(self.name, frames)[0] - at_frames(
+            field, frames
+        )
+        return fit_wall_taper(field, walls, run.matches, changes)
 
     def _sound(self, matches: Matches) -> Bools:
         points, observed = matches.points, matches.observed

@@ -23,6 +23,7 @@ from dynamend.correction.transfer.regression import (
     fit_ridge,
 )
 from dynamend.correction.transfer.sample import Sample
+from dynamend.effort import by_effort
 from dynamend.predictive.conformal import central_range, small_sample_factor
 from dynamend.predictive.copula import coordinates_of
 from dynamend.predictive.distribution import Distribution
@@ -123,7 +124,11 @@ class TransferFit:
     def _learned(self, target: Floats, effort: str) -> list[Learned]:
         """Few runs say little of how the error depends on their parameters, so only the first learner reads those."""
         table, local = self.sample.table, self.scalings[0].without(self.parameters)
-        found = [fit_learner(each, table, target, self.splits, effort) for each in (self.scalings[1], local)]
+        blocks = by_effort(effort, 2, 4, 8)
+        found = [
+            fit_learner(self.scalings[1], table, target, self.splits, effort, blocks),
+            fit_learner(local, table, target, self.splits, effort, blocks // 2),
+        ]
         if len(table) >= trees.FEWEST_ROWS and effort != "quick":
             found.append(trees.fit_trees(local, table, target, self.splits))
         return found

@@ -116,11 +116,16 @@ def fit_ridge(scaled: Floats, error: Floats, splits: RunSplits) -> tuple[Floats,
     return _solved(design, error, splits, [ridge * len(error) * free for ridge in _RIDGES])
 
 
-def fit_learner(scaling: Scaling, table: Floats, error: Floats, splits: RunSplits, effort: str) -> Learned:
-    """The rows are in random order. The process is exact if all can be landmarks, and else Nyström's approximation."""
+def fit_learner(
+    scaling: Scaling, table: Floats, error: Floats, splits: RunSplits, effort: str, blocks: int
+) -> Learned:
+    """The process is exact if all rows can be landmarks, and else Nyström's approximation.
+
+    The rows are in random order, and so many `blocks` of them tune the kernel.
+    """
     scaled, mean = scaling(table), float(error.mean())
     slopes, straight = fit_ridge(scaled, error, splits)
-    kernel = _likeliest_kernel(scaled, error - mean, effort)
+    kernel = _likeliest_kernel(scaled, error - mean, blocks)
     points = scaled * kernel.scales
     landmarks = points[: int(np.sqrt(by_effort(effort, *_WORK) / len(points)))]
     root = cholesky(kernel.between(landmarks, landmarks) + _JITTER * np.eye(len(landmarks)), lower=True)
@@ -139,15 +144,15 @@ def in_chunks(work: Callable[[Floats], Floats], rows: Floats) -> Floats:
     return np.concatenate(in_threads(work, np.array_split(rows, 1 + len(rows) // _CACHED_ROWS)))
 
 
-def _likeliest_kernel(scaled: Floats, error: Floats, effort: str) -> Kernel:
+def _likeliest_kernel(scaled: Floats, error: Floats, blocks: int) -> Kernel:
     """Each predictor has its own range, under a prior that it hardly matters. Blocks of rows count as independent."""
     varies = np.ptp(scaled, axis=0) > 1e-5
     count = int(varies.sum())
     if not (count and error.any()):
         return Kernel(1.5, np.zeros(len(varies)), common=0.0, local=1.0, nugget=1.0)
-    rows = np.arange(min(len(error), by_effort(effort, 2, 4, 8) * _TUNING_ROWS))
-    blocks = np.array_split(rows, max(len(rows) // _TUNING_ROWS, 1))
-    samples = [(scaled[block][:, varies], error[block, None]) for block in blocks]
+    rows = np.arange(min(len(error), blocks * _TUNING_ROWS))
+    parts = np.array_split(rows, max(len(rows) // _TUNING_ROWS, 1))
+    samples = [(scaled[block][:, varies], error[block, None]) for block in parts]
     kernel = fit_kernels(samples, np.arange(count), np.full(count, -2.0), np.full(count, 1.5))[0]
     return replace(kernel, scales=kernel.scales @ np.eye(len(varies))[varies])
 
