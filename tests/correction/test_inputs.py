@@ -153,7 +153,7 @@ class TestSavedModel:
         with pytest.raises(dm.InputError, match="'kg' and 'm' measure different things"):
             fitted.apply(self.TABLE, reading=dm.Reading(units={"h": "kg"}))
         with pytest.raises(dm.InputError, match=r"1 of its 12 sites.*elsewhere"):
-            fitted.apply(self.TABLE.replace({"station": {"s3": "elsewhere"}}))
+            fitted.update(self.TABLE.replace({"station": {"s3": "elsewhere"}}), self.TABLE)
 
     def test_stations_may_come_in_another_order_or_be_absent(self, fitted):
         whole = fitted.apply(self.TABLE)

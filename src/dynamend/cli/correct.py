@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import dynamend as dm
 from dynamend.cli.odds import Above, Quantiles, Samples, odds_of
-from dynamend.cli.options import Device, Effort, Json, Seed, bounds_of, with_reading
+from dynamend.cli.options import CASE_OPTIONS, Device, Effort, Json, Seed, bounds_of, with_reading
 from dynamend.cli.printing import show
 from dynamend.errors import InputError
 from dynamend.io.reading import Reading
@@ -44,7 +44,7 @@ Screening = Annotated[bool, Option(help="Leave readings that nothing supports ou
 _QUOTE = "If the shell expanded a pattern, quote it: 'run_*.nc'."
 
 
-@with_reading()
+@with_reading(*CASE_OPTIONS)
 def correct(
     files: Annotated[
         list[str],
@@ -142,7 +142,7 @@ def correct(
     show(corrector, corrector.summary(), as_json)
 
 
-@with_reading()
+@with_reading(*CASE_OPTIONS)
 def apply(
     model: Annotated[Path, Argument(metavar="MODEL", help="A model that `correct --save` wrote.")],
     files: Annotated[list[str], Argument(metavar="SIMULATION", help="A file, or a quoted pattern.")],

@@ -24,6 +24,7 @@ from dynamend.correction.estimates import Estimates
 from dynamend.correction.evidence import Evidence, described
 from dynamend.correction.parts import Part, at_points, parts_of, require_no_smoothing
 from dynamend.correction.quantity import Quantity, with_quantities
+from dynamend.correction.runs import Run, Runs, streamed
 from dynamend.correction.streaming import write_streamed
 from dynamend.correction.updating import Intake, updated
 from dynamend.errors import InputError
@@ -125,11 +126,21 @@ class Corrector:
         """
         reading = with_options(reading, self.options)
         delivery = Delivery.of(at, to, Odds.of(quantiles, above, samples), reading)
-        result = self._applied(
-            self._opened(simulation, reading), forcing, observations, delivery, smooth, reading
-        )
+        whole = Run.of(simulation, observations, forcing, reading)
+
+        def applied(run: Run, points: Opened | None) -> Data:
+            own, asked = replace(self, seed=self.seed + run.seed), replace(delivery, points=points)
+            source = self._opened(run.simulation, reading)
+            return own._applied(source, run.forcing, run.observations, asked, smooth, reading)
+
+        runs = self._runs(whole, delivery)
+        result = runs.corrected(applied, delivery.points) if runs else applied(whole, delivery.points)
         inputs = self._inputs(simulation, forcing, observations, delivery, reading)
         return noting_inputs(gathered(result, delivery.odds.samples), inputs)
+
+    def _runs(self, whole: Run, delivery: Delivery) -> Runs | None:
+        wanted = self.expected if self.bands[0].transfers else ()
+        return Runs.to_correct(whole, wanted, carried=bool(self.state), regridded=bool(delivery.to))
 
     def _inputs(
         self, simulation: Input, forcing: Sources, observations: Any, delivery: Delivery, reading: Reading
@@ -208,11 +219,12 @@ class Corrector:
             simulation, options.get("forcing"), options.get("observations"), delivery, reading
         )
         check_outputs(path, inputs=inputs)
-        simulation = self._opened(simulation, reading)
+        runs = self._runs(Run("", simulation := opened(simulation, reading), None, []), delivery)
+        simulation = streamed(simulation) if runs else self._opened(simulation, reading)
         delivery.require_writable(path, simulation, list(self.corrections), reading)
-        members = simulation.members if delivery.keeps_members or self.by_member else None
+        members = simulation.members if not runs and (delivery.keeps_members or self.by_member) else None
         table = isinstance(simulation.data, pd.DataFrame)
-        whole = (self.banding and (table or samples)) or (members and (table or self.by_member))
+        whole = runs or (self.banding and (table or samples)) or (members and (table or self.by_member))
         if at is None and CLIENT.get():
             simulation = Opened(output.chunked(simulation.data, path), reading)
         # Members that cannot be dressed as they are written are computed whole, unless they are Dask arrays.
@@ -235,10 +247,20 @@ class Corrector:
         reading: Reading = DEFAULT,
         delivery: Delivery = PLAIN,
     ) -> list[tuple[Part, Estimates]]:
-        """For the run, or each band of an archive: what gives its estimates, at chosen frames or points."""
+        """For the run, or each band of an archive: what gives its estimates, at chosen frames or points.
+
+        Of several runs, it takes the one with most observations.
+        """
         reading = with_options(reading, self.options)
         require_no_smoothing(smooth, bool(self.banding or self.state or self.issued))
-        simulation, outside = self._opened(simulation, reading), problem.all_opened(forcing, reading)
+        run = Run.of(simulation, observations, forcing, reading)
+        if (runs := self._runs(run, delivery)) and len(runs.each) > 1:
+            run = runs.reference
+        simulation, observations, outside = (
+            self._opened(run.simulation, reading),
+            run.observations,
+            run.forcing,
+        )
         divergence = any(len(law.names) > 1 for law in self.bands[0].limits.conserved)
         delivery.require(
             simulation, {n: self.expected[n] for n in self.corrections}, bool(self.banding), divergence
@@ -255,7 +277,8 @@ class Corrector:
         found: list[tuple[Part, Estimates]] = []
         for part in self._parts(simulation, observations, reading):
             model = self.bands[self.nearest(part.number)]
-            case = replace(model.case(part.simulation, outside, reading), issued=part.issued or self.issued)
+            case = model.case(part.simulation, outside, reading, carried=bool(self.state))
+            case = replace(case, issued=part.issued or self.issued)
             seen = partial(part.seen, model, reading)
             if self.state:
                 applications = self.state.advanced(
@@ -295,7 +318,9 @@ class Corrector:
         for part in self._parts(self._opened(simulation, reading), observations, reading):
             if (model := bands[k := self.nearest(part.number)]).number == part.number:
                 seen = partial(part.seen, model, reading)
-                bands[k], found = updated(model, model.case(part.simulation, outside, reading), seen)
+                bands[k], found = updated(
+                    model, model.case(part.simulation, outside, reading, carried=True), seen
+                )
                 intakes |= {name + self._leads(model): intake for name, intake in found.items()}
         return Update(replace(self, bands=bands), intakes)
 

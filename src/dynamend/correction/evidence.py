@@ -13,6 +13,7 @@ from dynamend.store.schema import UNSTORED, storable
 LATER = "later times"
 UNSEEN = "unseen places"
 BOTH = "unseen places, later times"
+NEW_RUN = "unseen runs"
 
 
 @storable("candidate")

@@ -24,6 +24,7 @@ from dynamend.correction.ensembles import fit_dressings
 from dynamend.correction.evidence import LATER, scored_errors
 from dynamend.correction.fit_limits import AskedLimits, Bounds
 from dynamend.correction.fit_quantities import Quantities
+from dynamend.correction.fit_runs import fit_runs
 from dynamend.correction.models import LEARNERS
 from dynamend.correction.paper import fit_paper_corrections
 from dynamend.correction.parts import (
@@ -34,6 +35,7 @@ from dynamend.correction.parts import (
     points_by_part,
     require_no_smoothing,
 )
+from dynamend.correction.runs import Run, Runs
 from dynamend.correction.size import MOST_OBSERVATIONS, require_within_limits
 from dynamend.correction.variable_fit import Options, VariableFit, VariableFitter
 from dynamend.effort import check_effort
@@ -112,15 +114,22 @@ class Fit:
         self.reading = reading = reading if to is None else replace(reading, pixels=True)
         self.simulation, self.forcing = opened(simulation, reading), problem.all_opened(forcing, reading)
         self.observations = None if observations is None else opened(observations, reading)
-        self.quantities = Quantities.of(self.simulation, self.observations, variables, options, until)
-        self.simulation, variables = self.quantities.simulation, self.quantities.variables
-        self.banding = banding_of(self.simulation)
-        self.parts = parts_of(self.simulation, self.observations, self.banding)
+        whole = Run("", self.simulation, self.observations, self.forcing)
+        self.runs = Runs.to_fit(whole, regridded=to is not None)
+        main = self.runs.reference if self.runs else whole
+        self.quantities = Quantities.of(main.simulation, main.observations, variables, options, until)
+        self.main = main = replace(main, simulation=self.quantities.simulation)
+        self.simulation, variables = (
+            self.simulation if self.runs else main.simulation,
+            self.quantities.variables,
+        )
+        self.banding = banding_of(main.simulation)
+        self.parts = parts_of(main.simulation, main.observations, self.banding)
         self.to = None if to is None else opened(to, reading)
         destination = Delivery.of(None, self.to, NO_ODDS, reading).to
-        self.of_target, statics = target_predictors(destination, self.simulation.mean, self.forcing, reading)
+        self.of_target, statics = target_predictors(destination, main.simulation.mean, main.forcing, reading)
         self._given: dict[str, Any] = {
-            "forcing": [*self.forcing, *statics],
+            "forcing": [*main.forcing, *statics],
             "variables": variables,
             "predictors": predictors,
         }
@@ -157,12 +166,17 @@ class Fit:
         require_no_smoothing(smooth, bool(self.banding))
         case, points = self.case(self.parts[0]), delivery.points
         fields = {name: case.fields[name] for name in case.observations}
-        delivery.require(self.simulation, fields, bool(self.banding), any("," in each for each in conserve))
+        delivery.require(
+            self.main.simulation, fields, bool(self.banding), any("," in each for each in conserve)
+        )
         if delivery.to:
             delivery.to.require_overlap(next(iter(fields.values())))
         if delivery.to and conserve:
             require_cells(delivery.to.places(next(iter(fields.values()))), conserve)
         if points is None:
+            return
+        if self.runs:
+            self.runs.points(points)
             return
         for number, _, own in points_by_part(points, self.banding, self.parts):
             case = self.case(self.parts[number])
@@ -179,23 +193,27 @@ class Fit:
         """On the observations that are known by the time `until`."""
         numbers = np.unique(np.linspace(0, len(self.parts) - 1, _MOST_BANDS).round().astype(int))
         chosen = [self.parts[number] for number in numbers]
+        bands: list[BandModel] = []
+        if self.runs and len(self.runs.observed) > 1:
+            if until < np.inf or self.quantities.derived:
+                raise InputError("A backtest, or a curve to another quantity, takes a single run. Give one.")
+            bands.append(fit_runs(self.runs, self.case(chosen[0]), self.options, bounds, conserve))
         fitters = [
             _BandFitter(_up_to(self.case(p), until), p.number, self._options(p), bounds, conserve)
-            for p in chosen
+            for p in chosen[len(bands) :]
         ]
         statistics = self.case(chosen[0]).statistics
         self._cases.clear()  # millions of readings must not outlive the fit
-        bands: list[BandModel] = []
         while fitters:
             if self.banding:
                 log.info("Band of leads %d of %d", len(bands) + 1, len(chosen))
             bands.append(fitters.pop(0).fit())
         free = any(evidence.free_running for evidence in bands[0].evidence.values())
-        if free and (members := self.simulation.members) and not self.banding:
+        if free and (members := self.main.simulation.members) and not self.banding:
             log.info("The members run free, so each will be corrected by itself. Fitting on the first")
             first = Fit(
                 members.member(0),
-                self.observations,
+                self.main.observations,
                 options=self.options,
                 reading=self.reading,
                 **self._given,
@@ -210,7 +228,9 @@ class Fit:
             _fingerprint(bands[0], self.options),
             lasting_options(self.reading, directions, statistics)
             | ({"pixels": True} if self.reading.pixels else {}),
-            fit_dressings(self.simulation, self.banding, bands) if self.simulation.members else {},
+            fit_dressings(self.main.simulation, self.banding, bands)
+            if self.main.simulation.members and not bands[0].transfers
+            else {},
             self.banding,
             _lead_scores(chosen, bands),
             copulas=fit_copulas({n: scored_errors(e) for n, e in bands[len(bands) // 2].evidence.items()}),
@@ -271,7 +291,7 @@ class _BandFitter:
             self.asked.settled(case, corrections),
             {name: fit.statistics for name, fit in fits.items() if fit.statistics},
             last_frames(case.fields, last) if any(fit.statistics for fit in fits.values()) else None,
-        )
+        ).with_digests(case, options.seed)
 
 
 def _check(options: Options) -> None:

@@ -38,7 +38,7 @@ def held_out_tests(
     rows = _some(np.flatnonzero(later | withheld), _SCORED_ROWS)
     found = _estimated(application, matches.take(rows), limits) if len(rows) else None
     scored = [
-        HeldOut(name, False, _scores(part := _part(found, own[rows]), distributions), _kept(part))
+        HeldOut(name, False, scores_of(part := _part(found, own[rows]), distributions), _kept(part))
         for name, own in tests.items()
         if found and own[rows].any()
     ]
@@ -49,7 +49,7 @@ def held_out_tests(
             given = matches.take(early & ~withheld & ~later)
             aided = replace(application, observations=given.observations)
             part = _estimated(aided, matches.take(asked), limits)
-            scored.append(HeldOut(evidence.UNSEEN, True, _scores(part, False), _kept(part)))
+            scored.append(HeldOut(evidence.UNSEEN, True, scores_of(part, False), _kept(part)))
     return scored
 
 
@@ -83,7 +83,7 @@ def _kept(rows: TestRows) -> TestRows:
     return _part(rows, _some(np.arange(len(rows.observed)), KEPT_ROWS))
 
 
-def _scores(rows: TestRows, distributions: bool) -> dict[str, float]:
+def scores_of(rows: TestRows, distributions: bool) -> dict[str, float]:
     observed, raw, estimate, place = rows.observed, rows.raw, rows.estimate, rows.points.place
     scores = {
         "count": len(observed),

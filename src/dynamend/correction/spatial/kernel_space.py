@@ -144,6 +144,13 @@ class KernelSpace:
         ]
 
 
+def plain_space(places: Places) -> KernelSpace:
+    """For fitting kernels to coordinates that are already scaled: no walls, and a range for each."""
+    each = np.arange(places.coordinates.shape[1])
+    kind = np.where(each < places.spatial, _OPEN, _OTHER)
+    return KernelSpace(np.eye(places.spatial), [], 0.0 * each, np.ones(len(each)), each, kind, 0, 0, 0.0)
+
+
 def fit_kernel_space(inputs: Inputs, sites: Sites, corners: dict[str, Corners]) -> KernelSpace:
     """Scaled so that the observed `sites` span about 1 in space, and in each other group."""
     domain, axes = inputs.target.sites, len(sites.axes)
