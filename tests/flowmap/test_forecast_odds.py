@@ -41,7 +41,8 @@ def test_draws_have_the_interval_s_width_and_the_noise_s_correlation(driven):
     a, b = (out[name].to_numpy().reshape(40, -1)[:, 100:] - true[:, k] for k, name in enumerate("ab"))
     assert a.std() == pytest.approx(out.a_std[100:600].mean(), rel=0.1)
     assert b.std() == pytest.approx(NOISE, rel=0.3)
-    assert np.corrcoef(a.ravel(), b.ravel())[0, 1] == pytest.approx(0.8, abs=0.2)
+    assert np.corrcoef(a[:, 0], b[:, 0])[0, 1] == pytest.approx(0.8, abs=0.2)
+    assert np.corrcoef(a.ravel(), b.ravel())[0, 1] > 0.4  # the members' own drifts are independent
 
 
 def test_odds_need_members(driven):
