@@ -125,7 +125,15 @@ def test_an_ensemble_s_spread_sets_the_width_in_any_units():
     assert out.t_std.values[doubt > 2].mean() > 3 * out.t_std.values[doubt < 0.5].mean()
     in_celsius = corrector.apply((ensemble - 273.15).assign_attrs(units="degC"))
     assert in_celsius.t_std.values == pytest.approx(out.t_std.values, rel=1e-4)
-    assert rmse(corrector.apply(members[0]).t, true) < 1.1 * rmse(members[0], true)
+    alone = corrector.apply(members[0])
+    assert rmse(alone.t, true) < 1.1 * rmse(members[0], true)
+    assert alone.t_std.mean() < 1.5 * out.t_std.mean()
+
+
+def test_quantile_mapping_gives_no_odds_of_a_day(levels):
+    corrector = dm.fit_corrector(*levels[:2], method="quantile")
+    with pytest.raises(dm.InputError, match="single day"):
+        corrector.apply(levels[0], above=0)
 
 
 def test_stated_bounds_hold_for_every_column(levels):

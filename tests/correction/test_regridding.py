@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from planted import rmse, weather
+from planted import measured, rmse, weather
 
 import dynamend as dm
 from dynamend.io.read import destination
@@ -78,6 +78,49 @@ def test_a_list_of_stations_gets_a_table(case):
     assert len(out) == 240
     true = truth_on(simulation, fine).isel(lon=20, lat=8)
     assert rmse(out[out.station == "p"].h.to_numpy(), true.values) < 0.1
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        lambda fine: fine.expand_dims(time=pd.date_range("1990", periods=1)),
+        lambda fine: xr.Dataset({"weight": np.cos(fine.lat / 57)}).merge(fine),
+        lambda fine: xr.Dataset({"leaves": fine.relief.expand_dims(month=[1, 2, 3])}).merge(fine),
+    ],
+)
+def test_terrain_is_found_among_other_axes(case, changed):
+    simulation, seen, fine, _ = case
+    corrector = dm.fit_corrector(simulation, seen, to=changed(fine), method="bias")
+    assert rmse(corrector.apply(simulation, to=changed(fine)).h, truth_on(simulation, fine)) < 0.1
+
+
+def test_one_station_takes_its_terrain_and_the_sensors_state_theirs(case):
+    simulation, seen, fine, _ = case
+    sites = fine.isel(lon=[3, 20, 40], lat=[30]).to_dataframe().reset_index()
+    corrector = dm.fit_corrector(
+        simulation, seen.assign(relief=terrain(seen.lon, seen.lat)), to=sites, method="bias"
+    )
+    true = truth_on(simulation, fine).isel(lon=3, lat=30).values
+    assert rmse(corrector.apply(simulation, to=sites[:1]).h.to_numpy(), true) < 0.1
+
+
+def test_a_steady_case_takes_no_predictor_from_its_own_observations():
+    x, y, noise = np.random.default_rng(0).uniform(size=(3, 200))
+    mesh = pd.DataFrame({"x": x, "y": y, "u": np.sin(3 * x) + y})
+    seen = mesh.assign(piv=mesh.u + 1 + noise).drop(columns="u")[::4]
+    corrector = dm.fit_corrector(mesh, seen, variables=["u=piv"], to=seen, effort="quick")
+    assert corrector.skill.rmse.min() > 0.15
+    line = corrector.apply(mesh, to=pd.DataFrame({"x": [0.3, 0.6], "y": 0.5}))
+    assert line.u.to_numpy() == pytest.approx(np.sin([0.9, 1.8]) + 2, abs=0.2)
+
+
+def test_directions_are_interpolated_round_the_circle(case):
+    simulation, _, fine, _ = case
+    wind = (20 * simulation % 360).assign(h=lambda d: d.h.assign_attrs(units="degree"))
+    vanes = measured(20 * simulation.h + 10, noise=1).assign(h=lambda d: d.h % 360)
+    corrector = dm.fit_corrector(wind, vanes, method="bias", errors={"h": "circular"})
+    miss = corrector.apply(wind, to=fine).h - 20 * simulation.h.interp(lon=fine.lon, lat=fine.lat) - 10
+    assert np.abs((miss + 180) % 360 - 180).max() < 3
 
 
 def test_a_wrong_target_is_refused(case):

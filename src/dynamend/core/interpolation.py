@@ -169,11 +169,29 @@ def _simplices(sites: Sites, positions: Floats, clamp: bool) -> tuple[Ints, Floa
     weights = np.zeros(near.shape)
     weights[:, 0] = clamp | (distance[:, 0] <= 0.75 * spacing) | (len(sites) == 1)
     between = np.flatnonzero(distance[:, 0] > 1e-3 * spacing)
-    if count > len(sites.axes):
-        for rows in np.array_split(between, len(between) // _CHUNK + 1):
-            found, shares = _barycentric(sites.offsets(positions[rows, None], sites.positions[near[rows]]))
-            weights[rows[found]] = shares[found]
+    if count <= len(sites.axes):
+        return near, weights
+
+    def enclosed(rows: Ints, candidates: Ints) -> Bools:
+        found, shares = _barycentric(sites.offsets(positions[rows, None], sites.positions[candidates]))
+        near[rows[found]], weights[rows[found]] = candidates[found], shares[found]
+        return found
+
+    for rows in np.array_split(between, len(between) // _CHUNK + 1):
+        rows = rows[~enclosed(rows, near[rows]) & (distance[rows, 0] > 0.75 * spacing[rows])]
+        if len(rows) and len(sites) > count:
+            enclosed(rows, _all_around(sites, positions[rows]))
     return near, weights
+
+
+def _all_around(sites: Sites, positions: Floats) -> Ints:
+    """Candidates from each orthant in turn, for where the nearest sites all lie on one side."""
+    near = sites.tree.query(sites.at(positions).embedded, np.arange(1, min(4 * _CANDIDATES, len(sites)) + 1))[
+        1
+    ]
+    orthant = (sites.offsets(positions[:, None], sites.positions[near]) > 0) @ 2 ** np.arange(len(sites.axes))
+    nearer = np.tril(orthant[:, :, None] == orthant[:, None]).sum(axis=2)
+    return np.take_along_axis(near, np.argsort(nearer, axis=1, kind="stable")[:, :_CANDIDATES], axis=1)
 
 
 def _barycentric(offsets: Floats) -> tuple[Bools, Floats]:

@@ -23,6 +23,7 @@ from dynamend.correction.ensembles import at_members, dressed, in_order, of_memb
 from dynamend.correction.estimates import Estimates
 from dynamend.correction.evidence import Evidence, described
 from dynamend.correction.parts import Part, at_points, parts_of, require_no_smoothing
+from dynamend.correction.quantile_mapping import QuantileMapping
 from dynamend.correction.quantity import Quantity, with_quantities
 from dynamend.correction.runs import Run, Runs, streamed
 from dynamend.correction.streaming import write_streamed
@@ -265,6 +266,12 @@ class Corrector:
         delivery.require(
             simulation, {n: self.expected[n] for n in self.corrections}, bool(self.banding), divergence
         )
+        free = [name for name, each in self.corrections.items() if isinstance(each, QuantileMapping)]
+        if free := [name for name in free if delivery.odds.samples or delivery.odds.thresholds(name)]:
+            raise InputError(
+                f"{listed(free)}: quantile mapping puts the distribution right, and knows no single day's odds. Drop "
+                "--above and --samples, and count the corrected values themselves."
+            )
         if delivery.odds.samples and (
             lacking := [name for name in self.corrections if name not in self.copulas]
         ):

@@ -1,6 +1,6 @@
 """What is asked of one call: where the output goes, and what it says of the odds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ from dynamend.correction.application import Application
 from dynamend.correction.compatibility import Expected
 from dynamend.correction.estimates import Estimates
 from dynamend.correction.regridding import OF_TARGET, Regridding, Wanted, predictor_names
+from dynamend.correction.runs import Run
 from dynamend.errors import InputError
 from dynamend.io.names import find
 from dynamend.io.read import problem
@@ -147,21 +148,28 @@ PLAIN = Delivery()
 
 
 def target_predictors(
-    destination: Destination | None, simulation: Opened, forcing: Sequence[Opened], reading: Reading
+    destination: Destination, run: Run, pairs: Mapping[str, str], reading: Reading
 ) -> tuple[dict[str, str], list[Opened]]:
-    """The names of the predictors that the sites to write on add, with their own, and those as forcing."""
-    if not destination:
-        return {}, []
-    own = layout_of(simulation, reading, "the simulation")
+    """The names of the predictors that the sites to write on add, with their own, and those as forcing.
+
+    The corrected variables and their observations, in `pairs`, are none. A list of stations has no values at the
+    sensors, so those are the observations' own where they state them.
+    """
+    own = layout_of(run.simulation, reading, "the simulation")
     others = [
-        name
-        for each in forcing
-        for name in layout_of(Opened(each.data, reading), reading, "the forcing").names
+        n for each in run.forcing for n in layout_of(Opened(each.data, reading), reading, "the forcing").names
     ]
+    barred = [*pairs, *pairs.values(), *(name for name in own.variables if not own.is_static(name))]
     gridded = bool(own.variables and own.field(own.variables[0], False).sites.shape)
-    statics = [name for name in destination.statics if name not in own.variables or own.is_static(name)]
+    statics = [name for name in destination.statics if not find(name, barred)]
     names = predictor_names(statics, [*own.names, *others], gridded)
-    return names, [destination.as_forcing(names)] if names else []
+    listing = destination.from_table and run.observations and names
+    sensors = _destination(run.observations, reading) if listing else None
+    stated = {name: each for name, each in names.items() if sensors and each in sensors.statics}
+    rest = {name: each for name, each in names.items() if name not in stated}
+    return names, [
+        home.as_forcing(some) for home, some in ((sensors, stated), (destination, rest)) if home and some
+    ]
 
 
 def _on(

@@ -41,10 +41,10 @@ from dynamend.correction.variable_fit import Options, VariableFit, VariableFitte
 from dynamend.effort import check_effort
 from dynamend.errors import InputError
 from dynamend.evaluation.leads import LeadScores, misses
-from dynamend.io.names import require
+from dynamend.io.names import find, require
 from dynamend.io.read import problem
 from dynamend.io.read.layouts import Input, opened
-from dynamend.io.read.pairing import Variables
+from dynamend.io.read.pairing import Variables, asked_pairs, pair_up
 from dynamend.io.read.problem import Sources
 from dynamend.io.reading import DEFAULT, Reading
 from dynamend.io.write.saving import sources_of
@@ -127,7 +127,17 @@ class Fit:
         self.parts = parts_of(main.simulation, main.observations, self.banding)
         self.to = None if to is None else opened(to, reading)
         destination = Delivery.of(None, self.to, NO_ODDS, reading).to
-        self.of_target, statics = target_predictors(destination, main.simulation.mean, main.forcing, reading)
+        self.of_target: dict[str, str] = {}
+        statics: list[Any] = []
+        if destination:
+            asked, first = asked_pairs(variables), self.parts[0]
+            pairs = pair_up(*problem.sides(first.simulation, first.observations, asked, reading), asked)
+            self.of_target, statics = target_predictors(destination, main, pairs, reading)
+            if predictors is not None:
+                named = [predictors] if isinstance(predictors, str) else list(predictors)
+                predictors = [
+                    *dict.fromkeys(named + [n for n, own in self.of_target.items() if find(own, named)])
+                ]
         self._given: dict[str, Any] = {
             "forcing": [*main.forcing, *statics],
             "variables": variables,

@@ -7,7 +7,7 @@ import numpy as np
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field
-from dynamend.core.frames import bracket
+from dynamend.core.frames import bracket, components
 from dynamend.core.interpolation import Interpolation, located
 from dynamend.core.observations import Points
 from dynamend.core.sites import Sites
@@ -49,6 +49,9 @@ class OnSites:
         return Request(frames, self.times[frames], frames - start, np.zeros(len(frames)))
 
     def simulated(self, field: Field, request: Request) -> Floats:
+        if self.operator and field.circular:
+            sine, cosine = (self.simulated(part, request) for part in components(field))
+            return np.degrees(np.arctan2(sine, cosine)) % 360
         first, last = request.wanted[[0, -1]]
         values = field.read(first, last + 1)
         values = values if len(values) == len(request.wanted) else values[request.wanted - first]

@@ -161,7 +161,7 @@ class Inputs:
                 beyond[source.name] = np.abs(free - held) * 2 / (source.high - source.low)
             if (
                 source is not self.target
-                and source.name != ECHO
+                and source.name not in (ECHO, self.variable + SPREAD)
                 and (absent := np.isnan(values).all(axis=1)).any()
             ):
                 beyond[source.name] = np.maximum(

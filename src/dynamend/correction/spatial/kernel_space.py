@@ -255,7 +255,11 @@ def _misses(kernel: Kernel, coordinates: Floats, values: Floats) -> float:
 def _behaviour(
     inputs: Inputs, corners: dict[str, Corners], covariates: Floats, most: int, modes: int
 ) -> list[Floats]:
-    spatial = [source for source in inputs.sources[1:] if len(source.sites) > 1 and source.name != ECHO]
+    spatial = [
+        source
+        for source in inputs.sources[1:]
+        if (source.static or len(source.sites) > 1) and source.name != ECHO
+    ]
     statics = [source for source in spatial if source.static][:most]
     parts = [covariates[:, [inputs.statics.index(source)]] for source in (inputs.target, *statics)]
     for sources in ([inputs.target], spatial[:most]):

@@ -69,11 +69,14 @@ class Destination:
 
     @cached_property
     def statics(self) -> list[str]:
-        return [name for name in self._fields.names if name != _PROBE]
+        names = [name for name in self._fields.names if name in self.data.variables]
+        return [
+            name for name in names if set(self.data[name].squeeze().dims) == set(self._probe.squeeze().dims)
+        ]
 
     def as_forcing(self, names: Mapping[str, str]) -> Opened:
         """The static fields that are the values of `names`, under its keys."""
-        others = [name for name in self.statics if name not in names.values()]
+        others = [name for name in self._fields.names if name not in (*names.values(), _PROBE)]
         data = self.data.drop_vars(others).rename({own: name for name, own in names.items()})
         data.encoding = dict(self.data.encoding)
         return Opened(data, self.reading)
@@ -107,12 +110,31 @@ class Destination:
         sites = layout.field(_PROBE, True).sites
         altitude = altitude_of(layout, Points(np.zeros(len(sites)), np.arange(len(sites)), sites), _PROBE)
         system = layout.system(_PROBE, "obs", sites)
-        found = placed(beside, replace(sites, altitude=altitude), system, self.reading, self.label)
+        found = placed(
+            beside,
+            replace(self._with_fixed_axes(sites, beside), altitude=altitude),
+            system,
+            self.reading,
+            self.label,
+        )
         return (
             replace(found, shape=sites.shape, connectivity=sites.connectivity)
             if np.array_equal(found.positions, sites.positions)
             else found
         )
+
+    def _with_fixed_axes(self, sites: Sites, beside: Field) -> Sites:
+        """A transect's constant coordinate places it too."""
+        along = dict(zip(sites.axes, sites.positions.T, strict=True))
+        for axis in set(beside.sites.axes) - set(along):
+            if (name := with_role(axis, map(str, self.data.variables), self.reading)) and not np.ptp(
+                self.data[name].values
+            ):
+                along[axis] = np.full(len(sites), float(self.data[name].values.flat[0]))
+        if len(along) == len(sites.axes):
+            return sites
+        axes = tuple(axis for axis in _SPACE if axis in along)
+        return Sites(axes, np.column_stack([along[axis] for axis in axes]), names=sites.names)
 
     def require_overlap(self, beside: Field) -> None:
         places = self.places(beside)
@@ -165,19 +187,20 @@ class Destination:
 
 
 def _timeless(layout: Any) -> tuple[xr.Dataset, list[str]]:
+    """The sites are those of the file's axes, or else of its variable with the most coordinates."""
     data = layout.data
-    if layout.variables:
-        dims = list(layout.space(layout.variables[0]).dims)
-        dims = [str(dim) for dim in data[layout.variables[0]].dims if dim in dims]
-    else:
-        names = [with_role(role, map(str, data.variables), layout.reading) for role in _SPACE]
-        dims = list(dict.fromkeys(str(dim) for name in filter(None, names) for dim in data[name].dims))
-    data = (
-        data.drop_dims(layout.time_dim)
-        if layout.time_dim
-        else data.drop_vars([layout.time] if layout.time else [])
-    )
-    return data.copy(), dims
+    if layout.time_dim:
+        one = data.sizes[layout.time_dim] == 1
+        data = data.isel({layout.time_dim: 0}) if one else data.drop_dims(layout.time_dim)
+    data = data.drop_vars([layout.time] if layout.time else [], errors="ignore")
+    names = [name for role in _SPACE if (name := with_role(role, map(str, data.variables), layout.reading))]
+    dims = list(dict.fromkeys(str(dim) for name in names for dim in data[name].dims))
+    if layout.variables and not (len(names) > 1 and set(names) <= set(data.dims)):
+        dims = list(
+            max((layout.space(name) for name in layout.variables), key=lambda each: len(each.sites.axes)).dims
+        )
+    like = [v.dims for v in layout.data.variables.values() if set(dims) <= set(v.dims)]
+    return data.copy(), sorted(dims, key=like[0].index) if like else dims[::-1]
 
 
 def _listed(layout: TableLayout) -> tuple[xr.Dataset, list[str]]:

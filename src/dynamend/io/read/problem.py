@@ -86,7 +86,7 @@ def gather(
     declared = [n for n in pairs if are_declared(own.layout, seen, n, pairs[n])]
     statistics = {f"obs:{pairs[name]}": found.statistic for name, found in read.items() if found.statistic}
     for name, field in fields.items():
-        if field.spans and field.spans.statistic == "sum":
+        if field.spans and field.spans.statistic == "sum" and not name.endswith(SPREAD):
             running = field.accumulated or (simulation.whole and simulation.whole.running(name))
             statistics[f"sim:{name}"] = "accumulated" if running else "sum"
         elif name in outside.names and outside.is_running(name):
@@ -232,6 +232,7 @@ def _spread(mean: Opened, field: Field) -> Field:
         partial(_deviation, field.read, [member.read for member in members]),
         field.calendar,
         field.units,
+        spans=field.spans,
         system=field.system,
     )
 
