@@ -11,6 +11,7 @@ from dynamend.predictive.quantiles import tail
 
 _SCORES = np.array([-2.05, -1.6449, -0.85, -0.25, 0.25, 0.85, 1.6449, 2.05])
 _MOST_ROWS = 5000
+_TAILS_CURVATURE = 0.1  # of the others, which only speeds the search
 _ROUNDING = 0.03  # of the scale, by which the loss's corner is rounded
 _CONSTANT_PRIOR, _SLOPE_PRIOR = 0.3, 0.15  # standard deviations
 _INFORMATION = 4.0  # about the curvature of a normal log likelihood over that of the log loss
@@ -73,20 +74,21 @@ def _minimised(errors: Residuals, design: Floats) -> Floats:
 
     prior = np.r_[_CONSTANT_PRIOR, np.tile(np.r_[_CONSTANT_PRIOR, [_SLOPE_PRIOR] * (design.shape[1] - 1)], 3)]
     precision = 1 / (_INFORMATION * max(errors.independent, 1) * prior**2)
-    unit = 1 / np.sqrt(
-        np.r_[1, np.tile(np.mean(design**2, axis=0), 3)] + precision
-    )  # so that it converges soon
+    curvature = np.r_[_TAILS_CURVATURE, np.tile(np.mean(design**2, axis=0), 3)] / _INFORMATION
+    unit, first = 1 / np.sqrt(curvature + precision), _loss(0 * prior, errors, design)[0].sum() + 1e-300
 
     def objective(scaled: Floats) -> tuple[float, Floats]:
         losses, gradient = _loss(weights := unit * scaled, errors, design)
         total = losses.sum() + 1e-300
-        return np.log(total) + precision @ weights**2 / 2, unit * (gradient / total + precision * weights)
+        return np.log(total / first) + precision @ weights**2 / 2, unit * (
+            gradient / total + precision * weights
+        )
 
     start, limits = (
         np.zeros(len(prior)),
         [(-0.7 / unit[0], 1 / unit[0]), *[(-3 / u, 3 / u) for u in unit[1:]]],
     )
-    options = {"maxiter": 30, "ftol": 1e-5}
+    options = {"maxiter": 30, "ftol": 1e-6}
     return np.asarray(unit * minimize(objective, start, jac=True, bounds=limits, options=options).x)
 
 
