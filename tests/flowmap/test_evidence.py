@@ -3,10 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from flowmap.flow_cases import noisy, spirals
+from scipy.integrate import solve_ivp
 from scipy.signal import lfilter
 
+import dynamend as dm
 from dynamend.flowmap.models.ode.closure import is_closed
 from dynamend.flowmap.models.ode.equation_search import EquationSearch
 from dynamend.flowmap.models.ode.field_fitting import FieldData
@@ -72,3 +75,16 @@ def test_the_filters_process_noise_falls_for_a_right_model_and_rises_for_a_wrong
     right, wrong = (record(noisy(spirals(8, dt=dt), 0.01)) for dt in (0.1, 0.13))
     assert with_likeliest_process_noise(stepper, right).process_noise.max() < 0.001
     assert with_likeliest_process_noise(stepper, wrong).process_noise.min() > 0.003
+
+
+def test_a_self_sustained_cycle_with_a_hidden_state_is_forecast_on_any_clock():
+    rng = np.random.default_rng(0)
+    times = np.cumsum(rng.uniform(0.1, 0.3, 750))
+    x = solve_ivp(
+        lambda t, s: [s[1], 1.5 * (1 - s[0] ** 2) * s[1] - s[0]], (0, 200), [2, 0], t_eval=times, rtol=1e-8
+    ).y[0]
+    log = pd.DataFrame({"t": times, "x": x + 0.015 * rng.normal(size=750)})
+    start = log[550:].assign(t=times[550:] + 2)
+    start.loc[620:, "x"] = np.nan
+    forecast = dm.fit_flow_map(log[:550], effort="quick").forecast(start, members=0)
+    assert np.std(forecast.x.to_numpy()[70:] - x[620:]) < 0.1

@@ -13,6 +13,7 @@ _MOST_FORCES, _FEWEST_CYCLES = 3, 2
 _OVERSAMPLING, _MOST_SLOTS = 8, 2**18
 _BESIDE = 5  # cycles in the record: the width of the spectrum that a line is compared with
 _LINE = 30  # times the power beside it; the highest of a million peaks of noise reaches 14
+_SAME_CYCLE = 0.02  # of the variance
 _INPUT_LAGS, _ROWS = 12, 2000
 
 
@@ -54,7 +55,26 @@ def evident_forces(variables: Floats, missed: Floats, basis: Floats, data: Traje
         beside = power[:, np.abs(cycles - cycles[peaks[number]]) < _BESIDE].mean(axis=1)
         return bool((line > _LINE * beside).any())
 
-    return [force for k, force in enumerate(forces) if is_line(k) and not _follows_inputs(force, data)]
+    lines = [force for k, force in enumerate(forces) if is_line(k) and not _follows_inputs(force, data)]
+    return [] if any(_repeats_itself(force, data) for force in lines) else lines
+
+
+def _repeats_itself(force: Force, data: Trajectories) -> bool:
+    """Whether a lone run is one cycle over and over, which a self-sustained one with a hidden state is too.
+
+    A model of its own past then forecasts it from any start, and one with a force only on the record's clock.
+    """
+    if len(data.runs) > 1:
+        return False
+    times, states = data.times, data.interpolated
+    for period in 2 * np.pi / force.frequency * np.arange(1, _MOST_FORCES + 1):  # the line may be a harmonic
+        rows = times < times[-1] - period
+        first = rows & (times < times[0] + period)  # where a forced response would still be settling
+        later = np.column_stack([np.interp(times + period, times, column) for column in states.T])
+        squares = (later - states) ** 2 / (states.var(axis=0) + 1e-300)
+        if rows.any() and max(squares[rows].mean(), squares[first].mean()) < _SAME_CYCLE:
+            return True
+    return False
 
 
 def _follows_inputs(force: Force, data: Trajectories) -> bool:
