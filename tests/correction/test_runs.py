@@ -216,3 +216,25 @@ def test_errors_that_a_run_shares_count_once():
     group, noise = np.repeat(np.arange(4), 500), np.random.default_rng(0).normal(size=2000)
     assert _independent(np.array([1.0, -1, 1, -1])[group], group) == pytest.approx(4)
     assert _independent(noise, group) > 300
+
+
+def test_a_target_states_its_own_parameters(fitted):
+    new = simulated(steady([0.2], seed=1))
+    sites = new[["x", "y"]][:20]
+    same, steeper = (fitted.apply(new, to=sites.assign(slope=slope)) for slope in (0.2, 1.0))
+    assert np.sort(same.u) == pytest.approx(np.sort(fitted.apply(new).u[:20]))
+    assert (steeper.u - same.u).mean() == pytest.approx(0.2 * 0.8, abs=0.05)
+
+
+@pytest.mark.parametrize("as_dataset", [False, True])
+def test_draws_take_the_place_of_each_runs_members(fitted, as_dataset):
+    new = simulated(steady([0.2, 1.0], seed=1, sites=20))
+    if as_dataset:
+        nodes = new.to_xarray().drop_vars("index").rename(index="node").set_coords(["x", "y"])
+        members = nodes.assign(u=nodes.u + xr.DataArray([-0.1, 0.1], dims="member"))
+    else:
+        members = pd.concat([new.assign(member=k, u=new.u + k / 10) for k in (-1, 1)], ignore_index=True)
+    result = fitted.apply(members, samples=3)
+    assert result.u.size == 3 * len(new)
+    assert "member" not in (result.dims if as_dataset else result.columns)
+    assert result.u_mean.to_numpy()[:40] == pytest.approx(fitted.apply(new).u.to_numpy())

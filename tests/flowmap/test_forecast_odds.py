@@ -48,3 +48,16 @@ def test_draws_have_the_interval_s_width_and_the_noise_s_correlation(driven):
 def test_odds_need_members(driven):
     with pytest.raises(dm.InputError, match="need intervals"):
         driven[0].forecast(driven[1], members=0, quantiles=[50])
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.nc"])
+def test_a_heading_with_units_is_forecast_and_scored_by_its_name(driven, tmp_path, name):
+    flow, start, true = driven
+    truth = pd.DataFrame({"t": start.t[100:], "a": true[:, 0], "b": true[:, 1]})
+    odds = {"above": {"a": 0.5}, "samples": 3}
+    out = flow.forecast(start.rename(columns={"a": "a (m)"}), **odds)
+    assert {"a (m)_std", "a (m)_above_0.5"} <= set(out)
+    dm.save_data(out, tmp_path / name)
+    expected = dm.score(flow.forecast(start, **odds), truth).estimate["a"]
+    assert {"crps", "coverage", "brier_above_0.5"} <= expected.keys()
+    assert dm.score(tmp_path / name, truth).estimate["a"] == pytest.approx(expected, nan_ok=True)

@@ -66,3 +66,15 @@ def test_integers_with_a_fill_value_stay_integers(size, tmp_path):
     dm.save_data(dm.open_data(tmp_path / "in.nc"), tmp_path / "out.nc")
     with netCDF4.Dataset(tmp_path / "out.nc") as file:
         assert (file["code"].dtype, file["code"][:3].tolist()) == (np.int32, [None, 0, 1])
+
+
+def test_a_file_that_was_replaced_is_read_anew(tmp_path):
+    path, other = tmp_path / "h.nc", tmp_path / "other.nc"
+    dm.save_data(xr.Dataset({"h": ("time", [1.0])}), path)
+    held = [dm.open_data(path)]
+    xr.Dataset({"h": ("time", [2.0])}).to_netcdf(other)
+    other.replace(path)
+    held.append(dm.open_data(path))
+    assert held[1].h.item() == 2
+    dm.save_data(xr.Dataset({"h": ("time", [3.0])}), path)
+    assert xr.load_dataset(path).h.item() == 3

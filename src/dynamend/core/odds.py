@@ -1,7 +1,7 @@
 """What a user may ask of a predictive distribution, and the columns that answer it."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 
 import numpy as np
@@ -41,6 +41,12 @@ class Odds:
 
     def __bool__(self) -> bool:
         return bool(self.quantiles or self.above or self.samples)
+
+    def spelt(self, spelling: Callable[[str], str | None]) -> Odds:
+        """With the thresholds' variables named as a file has them, where there is such a `spelling`."""
+        return replace(
+            self, above=tuple((key and (spelling(key) or key), value) for key, value in self.above)
+        )
 
     def thresholds(self, name: str) -> list[float]:
         return sorted({value for key, value in self.above if key.lower() in ("", name.lower())})

@@ -13,9 +13,10 @@ from dynamend.correction.band import BandModel
 from dynamend.correction.estimates import Estimates
 from dynamend.errors import InputError
 from dynamend.io.interpret.archives import Band, archive_of
-from dynamend.io.names import label_of
+from dynamend.io.interpret.units import bracketed_units
+from dynamend.io.names import find, label_of
 from dynamend.io.read import problem
-from dynamend.io.read.layouts import Opened
+from dynamend.io.read.layouts import Opened, layout_of
 from dynamend.io.reading import Reading
 from dynamend.io.write import output
 
@@ -115,7 +116,22 @@ def at_points(
             columns.setdefault(name, np.full(len(table), np.nan))[rows] = values
     if all(np.isnan(values).all() for values in columns.values()):
         raise no_point_inside(points)
-    return output.with_columns(table, columns)
+    part, estimates = found[0]
+    units = _other_units(table, part.simulation, list(estimates.applications), reading)
+    return output.with_columns(table, columns).assign(**units)
+
+
+def _other_units(
+    table: pd.DataFrame, simulation: Opened, names: list[str], reading: Reading
+) -> dict[str, str]:
+    """NAME_units, where the points have their own NAME (cm), whose units the estimate could be taken to share."""
+    layout, found = layout_of(simulation, reading, "the simulation", names), {}
+    for name in names:
+        theirs = bracketed_units(find(name, map(str, table.columns)) or "")
+        own = theirs and layout.units_of(find(name, layout.variables) or name, "sim")
+        if own and own != theirs:
+            found[f"{name}_units"] = own
+    return found
 
 
 def no_point_inside(points: Opened) -> InputError:

@@ -1,6 +1,7 @@
 """Setting an estimate, and perhaps a baseline, beside the truth at the truth's times and places."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -18,13 +19,15 @@ from dynamend.core.matching import NO_VALUE, sample, sample_over
 from dynamend.core.observations import Observations
 from dynamend.core.support import frame_lengths, in_periods
 from dynamend.errors import InputError
-from dynamend.evaluation.comparison import Comparison, same_rows
+from dynamend.evaluation.comparison import Comparison, joined, same_rows
 from dynamend.evaluation.sides import Convert, Side
+from dynamend.evaluation.totals import needs_steps, run_numbers
 from dynamend.io.interpret.quantities import turn_of
 from dynamend.io.interpret.table_layout import TableLayout
 from dynamend.io.interpret.units import relation
 from dynamend.io.names import find, label_of, require
-from dynamend.io.read.layouts import layout_of
+from dynamend.io.read.cases import Split, names_runs
+from dynamend.io.read.layouts import Opened, layout_of
 from dynamend.io.read.pairing import Variables, asked_pairs
 from dynamend.io.read.problem import gather, gather_fields
 from dynamend.io.reading import Data, Reading
@@ -40,7 +43,8 @@ def compare(
     asked = asked_pairs(variables)
     if isinstance(estimate := sides["estimate"].data, pd.DataFrame):
         asked, reading = _as_trajectories(estimate, truth, asked, reading)
-    found = _row_by_row(sides, truth, asked, reading) or _interpolated(sides, truth, asked, reading)
+    given = sides, truth, asked, reading
+    found = _row_by_row(*given) or _run_by_run(*given) or _interpolated(*given)
     for name, comparison in found.items():
         for column, reason in (("truth", NO_VALUE), ("estimate", NO_ESTIMATE), ("baseline", NO_BASELINE)):
             if column in comparison.columns:
@@ -98,20 +102,47 @@ def _row_by_row(
     found = {}
     for word, other in (asked or {name: "" for name in own.variables if find(name, seen.variables)}).items():
         name = require(word, own.variables, own.label, "--var")
-        units, columns = own.units_of(name, "sim"), {}
+        units, columns, keys = own.units_of(name, "sim"), {}, {}
         for role, table in layouts.items():
             key = require(other or name if table is seen else name, table.variables, table.label, "--var")
             own_units = table.units_of(key, "obs" if table is seen else "sim", [name])
             scale, power = _relation(own_units, units, table.label, f"{name} {key}")
             if power:  # an amount against a rate needs the spans
                 return {}
+            keys[role] = key
             columns[role] = scale(table.values(key, observed=table is seen))
             columns |= sides[role].columns(role, key, read, scale) if role in sides else {}
+        if needs_steps(layouts, keys):
+            return {}
+        if (runs := run_numbers(own)) is not None:
+            columns["run"] = runs
         turn = turn_of(name, own.attrs(name), units, reading, columns["truth"].copy)
         if turn not in (0, 360):
             columns, units = {key: np.degrees(values) for key, values in columns.items()}, "degree"
         found[name] = Comparison(points, columns, calendar, units, bool(turn))
     return found
+
+
+def _run_by_run(
+    sides: Mapping[str, Side], truth: Data, asked: dict[str, str], reading: Reading
+) -> dict[str, Comparison]:
+    """Each run of the truth meets its own, unless the runs follow each other as one series."""
+    both = [Opened(data, reading) for data in (sides["estimate"].data, truth)]
+    if not all(map(names_runs, both)) or find("run", [reading.station or ""]):
+        return {}
+    own, seen = map(Split.of, both)
+    if not any(len(each.pieces) > 1 and each.share_times(reading) for each in (own, seen)):
+        return {}
+    cut, parts = {role: side.by_run(seen, reading) for role, side in sides.items()}, defaultdict(list)
+    parameters = [name for name in own.parameters if not find(name, [*asked, *asked.values()])]
+    for number, label in enumerate(seen.pieces):
+        true = seen.without(label, parameters)
+        assert true
+        given = {role: runs[label] for role, runs in cut.items()}, true.data, asked, reading
+        for name, found in (_row_by_row(*given) or _interpolated(*given)).items():
+            columns = found.columns | {"run": np.full(len(found.points), number)}
+            parts[name].append(replace(found, columns=columns))
+    return {name: joined(each) for name, each in parts.items()}
 
 
 def _interpolated(

@@ -20,9 +20,9 @@ _MOST_CELLS_PER_VALUE = 4
 class Comparison:
     """One variable, in the estimate's units. Each of `columns` has a value for each of `points`.
 
-    They are "truth", "estimate", and perhaps "baseline" and an archive's "lead". A side may have columns such as
-    "estimate_lower", "estimate_q05" and "estimate_above_10". An ensemble is its mean, and also has (row, member)
-    values as "estimate members". `notes` say what could not be scored.
+    They are "truth", "estimate", and perhaps "baseline" and an archive's "lead" or the number of the "run". A side
+    may have columns such as "estimate_lower", "estimate_q05" and "estimate_above_10". An ensemble is its mean, and
+    also has (row, member) values as "estimate members". `notes` say what could not be scored.
     """
 
     points: Points
@@ -52,14 +52,18 @@ class Comparison:
         return pd.factorize(self.points.times, sort=True)
 
     def matrix(self, column: str) -> Floats | None:
-        """(time, place), with NaN in gaps; None for an archive, or if places move and leave mostly gaps."""
-        frame, times = self.frames
-        if "lead" in self.columns or len(times) * len(self.points.places) > _MOST_CELLS_PER_VALUE * len(
-            frame
-        ):
+        """(time, place), with NaN in gaps; None for an archive, or if places move and leave mostly gaps.
+
+        Each run's places are its own.
+        """
+        (frame, times), place, count = self.frames, self.points.place, len(self.points.places)
+        if "run" in self.columns:
+            place, distinct = pd.factorize(self.columns["run"] * count + place, sort=True)
+            count = len(distinct)
+        if "lead" in self.columns or len(times) * count > _MOST_CELLS_PER_VALUE * len(frame):
             return None
-        matrix = np.full((len(times), len(self.points.places)), np.nan)
-        matrix[frame, self.points.place] = self.columns[column]
+        matrix = np.full((len(times), count), np.nan)
+        matrix[frame, place] = self.columns[column]
         return matrix
 
 

@@ -18,7 +18,7 @@ from dynamend.evaluation.leads import compare_archive
 from dynamend.evaluation.results import Scores
 from dynamend.evaluation.sides import opened_sides
 from dynamend.io.interpret.archives import archive_of
-from dynamend.io.names import label_of, require
+from dynamend.io.names import find, label_of, require
 from dynamend.io.read.pairing import Variables
 from dynamend.io.reading import DEFAULT, Reading, Source
 
@@ -47,6 +47,7 @@ def score(
     sides, seen = opened_sides(estimate, truth, baseline, reading)
     aligned = compare_archive if archive_of(sides["estimate"].data, reading) else compare
     comparisons = aligned(sides, seen, variables, reading)
+    odds = odds.spelt(lambda name: find(name, comparisons))
     odds.require(comparisons, [name for name, comparison in comparisons.items() if comparison.circular])
     vectors, label = _vectors(comparisons, vector), label_of(seen, "the truth")
     groups = {kind: _grouped(comparisons, kind, label) for kind in kinds}

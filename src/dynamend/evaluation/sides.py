@@ -11,10 +11,11 @@ from dynamend.arrays import Floats
 from dynamend.core.field import Scale
 from dynamend.core.intervals import companions, is_probability, threshold_of
 from dynamend.errors import InputError
+from dynamend.evaluation.opening import open_result, without_namesakes
 from dynamend.io.interpret.archives import Band
 from dynamend.io.interpret.members import members_of
 from dynamend.io.names import find, label_of, split_units, without_index
-from dynamend.io.read.files import open_data
+from dynamend.io.read.cases import Split, names_runs
 from dynamend.io.read.layouts import Opened
 from dynamend.io.reading import Data, Reading, Source
 from dynamend.io.write.samples import AXIS as SAMPLE
@@ -58,6 +59,15 @@ class Side:
             found[f"{role} members"] = np.stack(each, axis=-1)
         return found
 
+    def by_run(self, truth: Split, reading: Reading) -> dict[str, Side]:
+        """For each run of the `truth`. A side that names no runs serves them all."""
+        if not names_runs(Opened(self.data, reading)):
+            return dict.fromkeys(truth.pieces, self)
+        splits = [Split.of(Opened(data, reading)) for data in (self.data, *self.members)]
+        truth.require_among(splits[0])
+        runs = {label: [split.pieces[label].source.data for split in splits] for label in truth.pieces}
+        return {label: Side(data, members) for label, (data, *members) in runs.items()}
+
     def distribution_of(self, name: str) -> list[str]:
         """The suffixes of the variable's quantiles and probabilities."""
         suffixes = (key.removeprefix(name) for key in companions(name, _headings(self.data)))
@@ -83,11 +93,11 @@ def opened_sides(
     estimate: Source, truth: Source, baseline: Source | None, reading: Reading
 ) -> tuple[dict[str, Side], Data]:
     """The sides by role, and the truth. If that has members, each meets its own, and there is no ensemble."""
-    truth = open_data(truth, reading)
+    truth = open_result(truth, reading)
     if drawn := _drawn(truth):
         truth = _of_samples(truth, drawn).data
     sources = {"estimate": estimate} | ({} if baseline is None else {"baseline": baseline})
-    given = {role: open_data(source, reading) for role, source in sources.items()}
+    given = {role: without_namesakes(open_result(source, reading)) for role, source in sources.items()}
     paired = members_of(truth, reading) is not None
     return {role: Side(data) if paired else _side_of(data, reading) for role, data in given.items()}, truth
 

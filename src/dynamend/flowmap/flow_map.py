@@ -23,7 +23,7 @@ from dynamend.flowmap.models import METHODS, WITH_MEMORY, method
 from dynamend.flowmap.odds import with_odds
 from dynamend.flowmap.skill import FlowSkill
 from dynamend.flowmap.stepper import History, Stepper
-from dynamend.io.names import listed
+from dynamend.io.names import find, listed
 from dynamend.io.read.starts import read_start
 from dynamend.io.read.trajectories import described
 from dynamend.io.reading import DEFAULT, Reading
@@ -81,6 +81,7 @@ class FlowMap:
         `quantiles`, `above` and `samples` are as for `Corrector.apply`.
         """
         odds, request = Odds.of(quantiles, above, samples), self._request(start, steps, reading)
+        odds = odds.spelt(lambda name: find(name, request.names))
         self._check_clock(request.timed)
         members = members if request.takes_intervals else 0
         if odds:

@@ -42,8 +42,8 @@ class TransferApplication(Application):
         return max(self.correction.predictors.width(self.fields), self.known.width if self.known else 0)
 
     def stages(self, target: Target, odds: bool = False) -> tuple[list[Stage], list[Stage]]:
-        fields = {**self.fields, **self.regridding.statics} if self.regridding else self.fields
-        reader = ReadPredictors(self.correction.predictors, fields, target.places)
+        stated = self.regridding.statics if self.regridding else {}
+        reader = ReadPredictors(self.correction.predictors, self.fields, target.places, stated)
         readers: list[Stage] = [ReadSimulation(self.field, target), reader]
         stages: list[Stage] = [_Predict(self.correction, reader, self.correction.station_at(target.places))]
         if (analysis := self.correction.analysis) and (readings := self._own_readings):

@@ -1,7 +1,7 @@
 """The predictors that mean the same in every run: local values and their memories, position and season."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -73,11 +73,27 @@ class Predictors:
 
 
 class ReadPredictors:
-    """A stage that reads the fields around some places, and keeps their memories."""
+    """A stage that reads the fields around some places, and keeps their memories.
 
-    def __init__(self, predictors: Predictors, fields: Mapping[str, Field], places: Sites) -> None:
+    Values that are `stated` for those places stand in for a steady field's.
+    """
+
+    def __init__(
+        self,
+        predictors: Predictors,
+        fields: Mapping[str, Field],
+        places: Sites,
+        stated: Mapping[str, Floats] = {},
+    ) -> None:
         self.predictors, self.name, self.start = predictors, predictors.inputs.variable, Memory()
         self.fields = aligned(fields, self.name)
+        self.stated = {
+            part.name: part.read(0, 1)[0]
+            for name, values in stated.items()
+            if name in fields
+            for part in components(_on_places(fields[name], places, values))
+            if part.name in predictors.steady
+        }
         self.times = np.asarray(self.fields[self.name].times)
         self.positions = Sites(places.axes, places.positions).embedded
         self.around: dict[int, tuple[Ints, Corners]] = {}
@@ -109,6 +125,9 @@ class ReadPredictors:
         """(row, column), for rows that lie `share` of the way from a `frame` of what was `read` to the next."""
         columns, times = [self.positions[place]], between(read[0], frame, share)
         for name, channels in read[1].items():
+            if name in self.stated:
+                columns.append(self.stated[name][place])
+                continue
             corners = self.around[id(self.fields[name].sites)][1]
             where = frame, share, corners.site[place], corners.weight[place]
             found = gather(channels, *where)
@@ -139,6 +158,10 @@ class _Tabulate:
         assert place is not None
         name = self.reader.name
         return state, block.noting(name, columns=self.reader.table(block.features[name], frame, share, place))
+
+
+def _on_places(field: Field, places: Sites, values: Floats) -> Field:
+    return replace(field, sites=places, times=None, read=lambda start, stop: values[None])
 
 
 def _memories(memory: Memory, times: Floats, values: Floats, spans: Floats) -> Floats:

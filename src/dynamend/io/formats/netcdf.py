@@ -1,12 +1,15 @@
 """Opening NetCDF and Zarr lazily, with nothing decoded."""
 
 import mmap
+import os
 from pathlib import Path
 from typing import Any
 
 import netCDF4
 import numpy as np
 import xarray as xr
+from xarray.backends.file_manager import FILE_CACHE
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from dynamend.errors import InputError
 from dynamend.io.extras import needed
@@ -18,7 +21,19 @@ _SMALL_BYTES = 2**20
 def read_netcdf(path: Path, reading: Reading) -> xr.Dataset:
     if _is_cut_short(path):
         raise InputError(f"{path}: is cut short: it holds less than its header says. Copy or write it again.")
+    close_handles(path)
     return xr.open_dataset(path, engine="netcdf4", cache=False, decode_cf=False)
+
+
+def close_handles(path: Path) -> None:
+    """xarray shares one handle among all who read a path, also once another file has taken that name.
+
+    They reopen it when they next read. A second handle beside theirs could crash HDF5.
+    """
+    with NETCDF4_PYTHON_LOCK:
+        for key in FILE_CACHE:
+            if key[:3] == [netCDF4.Dataset, (os.path.abspath(path),), "r"]:  # noqa: PTH100 (as xarray spells it)
+                FILE_CACHE.pop(key).close()
 
 
 def read_zarr(path: Path, reading: Reading) -> xr.Dataset:

@@ -102,17 +102,16 @@ class Split:
         return Opened(data.drop(columns=dropped) if table else data.drop_vars(dropped), source.reading)
 
     def joined(self, results: Sequence[Any]) -> Data:
-        """The whole file from each run's result."""
+        """The whole file from each run's result; or its ensemble's mean, if the results have no members."""
         pieces = list(self.pieces.values())
-        if not pieces[0].where and not isinstance(self.whole, pd.DataFrame):
-            return results[0].assign({name: self.whole.variables[name] for name in self.parameters})
-        if not isinstance(self.whole, pd.DataFrame):
-            return _joined_datasets(self.whole, pieces, results)
-        table = pd.concat(results)
-        rows = np.concatenate([piece.where["rows"] for piece in pieces])
-        table = table.iloc[np.argsort(rows)].set_axis(self.whole.index)
-        table.attrs = results[0].attrs
-        return table
+        if isinstance(self.whole, pd.DataFrame):
+            return _joined_tables(self.whole, pieces, results)
+        whole, first = self.whole, pieces[0].source
+        if first.members and first.members.axis not in results[0].dims:
+            whole = Opened(whole, first.reading).mean.data
+        if not pieces[0].where:
+            return results[0].assign({name: whole.variables[name] for name in self.parameters})
+        return _joined_datasets(whole, pieces, results)
 
 
 def names_runs(source: Opened) -> bool:
@@ -184,6 +183,15 @@ def _labelled(part: Any, whole: Data, label: str) -> Any:
     else:
         part.encoding = part.encoding | {"source": text}
     return part
+
+
+def _joined_tables(whole: pd.DataFrame, pieces: Sequence[Piece], results: Sequence[Any]) -> pd.DataFrame:
+    table = pd.concat(results, ignore_index=True)
+    if len(table) == len(whole):
+        rows = np.concatenate([piece.where["rows"] for piece in pieces])
+        table = table.iloc[np.argsort(rows)].set_axis(whole.index)
+    table.attrs = results[0].attrs
+    return table
 
 
 def _joined_datasets(whole: Any, pieces: Sequence[Piece], results: Sequence[Any]) -> Any:

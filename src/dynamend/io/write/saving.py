@@ -173,6 +173,10 @@ def staged(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise InputError(
             f"{final.name}: cannot be written ({error.strerror}). Make room on the disk."
         ) from error
+    if final.suffix.lower() in (".nc", ".nc4"):
+        from dynamend.io.formats.netcdf import close_handles
+
+        close_handles(final)
 
 
 @contextmanager
