@@ -179,6 +179,9 @@ class TransferFit:
         law = replace(distribution, interval=(factor * low, factor * high))
         law = law.calibrated(sample.observed, location, scale, np.ones(len(left)))
         odds = replace(law, keeps_zeros=False).predictive(sample.simulated, location, scale, scale)
+        if dry := float(np.mean(sample.observed <= law.transform.low)):
+            odds = replace(odds, trace=odds.trace_for(dry))
+            law = replace(law, trace=odds.trace)
         return law, Scored.of(
             self._times, sample.points.place, coordinates_of(sample.points.places), odds, sample.observed
         )
