@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from dynamend.arrays import Floats
-from dynamend.core.intervals import UNBOUNDED
 from dynamend.core.odds import Odds, Thresholds
 from dynamend.core.passes import CLIENT
 from dynamend.correction.application import Correction
@@ -19,11 +18,10 @@ from dynamend.correction.band import BandModel
 from dynamend.correction.compatibility import Expected, require_uncorrected, with_options
 from dynamend.correction.daily.state import State, carried
 from dynamend.correction.delivery import PLAIN, Delivery
-from dynamend.correction.ensembles import at_members, dressed, in_order, of_members, with_members
+from dynamend.correction.ensembles import at_members, dresses, in_order, of_members, with_members
 from dynamend.correction.estimates import Estimates
 from dynamend.correction.evidence import Evidence, described
 from dynamend.correction.parts import Part, at_points, parts_of, require_no_smoothing
-from dynamend.correction.quantile_mapping import QuantileMapping
 from dynamend.correction.quantity import Quantity, with_quantities
 from dynamend.correction.runs import Run, Runs, streamed
 from dynamend.correction.streaming import write_streamed
@@ -262,23 +260,7 @@ class Corrector:
             run.observations,
             run.forcing,
         )
-        divergence = any(len(law.names) > 1 for law in self.bands[0].limits.conserved)
-        delivery.require(
-            simulation, {n: self.expected[n] for n in self.corrections}, bool(self.banding), divergence
-        )
-        free = [name for name, each in self.corrections.items() if isinstance(each, QuantileMapping)]
-        if free := [name for name in free if delivery.odds.samples or delivery.odds.thresholds(name)]:
-            raise InputError(
-                f"{listed(free)}: quantile mapping puts the distribution right, and knows no single day's odds. Drop "
-                "--above and --samples, and count the corrected values themselves."
-            )
-        if delivery.odds.samples and (
-            lacking := [name for name in self.corrections if name not in self.copulas]
-        ):
-            raise InputError(
-                f"--samples: the model does not know how the errors of {listed(lacking)} go together. It was saved by "
-                "an earlier release, or fitted on too few readings: fit again."
-            )
+        delivery.require_of_model(simulation, self.bands[0], self.copulas, bool(self.banding))
         if self.state:
             self.state.claim(simulation.data)
         found: list[tuple[Part, Estimates]] = []
@@ -392,16 +374,8 @@ class Corrector:
     def _with_members(self, simulation: Opened, found: list[tuple[Part, Estimates]], mean: Data) -> Data:
         return with_members(simulation, self.banding, mean, self._dress(found), self.bands[0].limits.ordered)
 
-    def _dress(self, estimates: list[tuple[Part, Estimates]]) -> dict[str, Dress]:
-        limits, found = self.bands[0].limits, dict[str, Dress]()
-        if limits.conserved:
-            log.warning("--conserve holds for the ensemble's mean, not for each member.")
-        for name, correction in self.corrections.items():
-            ends = np.array([limits.bounds.get(name, UNBOUNDED), correction.bounds])
-            dressing, circular = self.dressings.get(name) or Dressing.plain(), self.expected[name].circular
-            stored = estimates[0][1].applications[name].field.stored
-            found[name] = partial(dressed, dressing, circular, (ends[:, 0].max(), ends[:, 1].min()), stored)
-        return found
+    def _dress(self, found: list[tuple[Part, Estimates]]) -> dict[str, Dress]:
+        return dresses(self.bands[0], self.dressings, found[0][1].applications)
 
     def _leads(self, model: BandModel) -> str:
         if not self.banding:

@@ -1,18 +1,20 @@
 """What is asked of one call: where the output goes, and what it says of the odds."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from dynamend.core.field import Field
 from dynamend.core.odds import NO_ODDS, Odds
 from dynamend.correction.application import Application
+from dynamend.correction.band import BandModel
 from dynamend.correction.compatibility import Expected
 from dynamend.correction.estimates import Estimates
+from dynamend.correction.quantile_mapping import QuantileMapping
 from dynamend.correction.regridding import OF_TARGET, Regridding, Wanted, predictor_names
 from dynamend.correction.runs import Run
 from dynamend.errors import InputError
-from dynamend.io.names import find
+from dynamend.io.names import find, listed
 from dynamend.io.read import problem
 from dynamend.io.read.layouts import Input, Opened, layout_of
 from dynamend.io.reading import Data, Reading
@@ -64,6 +66,24 @@ class Delivery:
         check_writable(
             path, lambda: self.points or self.template(simulation, names, reading), names, self.odds.samples
         )
+
+    def require_of_model(
+        self, simulation: Opened, model: BandModel, copulas: Collection[str], archive: bool
+    ) -> None:
+        names, odds = list(model.corrections), self.odds
+        divergence = any(len(law.names) > 1 for law in model.limits.conserved)
+        self.require(simulation, {name: model.expected[name] for name in names}, archive, divergence)
+        mapped = [name for name in names if isinstance(model.corrections[name], QuantileMapping)]
+        if mapped := [name for name in mapped if odds.samples or odds.thresholds(name)]:
+            raise InputError(
+                f"{listed(mapped)}: quantile mapping puts the distribution right, and knows no single day's odds. "
+                "Drop --above and --samples, and count the corrected values themselves."
+            )
+        if odds.samples and (lacking := [name for name in names if name not in copulas]):
+            raise InputError(
+                f"--samples: the model does not know how the errors of {listed(lacking)} go together. It was saved by "
+                "an earlier release, or fitted on too few readings: fit again."
+            )
 
     def require_for_free_members(self) -> None:
         if not self.keeps_members:

@@ -1,6 +1,7 @@
 """Correcting an ensemble: its mean as any simulation, and then its members around that."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ import pandas as pd
 
 from dynamend.arrays import Floats, Ints
 from dynamend.core.field import Field, Scale
+from dynamend.core.intervals import UNBOUNDED
 from dynamend.core.matching import sample
 from dynamend.core.observations import Points
+from dynamend.correction.application import Application
 from dynamend.correction.band import BandModel
 from dynamend.correction.parts import Banding, parts_of, points_by_part
 from dynamend.errors import InputError
@@ -41,6 +44,20 @@ def fit_dressings(simulation: Opened, banding: Banding, bands: Sequence[BandMode
             raw, error, width = map(np.concatenate, zip(*parts, strict=True))
             dressings[name] = Dressing.fit(raw, error, width, bands[0].expected[name].circular)
     return dressings
+
+
+def dresses(
+    model: BandModel, dressings: Mapping[str, Dressing], applications: Mapping[str, Application]
+) -> dict[str, Dress]:
+    if model.limits.conserved:
+        log.warning("--conserve holds for the ensemble's mean, not for each member.")
+    found: dict[str, Dress] = {}
+    for name, correction in model.corrections.items():
+        ends = np.array([model.limits.bounds.get(name, UNBOUNDED), correction.bounds])
+        dressing, circular = dressings.get(name) or Dressing.plain(), model.expected[name].circular
+        bounds = ends[:, 0].max(), ends[:, 1].min()
+        found[name] = partial(dressed, dressing, circular, bounds, applications[name].field.stored)
+    return found
 
 
 def dressed(
