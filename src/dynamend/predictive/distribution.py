@@ -99,7 +99,8 @@ class Distribution:
         below, above = -self.interval[0] * bend.below * scale, self.interval[1] * bend.above * scale
         if not self.dry_below:  # as in `central_range`, a bias that may not last closes neither side
             least, shift = (below + above) / 4, bend.shift * usual
-            below, above = np.maximum(below, least + shift), np.maximum(above, least - shift)
+            below = np.maximum(below, np.minimum(below, least) + shift)
+            above = np.maximum(above, np.minimum(above, least) - shift)
         return Predictive(median, below, above, self.tails, transform, simulated, self.trace)
 
     def mean(self, location: Floats, scale: Floats) -> Floats:
