@@ -15,7 +15,6 @@ _EXACT_PLACES = 200
 _CELLS_ACROSS = 25
 _UPDATES_A_STEP = 8
 _KERNEL_PATTERNS = 24
-_HIDDEN_SLOW_SHARE = 0.05
 
 
 @storable("analysis")
@@ -138,9 +137,4 @@ def _fit_persistence(inputs: Inputs, readings: Readings, limit: float) -> tuple[
         fits.append((*nnls(design, np.r_[correlation * weight, 100]), spans))
     shares, _, spans = min(fits, key=lambda fit: fit[1])
     shares[0] = max(shares[0], 1e-3)
-    if inputs.year in inputs.cycles and length < 2 * (inputs.year or 0) and spans[2] < choices[-1] / 4:
-        # A yearly cycle that was seen once takes up that year's slow swings, so the folds do not show them.
-        middle = np.exp(np.average(np.log(spans[1:]), weights=shares[1:] + 1e-12))
-        spans = np.array([spans[0], middle, choices[-1]])
-        shares = np.array([shares[0], shares[1:].sum(), _HIDDEN_SLOW_SHARE * shares.sum()])
     return shares / shares.sum(), spans
