@@ -8,6 +8,7 @@ from dynamend.arrays import Floats
 from dynamend.core.intervals import SUFFIXES
 from dynamend.correction.pipeline import Block
 from dynamend.predictive.copula import Scores
+from dynamend.predictive.quantiles import cut_at
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Describe:
         columns += [(odds.quantile(percent / 100) + shift).clip(low, high)[None] for percent in self.percents]
         for value in self.thresholds:
             chance = odds.exceedance(np.asarray(value - shift))
-            columns.append((chance if low <= value < high else 0 * chance + (value < low))[None])
+            columns.append(cut_at(chance, value, low, high)[None])
         if self.scores:
             request = block.request
             draws = odds.at(

@@ -10,7 +10,7 @@ from dynamend.core.intervals import Z90
 from dynamend.core.odds import Odds
 from dynamend.core.trajectories import Forecast
 from dynamend.flowmap.error_process import ErrorProcess
-from dynamend.predictive.quantiles import Predictive
+from dynamend.predictive.quantiles import Predictive, cut_at
 
 
 def predictive_of(forecast: Forecast, bounds: Floats) -> Predictive:
@@ -53,6 +53,5 @@ def with_odds(
         values += [forecast.states] * odds.samples
     more = dict(zip(replace(odds, above=()).suffixes(""), values, strict=True))
     for suffix, threshold in thresholds.items():
-        chance = law.exceedance(threshold)
-        more[suffix] = np.where(threshold >= bounds[1], 0, np.where(threshold < bounds[0], 1, chance))
+        more[suffix] = cut_at(law.exceedance(threshold), threshold, *bounds)
     return replace(forecast, more=more, thresholds=thresholds, members=None)

@@ -16,6 +16,11 @@ def tail(score: Floats | float, tails: float) -> Floats:
     return np.asarray(np.sinh(tails * np.arcsinh(score)) / np.sinh(tails * np.arcsinh(Z90)))
 
 
+def cut_at(chance: Floats, value: Floats | float, low: Floats | float, high: Floats | float) -> Floats:
+    """The `chance` of exceeding a `value`, once the distribution is clipped to those bounds."""
+    return np.where((low <= value) & (value < high), chance, 0 * chance + (value < low))
+
+
 @dataclass(frozen=True)
 class Predictive:
     """g(y) = median + (below if z < 0 else above) · tail(z), for a standard normal score z.
