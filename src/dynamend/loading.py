@@ -14,8 +14,12 @@ _RECORD_HOMES = {
 }
 
 
-def load(path: str | PathLike[str], prior: Callable[..., Any] | None = None) -> Any:
-    """Open a saved `Corrector` or `FlowMap`. A flow map that was fitted with a prior needs it again."""
+def load(
+    path: str | PathLike[str],
+    prior: Callable[..., Any] | None = None,
+    solver: Callable[..., Any] | None = None,
+) -> Any:
+    """Open a saved `Corrector` or `FlowMap`. A flow map that was fitted with a prior or a solver needs it again."""
     migrations: dict[str, Callable[..., Any]] = {}
 
     def prepare(kind: str) -> None:
@@ -25,4 +29,4 @@ def load(path: str | PathLike[str], prior: Callable[..., Any] | None = None) -> 
         return migrations[name](**fields) if name in migrations else format1.record(name, fields)
 
     model = archive.read(path, prepare, migrate)
-    return model.with_prior(prior) if hasattr(model, "with_prior") else model
+    return model.with_prior(prior).with_solver(solver) if hasattr(model, "with_prior") else model

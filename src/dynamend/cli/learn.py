@@ -16,6 +16,10 @@ from dynamend.io.reading import Reading
 Prior = Annotated[
     str | None, Option(metavar="FILE.py:NAME", help="An imperfect equation f(t, x) or f(t, x, u). It is run.")
 ]
+Solver = Annotated[
+    str | None,
+    Option(metavar="FILE.py:NAME", help="An imperfect step from one state to the next. It is run."),
+]
 
 
 def _names(help: str, *flags: str, metavar: str = "NAME") -> Any:
@@ -30,6 +34,7 @@ def learn(
     inputs: Annotated[list[str] | None, _names("An input or a constant parameter.", "--input")] = None,
     method: Annotated[str, _names("auto tries several on held-out data.")] = "auto",
     prior: Prior = None,
+    solver: Solver = None,
     run: Annotated[str | None, _names("The column that tells runs apart.")] = None,
     dt: Annotated[float | None, _names("The step, if there is no time column.", metavar="STEP")] = None,
     angle: Annotated[
@@ -51,10 +56,10 @@ def learn(
 ) -> None:
     """Learn a time-stepper from trajectories."""
     from dynamend.io.read.files import paths_of
-    from dynamend.io.read.functions import function_file, read_function
+    from dynamend.io.read.functions import read_function
     from dynamend.io.write.saving import check_outputs, staged
 
-    check_outputs(None, [report], [*files, prior and function_file(prior)], model=output)
+    check_outputs(None, [report], [*files, *_code_files(prior, solver)], model=output)
     data = [dm.open_data(path, reading) for file in files for path in paths_of(file)]
     with dm.device(device):
         flow = dm.fit_flow_map(
@@ -63,6 +68,7 @@ def learn(
             inputs=inputs or (),
             method=method,
             prior=read_function(prior) if prior else None,
+            solver=read_function(solver, "--solver") if solver else None,
             dt=dt,
             run=run,
             angles=dict(map(_angle, angle or ())),
@@ -94,24 +100,37 @@ def forecast(
     above: Above = None,
     samples: Samples = 0,
     prior: Prior = None,
+    solver: Solver = None,
     device: Device = "auto",
     as_json: Json = False,
     *,
     reading: Reading,
 ) -> None:
     """Forecast with a learned time-stepper."""
-    from dynamend.io.read.functions import function_file, read_function
+    from dynamend.io.read.functions import read_function
     from dynamend.io.write.saving import check_outputs
 
-    check_outputs(output, inputs=[model, start, prior and function_file(prior)])
+    check_outputs(output, inputs=[model, start, *_code_files(prior, solver)])
     odds = odds_of(quantiles, above, samples)
-    flow = dm.load(model, prior=read_function(prior) if prior else None)
+    flow = dm.load(
+        model,
+        prior=read_function(prior) if prior else None,
+        solver=read_function(solver, "--solver") if solver else None,
+    )
     if not hasattr(flow, "forecast"):
         raise InputError(f"{model}: is a corrector, not a flow map. Run it with `dynamend apply`.")
     with dm.device(device):
         forecasts = flow.forecast(start, steps, members=members, reading=reading, **odds)
     dm.save_data(forecasts, output, reading)
     show(f"Wrote {output}. {flow.skill.verdict()}", {"output": str(output), "horizon": flow.horizon}, as_json)
+
+
+def _code_files(prior: str | None, solver: str | None) -> list[Path]:
+    from dynamend.io.read.functions import function_file
+
+    return [
+        function_file(given, option) for given, option in ((prior, "--prior"), (solver, "--solver")) if given
+    ]
 
 
 def _number(word: str, kind: type, option: str) -> Any:

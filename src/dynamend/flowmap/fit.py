@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the threads are limited)
 
+from dynamend.core.frame_layout import FrameLayout
 from dynamend.core.gridded import GriddedTrajectories
 from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
@@ -22,8 +23,10 @@ from dynamend.flowmap.prior import Prior
 from dynamend.flowmap.resampling import can_resample, resampled
 from dynamend.flowmap.selection import POOR, Entry, best, chosen, entered, refitted, safest
 from dynamend.flowmap.skill import assess, loses_overall
+from dynamend.flowmap.solver import Solver
 from dynamend.flowmap.stepper import Stepper
 from dynamend.flowmap.task import Settings, Task
+from dynamend.io.read.frame_layouts import frame_layouts
 from dynamend.io.read.gridded_runs import is_gridded, opened, read_gridded
 from dynamend.io.read.trajectories import Columns, read_trajectories
 from dynamend.io.reading import DEFAULT, Reading
@@ -42,6 +45,7 @@ def fit_flow_map(
     inputs: Sequence[str | int] = (),
     method: str = "auto",
     prior: Callable[..., Any] | None = None,
+    solver: Callable[..., Any] | None = None,
     dt: float | None = None,
     run: str | None = None,
     angles: Sequence[str | int] | Mapping[str | int, float] = (),
@@ -58,22 +62,29 @@ def fit_flow_map(
     `trajectories` is a file, a pandas or xarray object, an array shaped (time, column) or (run, time,
     column), or a list of these. Arrays need `dt`, and their columns go by number. `angles` may give periods;
     otherwise they are in radians. `prior` is an imperfect time derivative, `f(t, x)` or `f(t, x, u)`.
-    `effort` is "quick", "normal" or "thorough".
+    `solver` is an imperfect step, from one state to the next. `effort` is "quick", "normal" or "thorough".
     """
-    settings = Settings(seed, tuple(widths or ()), tuple(activations or ()), epochs, prior, effort)
+    settings = Settings(seed, tuple(widths or ()), tuple(activations or ()), epochs, prior, effort, solver)
     check_options(method, settings)
     sources, columns = opened(trajectories, reading), Columns(states, inputs, run, dt, angles, bounds or {})
     if not is_gridded(sources, columns, reading):
-        with on_this_thread(prior is not None):
+        with on_this_thread(prior is not None or solver is not None):
             return fit_trajectories(read_trajectories(sources, columns, reading), method, settings)
     if prior is not None:
         raise InputError("a prior serves series, not gridded fields. Leave it out.")
     data = read_gridded(sources, columns, reading)
-    return FieldMap.of(fit_trajectories(data, method, settings), data)
+    layouts = None if solver is None else frame_layouts(sources, data, reading)
+    with on_this_thread(solver is not None):
+        return FieldMap.of(fit_trajectories(data, method, settings, layouts), data)
 
 
 @one_blas_thread
-def fit_trajectories(data: Trajectories, method: str = "auto", settings: Settings = Settings()) -> FlowMap:  # noqa: B008
+def fit_trajectories(
+    data: Trajectories,
+    method: str = "auto",
+    settings: Settings = Settings(),  # noqa: B008
+    layouts: tuple[FrameLayout, FrameLayout] | None = None,
+) -> FlowMap:
     given, data = data.measured_rows, data.evened()
     if lost := given - data.measured_rows:
         log.warning(
@@ -81,7 +92,8 @@ def fit_trajectories(data: Trajectories, method: str = "auto", settings: Setting
             " beside them. Learn from records with a much longer step separately."
         )
     method = "prior" if settings.prior else method
-    held = _HeldOut.of(data, method, settings)
+    solver = None if settings.solver is None else Solver.of(settings.solver, data, layouts)
+    held = _HeldOut.of(data, method, settings, solver)
     uneven = not data.schema.regular and not isinstance(data, GriddedTrajectories) and can_resample(data)
     entries = [] if uneven and method in WITH_MEMORY else entered(held.task, method)
     if uneven and method in ("auto", *WITH_MEMORY) and not any(entry.candidate.final for entry in entries):
@@ -105,13 +117,17 @@ class _HeldOut(NamedTuple):
     task: Task
 
     @classmethod
-    def of(cls, data: Trajectories, method: str, settings: Settings) -> _HeldOut:
+    def of(
+        cls, data: Trajectories, method: str, settings: Settings, solver: Solver | None = None
+    ) -> _HeldOut:
         train, validation, test = split(data, settings.seed)
         check_shown(train)
         judged = Windows.over(validation, train, _VALIDATION_WINDOWS, _VALIDATION_STEPS)
         prior = Prior.of(settings.prior, train) if settings.prior else None
         folds = cache(partial(forward_folds, data, train, settings.seed))
-        task = Task(train, settings, cache(judged.typical_error), method != "auto", prior, folds)
+        task = Task(
+            train, settings, cache(judged.typical_error), method != "auto", prior, folds, solver=solver
+        )
         return cls(data, validation, test, judged, task)
 
 
@@ -146,7 +162,16 @@ def _finished(held: _HeldOut, entries: list[Entry], extent: Extent) -> FlowMap:
         unskilled = bool(poor) and loses_overall(parts[1], trials[1][1].centre)
         fallback = Fallback(*safest(entries, winner, task), unskilled)
     return FlowMap(
-        stepper, method, winner.name, errors, extent, calibration, skill, starts, fallback=fallback
+        stepper,
+        method,
+        winner.name,
+        errors,
+        extent,
+        calibration,
+        skill,
+        starts,
+        fallback=fallback,
+        solver=task.solver,
     )
 
 

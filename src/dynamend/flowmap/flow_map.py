@@ -20,8 +20,10 @@ from dynamend.flowmap.filtering import reads_time
 from dynamend.flowmap.forecasting import forecast_runs
 from dynamend.flowmap.lyapunov import leading_exponent
 from dynamend.flowmap.models import METHODS, WITH_MEMORY, method
+from dynamend.flowmap.models.hybrid import mended as _mended  # noqa: F401
 from dynamend.flowmap.odds import with_odds
 from dynamend.flowmap.skill import FlowSkill
+from dynamend.flowmap.solver import Solver
 from dynamend.flowmap.stepper import History, Stepper
 from dynamend.io.names import find, listed
 from dynamend.io.read.starts import read_start
@@ -53,6 +55,7 @@ class FlowMap:
     skill: FlowSkill
     starts: tuple[Floats, ...]
     fallback: Fallback | None = field(default=None, kw_only=True)
+    solver: Solver | None = field(default=None, kw_only=True)
 
     @property
     def schema(self) -> Schema:
@@ -191,3 +194,12 @@ class FlowMap:
     def with_prior(self, prior: Callable[..., Any] | None) -> FlowMap:
         """Give a loaded model its prior back, after checking that it is the same function."""
         return replace(self, stepper=self.stepper.with_prior(prior))
+
+    def with_solver(self, solver: Callable[..., Any] | None) -> FlowMap:
+        """Give a loaded model its solver back, after checking that it is the same function."""
+        if solver is None:
+            return self
+        if self.solver is None:
+            raise InputError("this model was learned without a solver. Leave the solver out.")
+        restored = self.solver.restored(solver)
+        return replace(self, stepper=self.stepper.with_solver(restored), solver=restored)

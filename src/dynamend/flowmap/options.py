@@ -19,6 +19,12 @@ def check_options(name: str, settings: Settings) -> None:
         )
     if settings.prior is not None and name not in ("auto", "prior"):
         raise InputError(f"--method {name} cannot use a prior. Leave out one of the two.")
+    if settings.solver is not None and not callable(settings.solver):
+        raise InputError("the solver is not a function. Pass step(x), which gives the state one step later.")
+    if settings.solver is not None and settings.prior is not None:
+        raise InputError("a model takes a prior or a solver, not both. Leave out one of the two.")
+    if settings.solver is not None and name != "auto":
+        raise InputError(f"--method {name} cannot use a solver. Leave out one of the two.")
     if name != "lecture" and (settings.activations or settings.epochs):
         raise InputError(
             "--activations and --epochs belong to --method lecture. Add that, or leave them out."

@@ -1,6 +1,7 @@
 """What every method yields: a map from hidden state to hidden state, made of a few array operations."""
 
 from collections.abc import Callable
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -115,6 +116,21 @@ class Stepper:
         if prior is not None:
             raise InputError("this model was learned without a prior. Leave the prior out.")
         return self
+
+    def with_solver(self, function: Callable[..., Any] | None) -> Stepper:
+        """The stepper with the user's solver put back, in its field `solver` and in the steppers that it holds."""
+
+        def restored(name: str, value: Any) -> Any:
+            if isinstance(value, tuple) and value and isinstance(value[0], Stepper):
+                return tuple(each.with_solver(function) for each in value)
+            if isinstance(value, Stepper):
+                return value.with_solver(function)
+            return value.restored(function) if name == "solver" and value is not None else value
+
+        assert is_dataclass(self)
+        return replace(
+            self, **{f.name: restored(f.name, getattr(self, f.name)) for f in fields(self) if f.init}
+        )
 
     @property
     def history_rows(self) -> int:

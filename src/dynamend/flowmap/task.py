@@ -13,6 +13,7 @@ from dynamend.errors import InputError
 from dynamend.flowmap.held_out import Windows
 from dynamend.flowmap.prior import Prior
 from dynamend.flowmap.replay import Replay
+from dynamend.flowmap.solver import Solver
 from dynamend.flowmap.stepper import Stepper
 
 T = TypeVar("T")
@@ -28,6 +29,7 @@ class Settings:
     epochs: int | None = None
     prior: Callable[..., object] | None = None
     effort: str = "normal"
+    solver: Callable[..., object] | None = None
 
     @property
     def share(self) -> float:
@@ -80,6 +82,7 @@ class Task:
     folds: Callable[[], list[Windows]] = list
     settled: bool = False
     best: dict[str, Stepper] = field(default_factory=dict)
+    solver: Solver | None = None
 
     @cached_property
     def replay(self) -> Callable[[Stepper], float]:

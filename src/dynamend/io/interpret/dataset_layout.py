@@ -234,6 +234,11 @@ class DatasetLayout(Layout):
             values = values[order].where(xr.Variable(values.dims[:1], order >= 0))
         return values.set_dims(dims).data
 
+    def frame(self, name: str, values: Floats) -> Floats:
+        """One value a site, shaped as the variable is without its time."""
+        dims = [dim for dim in self.data.variables[name].dims if dim != self.time_dim]
+        return self._shaped(name, values[None])[0].set_dims(dims).values
+
     def _shaped(self, name: str, block: Any) -> xr.Variable:
         space, sizes = self._placed(name), self.data.variables[name].sizes
         if space.order is not None:

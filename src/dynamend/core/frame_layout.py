@@ -1,0 +1,59 @@
+"""Rows of states or inputs, as the arrays that a user's solver takes."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dynamend.arrays import Ints
+from dynamend.store.schema import storable
+
+
+@storable("frame layout")
+class FrameLayout:
+    """Each of `parts` holds the column of a row that each of its values comes from, or -1 on land.
+
+    A frame is one array, or a tuple of them if its fields differ in shape. Land takes the value `land`.
+    """
+
+    parts: tuple[Ints, ...]
+    land: float = np.nan
+
+    @classmethod
+    def plain(cls, columns: int) -> FrameLayout:
+        return cls((np.arange(columns),))
+
+    @classmethod
+    def stacked(cls, fields: list[Ints]) -> FrameLayout:
+        if not fields:
+            return cls.plain(0)
+        alike = len(fields) > 1 and len({field.shape for field in fields}) == 1
+        return cls((np.stack(fields),) if alike else tuple(fields))
+
+    @cached_property
+    def has_land(self) -> bool:
+        return any((part < 0).any() for part in self.parts)
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [part.shape for part in self.parts]
+
+    def frames(self, rows: Any) -> Any:
+        """From (..., column) to (..., *shape), as a copy."""
+        xp = rows.__array_namespace__()
+        found = [xp.take(rows, part, axis=-1) for part in self.parts]
+        if self.has_land:
+            found = [
+                xp.where(part < 0, self.land, each) for part, each in zip(self.parts, found, strict=True)
+            ]
+        return found[0] if len(found) == 1 else tuple(found)
+
+    def rows(self, frames: list[Any]) -> Any:
+        """The reverse of `frames`, from one array for each part."""
+        xp, leading = frames[0].__array_namespace__(), frames[0].shape[: frames[0].ndim - self.parts[0].ndim]
+        return xp.concatenate([frame.reshape(*leading, -1) for frame in frames], axis=-1)[..., self._places]
+
+    @cached_property
+    def _places(self) -> Ints:
+        columns = np.concatenate([part.ravel() for part in self.parts])
+        return np.argsort(columns)[(columns < 0).sum() :]
