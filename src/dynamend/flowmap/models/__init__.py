@@ -21,6 +21,7 @@ METHODS = {
     "prior": "hybrid.remainder",
     "hierarchical": "network.hierarchical",
     "lecture": "network.lecture",
+    "pde": "grid.pde",
     "stencil": "grid.stencil",
     "pod": "grid.pod",
 }
@@ -31,7 +32,7 @@ WITH_MEMORY = (
     "kernel",
     "analogues",
 )  # uneven records are resampled for these
-FOR_GRIDS = ("stencil", "pod")  # these learn fields, and no other does
+FOR_GRIDS = ("pde", "stencil", "convolution", "pod")  # these learn fields, and no other does
 
 
 def method(name: str) -> ModuleType:

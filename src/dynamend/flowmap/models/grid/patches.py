@@ -6,8 +6,8 @@ from itertools import product
 import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
-from dynamend.core.gridded import Layer, columns
-from dynamend.core.sites import Sites
+from dynamend.core.gridded import GriddedTrajectories, Layer, columns
+from dynamend.errors import InputError
 from dynamend.store.schema import storable
 
 
@@ -19,6 +19,11 @@ def share_a_grid(layers: tuple[Layer, ...], input_layers: tuple[Layer, ...]) -> 
         and np.array_equal(layer.cells, first.cells)
         for layer in (*layers, *(layer for layer in input_layers if len(layer.sites) > 1))
     )
+
+
+def require_one_grid(data: GriddedTrajectories, method: str) -> None:
+    if not (data.schema.regular and share_a_grid(data.layers, data.input_layers)):
+        raise InputError(f"--method {method} needs evenly spaced times and all fields on one grid. Use --method pod.")
 
 
 @storable("patches")
@@ -90,13 +95,3 @@ class Patches:
             distances.append(np.linalg.norm(self.offsets, axis=1) if local else np.zeros(1))
         nearest = np.argsort(np.concatenate(distances), kind="stable")
         return np.concatenate(reads)[nearest].astype(np.int32), np.concatenate(distances)[nearest]
-
-
-def detected_rings(sites: Sites) -> tuple[int, ...]:
-    """The number of cells after which each axis repeats; 0 if it does not."""
-    sizes = np.zeros(len(sites.shape), int)
-    periods = (360.0,) if sites.spherical else sites.periods
-    for axis, (line, period) in enumerate(zip(sites.lines, periods, strict=False)):
-        count = period * (len(line) - 1) / (float(np.ptp(line)) or 1)
-        sizes[axis] = round(count) * (len(line) - 1.01 < count < len(line) + 0.01)
-    return tuple(sizes.tolist())

@@ -106,7 +106,7 @@ class ModalStepper(Reduced):
 
 
 def worth_trying(task: Task) -> bool:
-    return task.errors.get("stencil", np.inf) > _GOOD_ENOUGH
+    return min(task.errors.values(), default=np.inf) > _GOOD_ENOUGH
 
 
 def propose(task: Task) -> Iterator[Candidate]:

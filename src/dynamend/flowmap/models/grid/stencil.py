@@ -11,7 +11,8 @@ from dynamend.arrays import Floats, Ints
 from dynamend.core.gridded import GriddedTrajectories, by_layer, columns, spreads
 from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
-from dynamend.flowmap.models.grid.patches import Patches, detected_rings, share_a_grid
+from dynamend.flowmap.models.grid.patches import Patches, require_one_grid, share_a_grid
+from dynamend.flowmap.models.grid.rings import rings_of
 from dynamend.flowmap.models.grid.stencil_map import StencilMap, StencilStage, product_count
 from dynamend.flowmap.pairs import drive_between
 from dynamend.flowmap.task import Candidate, Task
@@ -21,7 +22,6 @@ _SHARED_SAMPLES = 30_000
 _FEATURE_VALUES = 1.5e8  # computed for one stage
 _OWN_FLOPS, _OWN_VALUES = 4e9, 3e7
 _BLOCK_SAMPLES = 4096
-_SHORTEST_RING = 8
 _FAINT = 1e-7  # of a state's spread
 
 
@@ -59,11 +59,8 @@ def worth_trying(task: Task) -> bool:
 def propose(task: Task) -> Iterator[Candidate]:
     data = task.train
     assert isinstance(data, GriddedTrajectories)
-    if not worth_trying(task):
-        raise InputError(
-            "--method stencil needs evenly spaced times and all fields on one grid. Use --method pod."
-        )
-    rings = _rings(data)
+    require_one_grid(data, "stencil")
+    rings = rings_of(data)
     small = len(data.layers[0].cells) <= 1000
     families = [
         Design(rings, 0, (20, 10, 5), 3) if small else Design(rings, 0, (12, 8), 2),
@@ -73,31 +70,11 @@ def propose(task: Task) -> Iterator[Candidate]:
     found = sorted((_widest_useful(design, data) for design in families), key=lambda pair: pair[1])
     for design, misfit in found:
         # One step's error is a floor for the forecast's, so a model that starts far behind cannot win.
-        if misfit < task.errors.get("stencil", np.inf):
+        if misfit < min(task.errors.values(), default=np.inf):
             design, stepper = _steadied(design, misfit, task)
             wrapping = [axis for axis, ring in zip(data.layers[0].sites.axes, rings, strict=True) if ring]
             name = str(design) + f", periodic in {' and '.join(wrapping)}" * bool(wrapping)
             yield Candidate(name, stepper, partial(_refit, design, _share(task)))
-
-
-def _rings(data: GriddedTrajectories) -> tuple[int, ...]:
-    """A short record may hide a wrap or mimic one, so each axis is also tried the other way."""
-    layer = data.layers[0]
-    best, frames = detected_rings(layer.sites), layer.on_sites(data.filled[-3:, : len(layer.cells)])
-    if layer.sites.spherical or not layer.sites.lines:
-        return best
-
-    @cache
-    def misfit(rings: tuple[int, ...]) -> float:
-        return _misfit(Design(rings, _RADII[len(rings)][len(rings) < 3], (10, 6), 1), data, share=0.2)
-
-    for axis, size in enumerate(layer.sites.shape):
-        along = np.moveaxis(frames.reshape(-1, *layer.sites.shape), axis + 1, 0)
-        ring = size - np.allclose(along[0], along[-1], rtol=1e-6, atol=0, equal_nan=True)
-        other = (*best[:axis], 0 if best[axis] else ring, *best[axis + 1 :])
-        if size >= _SHORTEST_RING and misfit(other) < 0.8 * misfit(best):
-            best = other
-    return best
 
 
 def _share(task: Task) -> float:

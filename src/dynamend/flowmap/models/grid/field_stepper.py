@@ -1,0 +1,118 @@
+"""A field's step as a chain of learned terms, alone or after the user's solver, started by an ensemble Kalman filter."""
+
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from dynamend.arrays import Floats
+from dynamend.flowmap.assimilation.ensemble_filter import EnsembleFilter
+from dynamend.flowmap.assimilation.noise import noise_in
+from dynamend.flowmap.models.hybrid.mended import Mended
+from dynamend.flowmap.solver import Solver
+from dynamend.flowmap.stepper import Drive, History, Stepper
+from dynamend.store.schema import storable
+
+_BLOCK_VALUES = 6000  # more would leave the cache
+_HISTORY_ROWS = 30
+_NOISIER = 3  # times the training record's noise, or a step's error
+
+
+class Term(Protocol):
+    def __call__(self, states: Any, solved: Any, drive: Drive) -> Any:
+        """What to add to `solved`, the step from `states` as far as it is known."""
+
+    @property
+    def flops(self) -> float: ...
+
+
+@storable("field stepper")
+class FieldStepper(Stepper):
+    """Each of the `terms` corrects the step so far. `pace` is the usual size of a step's increment.
+
+    Unless the record was `noisy`, a complete frame is taken as it is.
+    """
+
+    terms: tuple[Any, ...]
+    kalman: EnsembleFilter
+    noisy: bool
+    pace: Floats
+    bounds: Floats
+
+    @property
+    def noise(self) -> Floats:  # type: ignore[override]
+        return self.kalman.noise * self.noisy
+
+    @property
+    def process_noise(self) -> Floats:  # type: ignore[override]
+        return self.kalman.model_error
+
+    def term(self, states: Any, solved: Any, drive: Drive) -> Any:
+        size = max(_BLOCK_VALUES // states.shape[1], 1)
+        if isinstance(states, np.ndarray) and len(states) > size:
+            blocks = (slice(first, first + size) for first in range(0, len(states), size))
+            return np.concatenate(
+                [self.term(states[b], solved[b], Drive(*(part[b] for part in drive))) for b in blocks]
+            )
+        stepped = solved
+        for term in self.terms:
+            stepped = stepped + term(states, stepped, drive)
+        if np.isfinite(self.bounds).any():
+            stepped = states.__array_namespace__().clip(stepped, *self.bounds)
+        return stepped - solved
+
+    def step(self, hidden: Any, drive: Drive) -> Any:
+        return hidden + self.term(hidden, hidden, drive)
+
+    def advance(self, drift: Any, hidden: Any, drive: Drive) -> tuple[Any, Any]:
+        """A member drifts in proportion to the increment, so that spread grows where the field is active."""
+        stepped = self.step(hidden, drive)
+        if drift is not None:
+            stepped = stepped + drift * drive.dt * abs(stepped - hidden) / self.pace
+        return stepped, stepped
+
+    def init(self, history: History) -> Floats:
+        return np.asarray(self.init_members(history, 0)[0])
+
+    def init_members(self, history: History, members: int) -> Floats:
+        """The filter's mean, and then its members in opposite pairs about it."""
+        times, states, inputs = history = history.last(self.history_rows)
+        found = np.repeat(states[:, -1, :, None], self.kalman.climate.shape[1], axis=2)
+        noise = noise_in(self.step, history.last(3), self.kalman.groups)
+        noisier = (noise > _NOISIER * np.hypot(self.noise, self.process_noise)).any(axis=1)
+        doubted = ~noisier & (self.noisy | np.isnan(states[:, -1]).any(axis=1))
+        for runs in (np.flatnonzero(doubted), *np.flatnonzero(noisier)[:, None]):
+            if len(runs):
+                own = np.fmax(noise[runs[0]] * noisier[runs[0]], self.kalman.noise)
+                kalman = replace(self.kalman, noise=own)
+                found[runs] = kalman.ensemble(self.step, History(times[runs], states[runs], inputs[runs]))
+        mean, pairs = np.moveaxis(found, 2, 0).mean(axis=0), -(-members // 2)
+        mean = np.where((doubted | noisier)[:, None], mean, states[:, -1])
+        offsets = np.moveaxis(found, 2, 0) - mean
+        if pairs > len(offsets):
+            offsets = np.tensordot(np.random.default_rng(0).normal(size=(pairs, len(offsets))), offsets, 1) / len(offsets) ** 0.5
+        starts = np.concatenate([mean[None], mean + offsets[:pairs], mean - offsets[:pairs]])
+        return np.asarray(np.clip(starts[: 1 + members], *self.bounds))
+
+    def init_otherwise(self, history: History, offset: Floats) -> Floats:
+        return self.init(history)
+
+    @property
+    def history_rows(self) -> int:
+        return _HISTORY_ROWS
+
+    @property
+    def term_flops(self) -> float:
+        return float(sum(term.flops for term in self.terms))
+
+    @property
+    def arithmetic(self) -> tuple[float, float]:
+        return 0, self.term_flops
+
+
+@storable("mended field")
+class MendedField(FieldStepper, Mended):
+    solver: Solver
+
+    step = Mended.step
+    arithmetic = Mended.arithmetic

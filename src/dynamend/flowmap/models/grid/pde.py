@@ -1,0 +1,104 @@
+"""Learning a field's equation, or what a solver gets wrong of it. A noisy or sparse record is smoothed in turn."""
+
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dynamend.core.gridded import GriddedTrajectories
+from dynamend.core.trajectories import Trajectories
+from dynamend.flowmap.models.grid.channels import Channels
+from dynamend.flowmap.models.grid.field_stepper import FieldStepper, MendedField
+from dynamend.flowmap.models.grid.field_states import blank_stepper, needs_smoothing, smoothed_record, with_errors
+from dynamend.flowmap.models.grid.patches import require_one_grid, share_a_grid
+from dynamend.flowmap.models.grid.pde_search import CLEAR_GAIN, Design
+from dynamend.flowmap.models.grid.polynomial_terms import PolynomialFitter
+from dynamend.flowmap.models.grid.rings import rings_of
+from dynamend.flowmap.task import Candidate, Task
+from dynamend.progress import log
+
+_CORRECTIONS = 2
+_MOST_ROUNDS = 6
+_PROGRESS = 0.85  # of the step's error in the round before
+_EXACT = 1e-5  # standard deviations
+_ONLY_NOISE = 0.3  # a step's error over the noise
+
+
+class Fit(NamedTuple):
+    """`design` is that of the latest equation, whether or not the `stepper` has it."""
+
+    stepper: FieldStepper
+    design: Design | None = None
+
+
+def worth_trying(task: Task) -> bool:
+    data = task.train
+    assert isinstance(data, GriddedTrajectories)
+    return data.schema.regular and share_a_grid(data.layers, data.input_layers)
+
+
+def propose(task: Task) -> Iterator[Candidate]:
+    data = task.train
+    assert isinstance(data, GriddedTrajectories)
+    require_one_grid(data, "pde")
+    share = task.settings.by_effort(0.4, 1, 3)
+    channels = Channels.of(data, rings_of(data))
+    blank = blank_stepper(data, channels, task.solver)
+    for fit in _fits(Fit(blank), data, channels, share):
+        refit = partial(_refit, fit, channels, share)
+        yield Candidate(described(fit.stepper, channels), fit.stepper, refit, final=is_final(fit.stepper))
+
+
+def _fits(start: Fit, data: GriddedTrajectories, channels: Channels, share: float) -> Iterator[Fit]:
+    """The fit to the record as it is, and then, if it has noise or many gaps, the fit to its smoothed states."""
+    solves, sparse = isinstance(start.stepper, MendedField), needs_smoothing(None, data)
+    fit = start if solves and sparse else _learned(start, start, PolynomialFitter(data, channels, share))
+    if not needs_smoothing(fit.stepper, data):
+        yield fit
+        return
+    last = np.inf
+    for number in range(_MOST_ROUNDS):
+        stepper, estimates = smoothed_record(fit.stepper, data, share, number)
+        error = float(np.mean(stepper.process_noise / data.spread))
+        log.debug(f"    round {number} {error} {np.mean(stepper.noise / data.spread)} {fit.design}")
+        fit = fit._replace(stepper=stepper)
+        if not number:
+            yield fit
+        elif error > _PROGRESS * last or number + 1 == _MOST_ROUNDS:
+            break
+        fit, last = _learned(start, fit, PolynomialFitter(estimates, channels, share)), error
+    yield fit
+
+
+def _learned(start: Fit, last: Fit, fitter: PolynomialFitter) -> Fit:
+    """An equation of its own gives way to the solver's correction, unless it is clearly better."""
+    kept = {"kalman": last.stepper.kalman, "noisy": last.stepper.noisy}
+    blank = replace(start.stepper, terms=(), **kept)  # type: ignore[arg-type]
+    alone = FieldStepper(**{field.name: getattr(blank, field.name) for field in fields(FieldStepper)})
+    design, _ = fitter.chosen_equation(alone, [last.design] if last.design else [])
+    best = fitter.equation(alone, design)
+    log.debug(f"    {design} {best.terms[0].substeps} {fitter.error(best)}")
+    if isinstance(blank, MendedField):
+        mended = fitter.corrected(blank, _CORRECTIONS)
+        if CLEAR_GAIN * fitter.error(mended) <= fitter.error(best):
+            return Fit(with_errors(mended, fitter.data), design)
+    return Fit(with_errors(fitter.corrected(best, _CORRECTIONS), fitter.data), design)
+
+
+def _refit(fit: Fit, channels: Channels, share: float, data: Trajectories) -> FieldStepper:
+    return fit.stepper
+
+
+def is_final(stepper: FieldStepper) -> bool:
+    floor = np.maximum(_ONLY_NOISE * stepper.noise, _EXACT * stepper.kalman.spread)
+    return bool((stepper.process_noise < floor).all())
+
+
+def described(stepper: FieldStepper, channels: Channels) -> str:
+    parts = ["the solver"] * isinstance(stepper, MendedField) + [str(term) for term in stepper.terms]
+    lattice = channels.lattice
+    wrapping = [axis for axis, ring in zip(lattice.layer.sites.axes, lattice.rings, strict=True) if ring]
+    periodic = f", periodic in {' and '.join(wrapping)}" * bool(wrapping)
+    return " + ".join(dict.fromkeys(parts)) + periodic + ", with a Kalman filter" * stepper.noisy

@@ -1,0 +1,139 @@
+"""The weights of a partial differential equation, or of a correction, by linear least squares."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dynamend.arrays import Floats, Ints
+from dynamend.flowmap.models.grid.channels import Channels
+from dynamend.flowmap.models.grid.pde_search import CLEAR_GAIN, Design
+from dynamend.flowmap.models.grid.pde_term import PdeTerm, picks
+from dynamend.flowmap.models.grid.transitions import Transitions
+
+_QUADRATURE = {1: (1 / 2, 1 / 2), 2: (1 / 6, 4 / 6, 1 / 6)}  # the trapezoidal rule and Simpson's
+_HEADROOM = 2  # times a factor's largest value in the record
+_SHORE = 4  # cells
+_MOST_OWN = 3e7  # entries in the Gram matrices of the sites' own weights
+_FAINT_WAVE = 0.1  # of the mean power
+_FEWEST_FOR_SOURCE = 8  # stretches
+
+
+class System(NamedTuple):
+    """`columns` (term, stretch, site) and `targets` (variable, stretch, site); the first `linear` terms are no pairs."""
+
+    columns: Floats
+    targets: Floats
+    linear: int
+
+
+def regression(design: Design, channels: Channels, data: Transitions, corrects: bool, ridge: float = 0) -> PdeTerm:
+    """A source that varies in space is kept if two halves of the stretches agree on it.
+
+    `ridge`, in standard deviations, is noise on the features, which a fit to clean frames would else amplify.
+    """
+    term, inland = _blank(design, channels, data, corrects), _inland(channels)
+    columns, targets, linear = _system(term, data)
+    both = np.concatenate([columns, targets])
+    if design.weak:
+        both = channels.lattice.analysed(both * np.isin(np.arange(both.shape[2]), inland)) * _test_weights(channels, data)
+    elif len(inland) < both.shape[2]:
+        both = both[..., inland]
+    flat, usual = both.reshape(len(both), -1), both.mean(axis=1)
+    gram = flat @ flat.T / flat.shape[1]
+
+    def fitted(gram: Floats) -> tuple[Floats, Floats]:
+        shared = _solved(gram[: len(columns), : len(columns)], gram[len(columns) :, : len(columns)], ridge)
+        return shared, targets - np.tensordot(shared, columns, 1)
+
+    centred = data.count >= _FEWEST_FOR_SOURCE
+    shared, left = fitted(gram - centred * usual @ usual.T / usual.shape[1])
+    if not (varies := centred and _has_pattern(left[..., inland])):
+        shared, left = fitted(gram)
+    source = left.mean(axis=1) * varies
+    special, own = _own_weights(columns[:linear], left - source[:, None], channels, design.own)
+    return replace(term, special=special, weights={"shared": shared, "source": source, "own": own})
+
+
+def _blank(design: Design, channels: Channels, data: Transitions, corrects: bool) -> PdeTerm:
+    increments = channels.states(data.solved) - channels.states(data.states[:, 0])
+    pace = np.sqrt(np.mean(increments**2, axis=(1, 2))) + 1e-12
+    term = PdeTerm(design.library(channels), int(not corrects), pace, np.empty(0), np.empty(0, int), {})
+    factors = term.library.factors(_channels(term, data, 0), channels.lattice.differenced)
+    return replace(term, limits=_HEADROOM * np.abs(factors).max(axis=(1, 2)))
+
+
+def _channels(term: PdeTerm, data: Transitions, row: int) -> Floats:
+    channels = term.library.channels
+    if term.substeps:
+        return np.concatenate([channels.states(data.states[:, row]), channels.inputs(data.inputs[:, row])])
+    return np.asarray(term.correction_channels(data.states[:, 0], data.solved, data.drive(0)))
+
+
+def _system(term: PdeTerm, data: Transitions) -> System:
+    """An equation in its integral form, x(b) - x(a) = ∫ rate dt. A correction is fitted to what is left."""
+    channels, steps = term.library.channels, min(data.steps, 2) if term.substeps else 1
+    columns = np.zeros(1)
+    for row, weight in enumerate(_QUADRATURE[steps] if term.substeps else [1.0]):
+        features, factors = term.features(_channels(term, data, row))
+        first, second = picks(len(factors), 2)
+        columns = columns + weight * np.concatenate([features, factors[first] * factors[second]])
+    targets = (channels.states(data.states[:, steps]) - channels.states(data.solved)) / steps
+    return System(columns, targets, len(features))
+
+
+def _inland(channels: Channels) -> Ints:
+    """The sites furthest from land and edges, as far as their features tell."""
+    distance = channels.lattice.shore_distance(_SHORE)
+    return np.flatnonzero(distance >= np.quantile(distance[distance > 0], 0.75, method="lower"))
+
+
+def _test_weights(channels: Channels, data: Transitions) -> Floats:
+    """For each mode, (P / (P + P₀))², with its power P and that of a faint wave."""
+    frames = channels.states(data.states[:, 0])
+    power = (channels.lattice.analysed(frames - frames.mean(axis=(1, 2), keepdims=True)) ** 2).mean(axis=(0, 1))
+    return np.asarray((power / (power + _FAINT_WAVE * power.mean() + 1e-300)) ** 2)
+
+
+def _solved(gram: Floats, moments: Floats, ridge: float = 0, share: float = 1e-12) -> Floats:
+    """The weights (..., variable, term). The Gram matrix's diagonal grows by `ridge`² and by a `share` of itself."""
+    diagonal = np.abs(np.diagonal(gram, axis1=-2, axis2=-1))
+    added = ridge**2 + share * diagonal + 1e-18 * diagonal.max(initial=0) + 1e-300
+    return np.asarray(np.linalg.solve(gram + added[..., None] * np.eye(gram.shape[-1]), moments.mT).mT)
+
+
+def _has_pattern(left: Floats) -> bool:
+    first, second = (part.mean(axis=1) for part in np.array_split(left, 2, axis=1))
+    return bool((np.var(first + second, axis=1) > 3 * np.var(first - second, axis=1)).any())
+
+
+def _own_weights(columns: Floats, left: Floats, channels: Channels, wanted: bool) -> tuple[Ints, Floats]:
+    """For the shore and for the sites inland, if on held-out stretches they predict what is `left`."""
+
+    def fitted(sites: Ints, rows: slice) -> Floats:
+        own, targets = (np.moveaxis(part[:, rows][..., sites], 2, 0) for part in (columns, left))
+        return _solved(own @ own.mT, targets @ own.mT, share=1e-4).transpose(1, 2, 0)
+
+    def differ(sites: Ints) -> bool:
+        if not 0 < len(sites) * len(columns) ** 2 < _MOST_OWN:
+            return False
+        cut, sites = left.shape[1] // 4, sites[:: 1 + len(sites) // 256]
+        held = left[:, :cut, sites]
+        found = np.einsum("vfs,fbs->vbs", fitted(sites, slice(cut, None)), columns[:, :cut, sites])
+        return bool(np.linalg.norm(held - found) < CLEAR_GAIN * np.linalg.norm(held))
+
+    inland = _inland(channels)
+    groups = (np.setdiff1d(channels.lattice.layer.cells, inland), inland) if wanted else ()
+    special = np.concatenate([inland[:0], *filter(differ, groups)])
+    return special, fitted(special, slice(None))
+
+
+def seam_misfit(channels: Channels, data: Transitions, axis: int) -> float:
+    """How badly the cells at the ends of an axis obey a plain equation that is fitted to all."""
+    lattice = channels.lattice
+    design = Design(4, nonlinear=4) if len(lattice.axes) == 1 else Design(nonlinear=1)
+    columns, targets, _ = _system(_blank(design, channels, data, corrects=False), data)
+    flat, wanted = (lattice.on_cells(part).reshape(len(part), -1) for part in (columns, targets))
+    left = lattice.on_cells(targets - np.tensordot(_solved(flat @ flat.T, wanted @ flat.T), columns, 1))
+    along = np.unravel_index(lattice.layer.cells, lattice.shape)[axis]
+    return float(np.linalg.norm(left[..., (along == 0) | (along == lattice.shape[axis] - 1)]))

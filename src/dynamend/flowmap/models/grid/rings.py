@@ -1,0 +1,46 @@
+"""Which axes of a grid are periodic."""
+
+from functools import cache
+
+import numpy as np
+
+from dynamend.core.gridded import GriddedTrajectories
+from dynamend.core.sites import Sites
+from dynamend.flowmap.models.grid.channels import Channels
+from dynamend.flowmap.models.grid.pde_regression import seam_misfit
+from dynamend.flowmap.models.grid.transitions import Transitions, drawn_rows
+
+_SHORTEST_RING = 8
+_VALUES = 4e4
+
+
+def detected_rings(sites: Sites) -> tuple[int, ...]:
+    """The number of cells after which each axis repeats; 0 if it does not."""
+    sizes = np.zeros(len(sites.shape), int)
+    periods = (360.0,) if sites.spherical else sites.periods
+    for axis, (line, period) in enumerate(zip(sites.lines, periods, strict=False)):
+        count = period * (len(line) - 1) / (float(np.ptp(line)) or 1)
+        sizes[axis] = round(count) * (len(line) - 1.01 < count < len(line) + 0.01)
+    return tuple(sizes.tolist())
+
+
+def rings_of(data: GriddedTrajectories) -> tuple[int, ...]:
+    """A short or rough record may hide a wrap or mimic one, so each axis is also tried the other way."""
+    layer = data.layers[0]
+    best, frames = detected_rings(layer.sites), layer.on_sites(data.filled[-3:, : len(layer.cells)])
+    if layer.sites.spherical or not layer.sites.lines:
+        return best
+    steps = min(2, data.rows_left.max())
+    sample = Transitions.of(data, drawn_rows(data, steps, max(_VALUES / len(data.spread), 6)), steps)
+
+    @cache
+    def misfit(rings: tuple[int, ...], axis: int) -> float:
+        return seam_misfit(Channels.of(data, rings), sample, axis)
+
+    for axis, size in enumerate(layer.sites.shape):
+        along = np.moveaxis(frames.reshape(-1, *layer.sites.shape), axis + 1, 0)
+        ring = size - int(np.allclose(along[0], along[-1], rtol=1e-6, atol=0, equal_nan=True))
+        other = (*best[:axis], 0 if best[axis] else ring, *best[axis + 1 :])
+        if size >= _SHORTEST_RING and misfit(other, axis) < 0.8 * misfit(best, axis):
+            best = other
+    return best
