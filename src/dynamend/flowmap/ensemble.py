@@ -38,8 +38,10 @@ class Ensemble(NamedTuple):
 
 
 def member_starts(stepper: Stepper, history: History, members: int) -> Floats:
-    """Hidden states (1 + member, run, hidden); the first is undisturbed."""
+    """Hidden states (1 + member, run, hidden); the first is undisturbed. A filter may have members of its own."""
     times, states, inputs = history = history.last(stepper.history_rows)
+    if members and (own := getattr(stepper, "init_members", None)):
+        return np.asarray(own(history, members))
     members *= bool(stepper.noise.any() or stepper.process_noise.any())  # else they would all be alike
     with np.errstate(all="ignore"):
         if not (members and stepper.noise.any()):
