@@ -104,7 +104,8 @@ def _bridged(stepper: Observed, history: History, suspect: Bools, limit: Floats)
 def guessed(stepper: Stepper, history: History, extent: Extent, usual_error: Floats) -> Bools:
     """(run, state): whether the first step depends on what `init` takes for values that are missing."""
     gappy = np.isnan(history.states).any(axis=(1, 2)).reshape(-1, 1)
-    if not gappy.any() or history.times.shape[1] < stepper.history_needed:
+    # An ensemble filter's members show what the history leaves open.
+    if hasattr(stepper, "init_members") or not gappy.any() or history.times.shape[1] < stepper.history_needed:
         return np.zeros((len(gappy), len(extent.spread)), bool)
     inputs, time = history.inputs[:, -1], history.times[:, -1:]
     drive = Drive(inputs, inputs, time, np.full_like(time, extent.schema.dt))

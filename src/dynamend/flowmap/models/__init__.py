@@ -23,6 +23,7 @@ METHODS = {
     "lecture": "network.lecture",
     "pde": "grid.pde",
     "stencil": "grid.stencil",
+    "convolution": "grid.convolution",
     "pod": "grid.pod",
 }
 WITH_MEMORY = (

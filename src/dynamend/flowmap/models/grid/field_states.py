@@ -69,7 +69,7 @@ def needs_smoothing(stepper: FieldStepper | None, data: GriddedTrajectories) -> 
 
 
 def smoothed_record(
-    stepper: FieldStepper, data: GriddedTrajectories, share: float, seed: int
+    stepper: FieldStepper, data: GriddedTrajectories, share: float
 ) -> tuple[FieldStepper, GriddedTrajectories]:
     """The stepper with a tuned filter, and stretches of the record as its smoother estimates them."""
     spacing = len(data) / data.measured_rows

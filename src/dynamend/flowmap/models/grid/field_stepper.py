@@ -94,9 +94,6 @@ class FieldStepper(Stepper):
         starts = np.concatenate([mean[None], mean + offsets[:pairs], mean - offsets[:pairs]])
         return np.asarray(np.clip(starts[: 1 + members], *self.bounds))
 
-    def init_otherwise(self, history: History, offset: Floats) -> Floats:
-        return self.init(history)
-
     @property
     def history_rows(self) -> int:
         return _HISTORY_ROWS

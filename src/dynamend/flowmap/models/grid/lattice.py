@@ -1,7 +1,7 @@
 """A grid with land and periodic axes, and the linear operators along its axes, for NumPy and JAX arrays alike."""
 
 from functools import cache, cached_property
-from math import factorial, prod
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +12,14 @@ from dynamend.core.gridded import Layer
 from dynamend.store.schema import storable
 
 _LONGEST_DENSE = 160  # cells along an axis, up to which a matrix product is quicker than a gather
+_WIDE = 6  # cells
 
 
 class Difference(NamedTuple):
-    """The central difference for the derivative of this `order`, from the cells within `radius`."""
+    """The central difference for the derivative of this `order`, from the cells within `radius`.
+
+    A radius of 0 asks for an accurate one: spectral round a short ring, else of a high order.
+    """
 
     order: int
     radius: int
@@ -30,12 +34,17 @@ class Modes(NamedTuple):
 
 
 @cache
-def stencil_of(difference: Difference) -> Floats:
-    """Its weights, scaled so that they keep the size of white noise."""
-    order, radius = difference
+def _stencil(order: int, radius: int, ring: int) -> Floats:
+    """A difference's weights, scaled so that they keep the size of white noise."""
+    if not radius and 0 < ring <= _LONGEST_DENSE:
+        offsets = np.arange(-(ring // 2), ring // 2 + 1)
+        weights = np.fft.ifft((1j * np.fft.fftfreq(ring)) ** order).real[-offsets] / (1 + (2 * abs(offsets) == ring))
+        return np.asarray(weights / np.linalg.norm(weights))
+    radius = radius or _WIDE
     offsets = np.arange(-radius, radius + 1.0)
-    moments = factorial(order) * (np.arange(len(offsets)) == order)
-    weights = np.linalg.solve(np.vander(offsets, increasing=True).T, moments)
+    # Each is a derivative at 0 of a Lagrange polynomial; a Vandermonde system would lose its digits.
+    others = [np.delete(offsets, number) for number in range(len(offsets))]
+    weights = np.array([np.poly(roots)[-1 - order] / np.prod(own - roots) for own, roots in zip(offsets, others, strict=True)])
     return np.asarray(weights / np.linalg.norm(weights))
 
 
@@ -111,11 +120,16 @@ class Lattice:
     def differenced(self, values: Any, difference: Difference, axis: int) -> Any:
         if self.shape[axis] <= _LONGEST_DENSE:
             return self._along(self._matrix(difference, axis), values, axis)
-        weights, lines = stencil_of(difference).tolist(), self._lines(values, axis)
-        size, radius = self.shape[axis], difference.radius
+        (offsets, weights), lines = self._stencil(difference, axis), self._lines(values, axis)
+        size, radius = self.shape[axis], len(offsets) // 2
         padded = lines[:, self._folded(np.arange(-radius, size + radius), axis)]
-        terms = [weight * padded[:, first : first + size] for first, weight in enumerate(weights)]
+        terms = [weight * padded[:, first : first + size] for first, weight in enumerate(weights.tolist())]
         return sum(terms[1:], terms[0]).reshape(values.shape)
+
+    def _stencil(self, difference: Difference, axis: int) -> tuple[Ints, Floats]:
+        """Offsets and weights. A spectral derivative would spread the jumps on land all round the ring."""
+        weights = _stencil(*difference, self.rings[axis] * (len(self.layer.cells) == self.size))
+        return np.arange(len(weights)) - len(weights) // 2, weights
 
     @cached_property
     def _matrices(self) -> dict[tuple[Difference, int], Floats]:
@@ -124,8 +138,8 @@ class Lattice:
     def _matrix(self, difference: Difference, axis: int) -> Floats:
         if (difference, axis) not in self._matrices:
             places = np.arange(self.shape[axis])[:, None]
-            matrix, offsets = np.zeros((len(places),) * 2), np.arange(-difference.radius, difference.radius + 1)
-            np.add.at(matrix, (places, self._folded(places + offsets, axis)), stencil_of(difference))
+            matrix, (offsets, weights) = np.zeros((len(places),) * 2), self._stencil(difference, axis)
+            np.add.at(matrix, (places, self._folded(places + offsets, axis)), weights)
             self._matrices[difference, axis] = matrix
         return self._matrices[difference, axis]
 
@@ -154,8 +168,8 @@ class Lattice:
 
     def response(self, amplitudes: Any, difference: Difference, axis: int) -> Any:
         """`differenced` on amplitudes, for its part that keeps the phase."""
-        offsets = np.arange(-difference.radius, difference.radius + 1)
-        gains = np.cos(np.outer(self._modes[False][axis].waves, offsets)) @ stencil_of(difference)
+        offsets, weights = self._stencil(difference, axis)
+        gains = np.cos(np.outer(self._modes[False][axis].waves, offsets)) @ weights
         return amplitudes * np.broadcast_to(self._lying(gains, axis), self.shape).ravel()
 
     def potential(self, values: Any) -> Any:

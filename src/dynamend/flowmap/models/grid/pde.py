@@ -60,7 +60,7 @@ def _fits(start: Fit, data: GriddedTrajectories, channels: Channels, share: floa
         return
     last = np.inf
     for number in range(_MOST_ROUNDS):
-        stepper, estimates = smoothed_record(fit.stepper, data, share, number)
+        stepper, estimates = smoothed_record(fit.stepper, data, share)
         error = float(np.mean(stepper.process_noise / data.spread))
         log.debug(f"    round {number} {error} {np.mean(stepper.noise / data.spread)} {fit.design}")
         fit = fit._replace(stepper=stepper)

@@ -8,7 +8,6 @@ from dynamend.flowmap.models.grid.channels import Channels
 from dynamend.flowmap.models.grid.pde_term import Library, picks
 
 CLEAR_GAIN = 0.95
-_ACCURATE = 6  # the radius of the differences for smooth fields
 _MOST_FACTORS, _MOST_POWERS, _HIGHEST_DEGREE = 18, 40, 5
 
 
@@ -30,7 +29,7 @@ class Design(NamedTuple):
     def library(self, channels: Channels) -> Library:
         several = len(channels.lattice.axes) > 1
         orders = [order for order in range(1, self.order + 1) if order == 1 or not (several and order % 2)]
-        differences = tuple((order, _ACCURATE if self.accurate else (order + 1) // 2) for order in orders)
+        differences = tuple((order, 0 if self.accurate else (order + 1) // 2) for order in orders)
         return Library(channels, differences, self.nonlinear, self.potential, self.degree)
 
     def neighbours(self, axes: int) -> Iterator[Design]:

@@ -16,7 +16,7 @@ from dynamend.store.schema import storable
 
 type Differenced = Callable[[Any, Difference, int], Any]
 
-_SLOPE = Difference(1, 6)
+_SLOPE = Difference(1, 0)
 
 
 @storable("pde library")

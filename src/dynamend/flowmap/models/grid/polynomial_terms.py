@@ -71,7 +71,7 @@ class PolynomialFitter:
         )
 
     def equation(self, blank: FieldStepper, design: Design) -> FieldStepper:
-        return replace(blank, terms=(self._integrated(design, self._drawn(2, _FIT_VALUES, seed=0), margin=2),))
+        return replace(blank, terms=(self._integrated(design, self._drawn(2, _FIT_VALUES, seed=0), margin=5),))
 
     @np.errstate(all="ignore")
     def _integrated(self, design: Design, data: Transitions, margin: float = 1) -> PdeTerm:
@@ -119,4 +119,5 @@ class PolynomialFitter:
             term = regression(design, self.channels, seen, corrects=True)
             return self._size(held.solved + term(held.states[:, 0], held.solved, held.drive(0)) - held.states[:, 1])
 
-        return searched([Design()], error, self.channels, self.channels.variables)
+        starts = [each._replace(weak=False) for each in first_designs(len(self.channels.lattice.axes))]
+        return searched(starts, error, self.channels, self.channels.variables)
