@@ -9,7 +9,6 @@ from dynamend.cli.main import app
 from dynamend.core.gridded import Layer
 from dynamend.core.sites import Sites
 from dynamend.flowmap.models.grid.patches import Patches, detected_rings
-from dynamend.io.read import gridded_runs
 from dynamend.systems import kuramoto
 
 LAND = np.zeros((6, 8), bool)
@@ -189,9 +188,6 @@ def test_directions_are_not_learned_as_plain_numbers():
         dm.fit_flow_map(record, states=["wind_direction"])
 
 
-def test_what_cannot_be_learned_is_refused(monkeypatch):
+def test_what_cannot_be_learned_is_refused():
     with pytest.raises(dm.InputError, match="auto, stencil, pod"):
         dm.fit_flow_map(waves(40), method="basis")
-    monkeypatch.setattr(gridded_runs, "MOST_VALUES", 1000)
-    with pytest.raises(dm.InputError, match="1,200 values"):
-        dm.fit_flow_map(waves(40))

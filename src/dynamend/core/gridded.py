@@ -14,7 +14,7 @@ from dynamend.store.schema import storable
 
 @storable("layer")
 class Layer:
-    """One variable. Its `cells` are the sites that ever have a value; a plain series has one."""
+    """One variable. Its `cells` are the sites that are not land; a plain series has one."""
 
     name: str
     sites: Sites
@@ -44,8 +44,16 @@ def by_layer(layers: tuple[Layer, ...], values: list[float]) -> Floats:
 
 def spreads(layers: tuple[Layer, ...], rows: Floats) -> Floats:
     """Each layer's typical variation in time, for all its cells alike, so that calm cells count little."""
-    variances = np.ma.masked_invalid(rows).var(axis=0).filled(0)
-    return by_layer(layers, [np.sqrt(variances[part].mean()) or 1 for _, part in columns(layers)])
+    return by_layer(layers, [np.sqrt(_variance(rows[:, part])) or 1 for _, part in columns(layers)])
+
+
+def _variance(rows: Floats) -> float:
+    """In time, averaged over the cells that have a series. If none has, in space."""
+    known = np.isfinite(rows)
+    series = known.sum(axis=0) > 1
+    if not series.any():
+        return float(rows[known].var()) if known.any() else 0.0
+    return float(np.nanvar(rows if series.all() else rows[:, series], axis=0).mean())
 
 
 @storable("gridded trajectories")
@@ -61,10 +69,11 @@ class GriddedTrajectories(Trajectories):
 
     @cached_property
     def mean(self) -> Floats:
-        """Each cell's; its layer's for a cell that these runs never show."""
-        own = np.ma.masked_invalid(self.states).mean(axis=0)
-        usual = by_layer(self.layers, [own[part].mean() for _, part in columns(self.layers)])
-        return np.where(np.ma.getmaskarray(own), usual, own.data)
+        """Each cell's; its layer's for a cell that these runs show once or never."""
+        known = np.isfinite(self.states)
+        counts, totals = known.sum(axis=0), self.states.sum(axis=0, where=known)
+        usual = [totals[part].sum() / max(counts[part].sum(), 1) for _, part in columns(self.layers)]
+        return np.where(counts > 1, totals / counts.clip(1), by_layer(self.layers, usual))
 
     @cached_property
     def filled(self) -> Floats:

@@ -13,7 +13,7 @@ from dynamend.numerics.gaps import bridged
 from dynamend.store.schema import UNSTORED, storable
 
 LONGEST_FILLED_GAP = 10  # steps
-_SLOWEST_RUN = 200  # steps; filling in longer gaps would take memory out of all proportion
+SLOWEST_RUN = 200  # steps; filling in longer gaps would take memory out of all proportion
 _STRAY_SHARE = 0.01  # of the rows; so few between outages do not make a record uneven
 
 
@@ -188,7 +188,7 @@ class Trajectories:
         for run in self.runs:
             steps = np.diff(run.times) / self.schema.dt
             counts = (np.round(steps) if self.schema.regular else np.ceil(steps / 1.5)).astype(int)
-            long = counts > min(longest_filled_gap(counts), _SLOWEST_RUN)
+            long = counts > min(longest_filled_gap(counts), SLOWEST_RUN)
             pieces += [run[a:b].subdivided(counts[a : b - 1])[0] for a, b in _between(long)]
         filled = self.with_runs(pieces)
         if filled.measured_rows >= (1 - _STRAY_SHARE) * self.measured_rows:

@@ -9,7 +9,9 @@ import numpy as np
 import scipy
 
 from dynamend.arrays import Floats, Ints
+from dynamend.core.gridded import GriddedTrajectories, columns
 from dynamend.core.trajectories import Run, Trajectories
+from dynamend.core.windows import RUNS_TO_HOLD_WHOLE
 from dynamend.errors import InputError
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.rollout import Course, rollout
@@ -17,7 +19,6 @@ from dynamend.flowmap.stepper import HISTORY_ROWS, History, Stepper
 
 _SHARE = 0.15  # for validation, and again for the test
 _FOLDS, _FOLD_WINDOWS, _FOLD_STEPS = 3, 24, 200
-_RUNS_TO_HOLD_WHOLE = 7
 _FEWEST_ROWS = 20
 _FIELD_WIDTH, _FIELD_VALUES = 24, 600_000  # so many states get only as many windows as hold these values
 _TWINS = 0.05  # standard deviations
@@ -54,8 +55,8 @@ def split(data: Trajectories, seed: int) -> tuple[Trajectories, Part, Part]:
 def _blocks(data: Trajectories, seed: int, count: int) -> list[tuple[Trajectories, Part]]:
     """Blocks from the last backwards, each with the rows before it: whole runs if there are many alike."""
     lengths = np.array([len(run) for run in data.runs])
-    if len(lengths) >= _RUNS_TO_HOLD_WHOLE and lengths.max() <= 2 * _SHARE * lengths.sum():
-        order, edges = np.random.default_rng(seed).permutation(len(lengths)), [0]
+    if len(lengths) >= RUNS_TO_HOLD_WHOLE and lengths.max() <= 2 * _SHARE * lengths.sum():
+        order, edges = _holding_order(data, seed), [0]
         while len(edges) <= count and edges[-1] < len(order) - 1:
             edges.append(edges[-1] + _runs_for(_SHARE * lengths.sum(), lengths[order[edges[-1] : -1]]))
         history = int(np.clip(np.median(lengths) // 10, 1, HISTORY_ROWS))
@@ -79,6 +80,14 @@ def _blocks(data: Trajectories, seed: int, count: int) -> list[tuple[Trajectorie
     return blocks
 
 
+def _holding_order(data: Trajectories, seed: int) -> Ints:
+    """At random. But the runs of a field may be windows of one record, so its latest come first."""
+    order = np.random.default_rng(seed).permutation(len(data.runs))
+    if not isinstance(data, GriddedTrajectories):
+        return order
+    return order[np.argsort([-data.runs[i].times[0] for i in order], kind="stable")]
+
+
 def _block_rows(run: Run) -> int:
     """Fewer than their share where the logger slows down, or all of its slow rows would be held out."""
     late = (run.times > run.times[-1] - _SHARE * np.ptp(run.times)).sum()
@@ -100,7 +109,11 @@ def forward_folds(data: Trajectories, train: Trajectories, seed: int) -> list[Wi
 
 
 def check_shown(train: Trajectories) -> None:
-    if (unseen := np.isfinite(train.states).sum(axis=0) < 2).any():
+    """Each state must have values to train on. Of a field, any of its cells will do."""
+    counts = np.isfinite(train.states).sum(axis=0)
+    for _, part in columns(train.layers) if isinstance(train, GriddedTrajectories) else ():
+        counts[part] = counts[part].sum()
+    if (unseen := counts < 2).any():
         raise InputError(
             f"{train.schema.states[unseen.argmax()]!r} has values only in the rows that are held out to test the"
             " model. Cut the record to the time in which it was measured, or name the other states with --state."

@@ -1,31 +1,37 @@
-"""Gridded records as runs to learn from, and as the starts of forecasts."""
+"""Gridded records as runs to learn from."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from dynamend.arrays import Floats
-from dynamend.core.field import Scale
+from dynamend.arrays import Bools, Floats
+from dynamend.core.frames import usual_step
 from dynamend.core.gridded import GriddedTrajectories, Layer, by_layer, columns
 from dynamend.core.sampling import sampling_of, without_rounding
 from dynamend.core.trajectories import Run, Schema
+from dynamend.core.windows import (
+    FEWEST_FRAMES,
+    MOST_VALUES,
+    Window,
+    affordable_frames,
+    windows,
+    without_outages,
+)
 from dynamend.core.wrapping import with_detected_periods
 from dynamend.errors import InputError
-from dynamend.io.interpret.placing import axis_factor
-from dynamend.io.interpret.units import scale_between
-from dynamend.io.names import find, label_of, listed, require, station_text
-from dynamend.io.read.fields import Fields
+from dynamend.io.names import find, label_of, listed, require
+from dynamend.io.read.beside_grid import are_readings, grids_and_tables, has_grid
 from dynamend.io.read.files import open_data
-from dynamend.io.read.layouts import layout_of
-from dynamend.io.read.run_tables import filled_inputs, run_name, series_dims, with_named_variables
+from dynamend.io.read.gridded_source import GriddedRun, runs_of, with_clock
+from dynamend.io.read.run_tables import filled_inputs, series_dims, with_named_variables
+from dynamend.io.read.station_runs import SteppedRun, stepped_record
 from dynamend.io.read.trajectories import Columns, read_bounds
+from dynamend.io.read.water import is_scattered, water_of
 from dynamend.io.reading import Reading
 from dynamend.progress import log
-
-MOST_VALUES = 100_000_000
 
 
 def opened(sources: Any, reading: Reading) -> Any:
@@ -41,6 +47,10 @@ def opened(sources: Any, reading: Reading) -> Any:
 
 def is_gridded(source: Any, given: Columns, reading: Reading) -> bool:
     """Whether a state, named or by default, of an opened source varies in space too."""
+    if isinstance(source, list) and any(kinds := are_readings(source, reading)) and not all(kinds):
+        source = source[kinds.index(False)]
+        if has_grid(source, reading):
+            return True
     data = source[0] if isinstance(source, list) and source else source
     if not hasattr(data, "data_vars"):
         return False
@@ -59,125 +69,37 @@ def _names(given: Any) -> list[str]:
     return [str(name) for name in ([given] if isinstance(given, str | int) else given)]
 
 
-@dataclass(frozen=True)
-class GriddedRun:
-    """One run of a dataset, without the dimension of runs."""
+def read_gridded(sources: Any, given: Columns, reading: Reading, solver: bool = False) -> GriddedTrajectories:
+    """Each of several opened sources holds runs of its own, or they are one grid and tables of stations.
 
-    data: Any
-    label: str
-    fields: Fields
-
-    def times(self, epoch: float | None, units: str | None = None) -> Floats:
-        times = self.fields.layout.clock.times  # type: ignore[attr-defined]
-        return self.stretch(units) * times if epoch is None else np.round(times - epoch, 6)
-
-    @property
-    def time_units(self) -> str | None:
-        layout = self.fields.layout
-        return None if self.calendar else layout.units_of(layout.roles["time"], "sim")
-
-    def stretch(self, units: str | None) -> float:
-        """From its plain times to those `units`."""
-        return axis_factor("time", {"time": self.time_units or ""}, {"time": units or ""}, self.label)
-
-    def scale(self, layer: Layer) -> Scale:
-        """From its units to the layer's."""
-        name = find(layer.name, self.fields.layout.variables) or layer.name
-        own = self.fields.layout.units_of(name, "sim")
-        return (
-            scale_between(own, layer.units, f"{self.label}: {name}", name) if own and layer.units else Scale()
-        )
-
-    @property
-    def calendar(self) -> str | None:
-        return self.fields.layout.clock.calendar  # type: ignore[attr-defined]
-
-    def rows(self, layers: Sequence[Layer], count: int | None = None) -> Floats:
-        """(time, cell) for the layers side by side, after checking that the grid is theirs."""
-        count, parts = count or len(self.times(None)), []
-        for layer in layers:
-            if not (name := find(layer.name, self.fields.layout.variables)):
-                raise InputError(
-                    f"{self.label}: lacks {layer.name!r}. Its fields are {listed(self.fields.names)}."
-                )
-            field = self.fields.field(name)
-            self._check(field, layer)
-            frames = self.scale(layer)(field.read(0, 1 if field.times is None else count)[:, layer.cells])
-            parts.append(np.broadcast_to(frames, (count, len(layer.cells))))
-        return np.hstack([np.empty((count, 0)), *parts])
-
-    def _check(self, field: Any, layer: Layer) -> None:
-        own, learned = field.sites.positions, layer.sites.positions
-        slack = 1e-5 * np.nanmax(np.abs(learned), initial=0)
-        if own.shape != learned.shape or not np.allclose(own, learned, rtol=0, atol=slack, equal_nan=True):
-            raise InputError(
-                f"{self.label}: {layer.name} is not on the grid that is learned from ({len(own):,} sites "
-                f"against {len(learned):,}). Interpolate it to that grid."
-            )
-
-
-def run_dimension(data: Any, given: str | None, label: str) -> str | None:
-    name = run_name(map(str, (*data.dims, *data.coords)), given, label)
-    return str(data[name].dims[0]) if name and data[name].ndim == 1 else None
-
-
-def runs_of(data: Any, run: str | None, wanted: Sequence[str], reading: Reading) -> Iterator[GriddedRun]:
-    if isinstance(data, pd.DataFrame) or not hasattr(data, "data_vars"):
-        raise InputError(
-            f"{label_of(data, 'the data')}: is not gridded. Give a NetCDF file or an xarray object."
-        )
-    label = label_of(data, "the dataset")
-    dim = run_dimension(data, run, label)
-    for number in range(data.sizes[dim] if dim else 1):
-        one = data.isel({dim: number}, drop=True) if dim else data
-        own = f"{label}, run {station_text(data[dim].values[number].item())}" if dim else label
-        layout = layout_of(one, reading, own, wanted)
-        if not (layout.timed and hasattr(layout, "clock")):
-            raise InputError(
-                f"{label}: has no time coordinate. Name it with --time, or give the step with --dt."
-            )
-        yield GriddedRun(one, own, Fields(layout, simulation=True, as_stored=True))
-
-
-def read_gridded(sources: Any, given: Columns, reading: Reading) -> GriddedTrajectories:
-    """Each of several opened sources holds runs of its own."""
+    For a `solver`, empty frames between others are kept, as are wet cells that never have a value.
+    """
     if given.angles:
         raise InputError("--angle is for tables. Give a field of directions as its sine and cosine.")
-    each = [_timed(data, given, reading) for data in (sources if isinstance(sources, list) else [sources])]
+    grids, tables = grids_and_tables(sources, _names(given.states), reading)
+    if tables and not solver:
+        raise InputError(
+            f"{label_of(tables[0], 'the table')}: its stations leave most cells unobserved, and only a solver can"
+            " say what happens there. Pass --solver, or learn from the grid or the stations alone."
+        )
     wanted = [*_names(given.states), *_names(given.inputs)]
-    parts = [run for data in each for run in runs_of(data, given.run, wanted, reading)]
+    parts = [
+        run for data in grids for run in runs_of(_timed(data, given, reading), given.run, wanted, reading)
+    ]
+    states, inputs = _roles(parts[0], given)
+    if tables or (solver and given.dt and abs(given.dt / usual_step(parts[0].stamps) - 1) > 0.01):
+        parts = list(stepped_record(parts, tables, states, given.dt))
     first = parts[0]
-    inputs = [
-        require(name, first.fields.layout.variables, first.label, "--input") for name in _names(given.inputs)
-    ]
-    states = [
-        require(name, first.fields.layout.variables, first.label, "--state") for name in _names(given.states)
-    ]
-    if named := [name for name in states + inputs if first.fields.field(name).circular]:
-        raise InputError(f"{first.label}: {listed(named)} wraps at 360°. Give its sine and cosine instead.")
-    states = states or _default_states(first, inputs)
-    if not states or set(states) & set(inputs):
-        raise InputError(
-            f"{first.label}: needs a state that is not an input too. Its fields are "
-            f"{listed(first.fields.names)}."
-        )
-    if len({part.calendar for part in parts}) > 1:
-        raise InputError(f"{listed(part.label for part in parts)}: their calendars differ. Use one.")
     layers, input_layers = (tuple(_whole(first, name) for name in names) for names in (states, inputs))
-    values = sum(len(part.times(None)) for part in parts) * sum(len(e.cells) for e in layers + input_layers)
-    if values > MOST_VALUES:
-        raise InputError(
-            f"{first.label}: holds {values:,} values, and the limit for learning is {MOST_VALUES:,}. "
-            "Coarsen the grid, or give fewer frames or variables."
-        )
-    epoch = float(np.floor(first.times(None)[0])) if first.calendar else None
-    layers, frames = _wet(layers, [part.rows(layers) for part in parts], first.label)
-    input_layers, drives = _wet(input_layers, [part.rows(input_layers) for part in parts], first.label)
-    constant = [all(_is_constant(rows[:, part]) for rows in drives) for _, part in columns(input_layers)]
-    runs = [
-        _usable(Run(p.times(epoch, first.time_units), *rows))
-        for p, *rows in zip(parts, frames, drives, strict=True)
-    ]
+    chosen = _windows(parts, layers + input_layers)
+    if len({parts[window.run].calendar for window in chosen}) > 1:
+        raise InputError(f"{listed(part.label for part in parts)}: their calendars differ. Use one.")
+    epoch = float(np.floor(first.stamps[0])) if first.calendar else None
+    times = [parts[run].times(epoch, first.time_units)[start:stop].copy() for run, start, stop in chosen]
+    layers, frames = _wet(layers, parts, chosen, solver, states=True)
+    input_layers, drives = _wet(input_layers, parts, chosen, False, states=False)
+    constant = [_is_constant(chosen, [rows[:, part] for rows in drives]) for _, part in columns(input_layers)]
+    runs = [_usable(Run(*each), solver) for each in zip(times, frames, drives, strict=True)]
     if not (runs := [run for run in runs if len(run) > 1]):
         raise InputError(
             f"{first.label}: no run has two frames with a state and all inputs. Give more frames."
@@ -213,23 +135,24 @@ def described(schema: Schema, layers: tuple[Layer, ...], input_layers: tuple[Lay
     return f"States: {listed(map(told, layers))}. Inputs: {listed(map(told, input_layers))}. Step: {step}."
 
 
-def with_clock(data: Any, dt: float | None, run: str | None, reading: Reading) -> Any:
-    """A dataset whose time is only a dimension gets times `dt` apart."""
-    dim = series_dims(data, run, reading)[-1] if hasattr(data, "data_vars") else None
-    if dt is None or dim is None or any(dim in coordinate.dims for coordinate in data.coords.values()):
-        return data
-    return (
-        data
-        if find("time", map(str, data.variables))
-        else data.assign_coords({dim: dt * np.arange(data.sizes[dim])})
-    )
+def _roles(first: GriddedRun, given: Columns) -> tuple[list[str], list[str]]:
+    """The states and the inputs."""
+    inputs = [require(name, first.layout.variables, first.label, "--input") for name in _names(given.inputs)]
+    states = [require(name, first.layout.variables, first.label, "--state") for name in _names(given.states)]
+    if named := [name for name in states + inputs if first.field(name).circular]:
+        raise InputError(f"{first.label}: {listed(named)} wraps at 360°. Give its sine and cosine instead.")
+    states = states or _default_states(first, inputs)
+    if not states or set(states) & set(inputs):
+        raise InputError(
+            f"{first.label}: needs a state that is not an input too. Its fields are "
+            f"{listed(first.fields.names)}."
+        )
+    return states, inputs
 
 
 def _default_states(run: GriddedRun, inputs: list[str]) -> list[str]:
-    moving = [
-        name for name in run.fields.names if name not in inputs and not run.fields.layout.is_static(name)
-    ]
-    if directions := [name for name in moving if run.fields.field(name).circular]:
+    moving = [name for name in run.fields.names if name not in inputs and not run.layout.is_static(name)]
+    if directions := [name for name in moving if run.field(name).circular]:
         log.warning(f"Left out {listed(directions)}. To learn a direction, give its sine and cosine.")
     return [name for name in moving if name not in directions]
 
@@ -241,27 +164,81 @@ def _timed(data: Any, given: Columns, reading: Reading) -> Any:
 
 
 def _whole(run: GriddedRun, name: str) -> Layer:
-    field = run.fields.field(name)
+    field = run.field(name)
     return Layer(name, field.sites, np.arange(len(field.sites)), field.units)
 
 
-def _wet(layers: tuple[Layer, ...], runs: list[Floats], label: str) -> tuple[tuple[Layer, ...], list[Floats]]:
-    """The layers and rows without the sites that never have a value, and with the axes that wrap marked."""
+def _windows(parts: Sequence[GriddedRun], layers: tuple[Layer, ...]) -> list[Window]:
+    width, lengths = sum(len(layer.cells) for layer in layers), [part.most_frames for part in parts]
+    frames = affordable_frames(width)
+    if frames < min(sum(lengths), FEWEST_FRAMES):
+        raise InputError(
+            f"{parts[0].label}: a frame holds {width:,} values, and the limit for learning is "
+            f"{MOST_VALUES // FEWEST_FRAMES:,}. Coarsen the grid, or give fewer variables."
+        )
+    chosen = [
+        each._replace(stop=min(each.stop, len(parts[each.run].stamps))) for each in windows(lengths, frames)
+    ]
+    chosen = [window for window in chosen if window.stop > window.start]
+    if frames < sum(lengths):
+        sizes = [window.stop - window.start for window in chosen]
+        log.info(
+            f"Reading {sum(sizes):,} of {sum(lengths):,} frames, as {len(sizes):,} windows of up to {max(sizes):,} "
+            "that are spread over the record."
+        )
+    return chosen
+
+
+def _wet(
+    layers: tuple[Layer, ...], parts: Sequence[GriddedRun], chosen: list[Window], solver: bool, states: bool
+) -> tuple[tuple[Layer, ...], list[Floats]]:
+    """The layers and each window's rows, without the land, and with the axes that wrap marked."""
+    runs = [parts[run].rows(layers, start, stop) for run, start, stop in chosen]
     wet = np.any([np.isfinite(rows).any(axis=0) for rows in runs], axis=0)
     sample = np.vstack([rows[:: max(len(rows) * len(runs) // 200, 1)] for rows in runs])
     found = []
     for layer, part in columns(layers):
         if not wet[part].any():
             raise InputError(
-                f"{label}: {layer.name} is empty. Leave it out by naming the others with --state."
+                f"{parts[0].label}: {layer.name} is empty. Leave it out by naming the others with --state."
             )
+        if states and not wet[part].all():
+            wet[part] = _water(parts[0], layer, wet[part], solver)
         sites = with_detected_periods(layer.sites, sample[:, part])
         found.append(replace(layer, sites=sites, cells=np.flatnonzero(wet[part])))
-    return tuple(found), runs if wet.all() else [rows[:, wet] for rows in runs]
+    for number, rows in enumerate(() if wet.all() else runs):
+        runs[number] = rows[:, wet]
+    return tuple(found), runs
 
 
-def _is_constant(rows: Floats) -> bool:
-    return bool((rows == rows[:1]).all())
+def _water(run: GriddedRun, layer: Layer, seen: Bools, solver: bool) -> Bools:
+    """The cells that are learned, if only those `seen` have values."""
+    what = f"{run.label}: {layer.name}"
+    if not solver:
+        if is_scattered(layer.sites, seen):
+            log.warning(
+                f"{what} has values in only {seen.sum():,} scattered cells of {len(seen):,}. The others cannot be "
+                "learned without --solver, and stay empty."
+            )
+        return seen
+    if isinstance(run, SteppedRun) and layer.name in run.water:
+        water = seen | run.water[layer.name]
+    else:
+        water = water_of(run.fields, run.field(layer.name), seen)
+    log.info(
+        f"{what} has {(~water).sum():,} cells of land, and {(water & ~seen).sum():,} of water that are never "
+        "observed. If that is wrong, give the land with --mask, or pass --mask none."
+    )
+    return water
+
+
+def _is_constant(chosen: list[Window], rows: list[Floats]) -> bool:
+    """Within each run, across its windows."""
+    for _, pairs in groupby(zip(chosen, rows, strict=True), key=lambda pair: pair[0].run):
+        own = [values for _, values in pairs]
+        if not all((values == own[0][:1]).all() for values in own):
+            return False
+    return True
 
 
 def with_filled_inputs(run: Run) -> Run:
@@ -270,10 +247,14 @@ def with_filled_inputs(run: Run) -> Run:
     return replace(run, inputs=filled_inputs(run.times, run.inputs, [False] * run.inputs.shape[1]))
 
 
-def _usable(run: Run) -> Run:
+def _usable(run: Run, solver: bool) -> Run:
     run = with_filled_inputs(run)
-    good = np.isfinite(run.inputs).all(axis=1) & np.isfinite(run.states).any(axis=1)
-    return run if good.all() else run[np.flatnonzero(good)]
+    driven = np.isfinite(run.inputs).all(axis=1)
+    rows = np.flatnonzero(driven & np.isfinite(run.states).any(axis=1))
+    if solver:
+        rows = without_outages(rows)
+        rows = rows[driven[rows]]
+    return run if len(rows) == len(run) else run[rows]
 
 
 def _cell_names(layers: tuple[Layer, ...]) -> list[str]:

@@ -1,39 +1,32 @@
-"""The frames that a gridded forecast is asked for, and the answer as a dataset like the start."""
+"""A gridded forecast, as a dataset like its start."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from dynamend.arrays import Floats
+from dynamend.core.frames import spans
 from dynamend.core.gridded import Layer, by_layer, columns
 from dynamend.core.odds import NO_ODDS, Odds
 from dynamend.core.trajectories import Forecast, Run, Schema
-from dynamend.errors import InputError
-from dynamend.io.names import find, label_of, listed
-from dynamend.io.read.files import open_data
-from dynamend.io.read.gridded_runs import (
-    MOST_VALUES,
-    GriddedRun,
-    run_dimension,
-    runs_of,
-    with_clock,
-    with_filled_inputs,
-)
+from dynamend.io.names import find
+from dynamend.io.read.gridded_source import GriddedRun
+from dynamend.io.read.start_frames import StartReader
 from dynamend.io.reading import Reading
 from dynamend.io.write.output import corrected_like
 
 
 @dataclass(frozen=True)
 class GriddedRequest:
+    """A `Start`, and the model's `layers`."""
+
     data: Any
     run_dim: str | None
-    parts: list[GriddedRun]
+    parts: Sequence[GriddedRun]
     runs: list[Run]
-    layers: tuple[Layer, ...]
-    reading: Reading
     timed: bool
+    layers: tuple[Layer, ...]
     takes_intervals = True
 
     @property
@@ -51,10 +44,10 @@ class GriddedRequest:
     def answer(self, forecasts: Sequence[Forecast], odds: Odds = NO_ODDS) -> Any:
         import xarray as xr
 
-        filled = [self._filled(*each, odds) for each in zip(self.parts, self.runs, forecasts, strict=True)]
+        filled = [self._filled(*each, odds) for each in zip(self.parts, forecasts, strict=True)]
         result, suffixes = self.data.copy(), list(forecasts[0].columns(self.runs[0].states[:0]))
         result.encoding = {}
-        for name in (find(layer.name, self.parts[0].fields.layout.variables) for layer in self.layers):
+        for name in (find(layer.name, self.parts[0].layout.variables) for layer in self.layers):
             for column in (f"{name}{suffix}" for suffix in odds.among(suffixes, str(name))):
                 each = [one.variables[column] for one in filled]
                 joined = xr.Variable.concat(each, self.run_dim) if self.run_dim else each[0]
@@ -63,25 +56,29 @@ class GriddedRequest:
                 del result[name].attrs["ancillary_variables"]
         return result
 
-    def _filled(self, part: GriddedRun, run: Run, forecast: Forecast, odds: Odds) -> Any:
-        known = len(run) - len(forecast.states)
-        pairs = forecast.columns(run.states[:known])
-        blocks = {
-            layer.name: [
-                (
-                    *span,
-                    {
-                        layer.name + s: layer.on_sites(
-                            part.scale(layer).inverse.of_column(pairs[s][side][:, cells], s)
-                        )
-                        for s in odds.among(pairs, layer.name)
-                    },
-                )
-                for side, span in enumerate([(0, known), (known, len(run))])
-            ]
-            for layer, cells in columns(self.layers)
-        }
-        return corrected_like(part.data, blocks, self.reading)
+    def _filled(self, part: GriddedRun, forecast: Forecast, odds: Odds) -> Any:
+        """Block by block, so that only the answer itself is ever whole."""
+        known, width = len(part.stamps) - len(forecast.states), forecast.states.shape[1]
+        ahead = {suffix: pair[1] for suffix, pair in forecast.columns(forecast.states[:0]).items()}
+        later = [(known + start, known + stop) for start, stop in spans(len(forecast.states), 4 * width)]
+
+        @lru_cache(1)
+        def block(start: int, stop: int) -> dict[str, Floats]:
+            if start >= known:
+                return {suffix: values[start - known : stop - known] for suffix, values in ahead.items()}
+            given = forecast.columns(part.rows(self.layers, start, stop))
+            return {suffix: pair[0] for suffix, pair in given.items()}
+
+        def blocks(layer: Layer, cells: slice) -> Iterator[tuple[int, int, dict[str, Floats]]]:
+            scale = part.scale(layer).inverse
+            for span in (*spans(known, 4 * width), *later):
+                own = {
+                    s: scale.of_column(block(*span)[s][:, cells], s) for s in odds.among(ahead, layer.name)
+                }
+                yield *span, {layer.name + suffix: layer.on_sites(values) for suffix, values in own.items()}
+
+        each = {layer.name: blocks(layer, cells) for layer, cells in columns(self.layers)}
+        return corrected_like(part.data, each, part.reading)
 
 
 def read_gridded_start(
@@ -91,100 +88,8 @@ def read_gridded_start(
     input_layers: tuple[Layer, ...],
     steps: int | None,
     reading: Reading,
+    history: int | None = None,
 ) -> GriddedRequest:
     reading = replace(reading, time=reading.time or schema.time_name)
-    data = open_data(source, reading)
-    label, names = label_of(data, "the start"), [layer.name for layer in layers + input_layers]
-    run = schema.run_name and find(schema.run_name, map(str, getattr(data, "coords", ())))
-    given = _with_time_axis(data, reading)
-    data = with_clock(given, schema.dt, run, reading)
-    timed = data is given
-    parts = list(runs_of(data, run, names, reading))
-    if (parts[0].calendar is None) != (schema.epoch is None):
-        own, learned = ("dates", "plain numbers") if parts[0].calendar else ("plain numbers", "dates")
-        raise InputError(
-            f"{label}: its times are {own}, but the model learned from {learned}. Use the same kind."
-        )
-    frames = len(parts[0].times(None)) + (steps or 0)
-    if (steps is not None and steps < 1) or frames * len(parts) * len(schema.states) > MOST_VALUES:
-        raise InputError(
-            f"{label}: a forecast may hold from one step to {MOST_VALUES:,} values. Forecast in stages."
-        )
-    if steps:
-        if varying := [layer.name for layer in input_layers if layer.name not in schema.constants]:
-            raise InputError(
-                f"{label}: --steps cannot know the future of {listed(varying)}. Add frames that have inputs "
-                "and no states instead."
-            )
-        data = _appended(data, parts[0], schema, steps)
-        parts = list(runs_of(data, run, names, reading))
-    runs = [_run(part, schema, layers, input_layers, frames - (steps or 0)) for part in parts]
-    if not steps and all(np.isfinite(run.states[-1]).any() for run in runs):
-        raise InputError(
-            f"{label}: no run ends in empty frames, so there is nothing to forecast. Add such frames, or "
-            "pass --steps."
-        )
-    return GriddedRequest(data, run_dimension(data, run, label), parts, runs, layers, reading, timed)
-
-
-def _with_time_axis(data: Any, reading: Reading) -> Any:
-    """One frame, as `isel(time=-1)` leaves it, is a history too."""
-    if not hasattr(data, "data_vars"):
-        return data
-    from dynamend.io.interpret.coordinates import time_name
-
-    name = time_name(data, reading)
-    return data.set_coords(name).expand_dims(name) if name and not data[name].ndim else data
-
-
-def _run(
-    part: GriddedRun, schema: Schema, layers: tuple[Layer, ...], input_layers: tuple[Layer, ...], given: int
-) -> Run:
-    """Only the `given` frames can have states, so the others' are left out."""
-    run = with_filled_inputs(
-        Run(part.times(schema.epoch, schema.time_units), part.rows(layers, given), part.rows(input_layers))
-    )
-    if np.isnan(run.inputs).any():
-        frame, cell = np.argwhere(np.isnan(run.inputs))[0]
-        raise InputError(
-            f"{part.label}: input {schema.inputs[cell]!r} has a gap in frame {frame + 1}. Fill it in."
-        )
-    return run
-
-
-def _appended(data: Any, first: GriddedRun, schema: Schema, steps: int) -> Any:
-    """`steps` more frames, empty but for the constant inputs."""
-    layout: Any = first.fields.layout
-    time, dim = data[layout.time], layout.time_dim
-    later = _later(time.values, replace(schema, dt=schema.dt / first.stretch(schema.time_units)), steps)
-    kept = [find(name, map(str, data.variables)) for name in schema.constants]
-    edges = {**time.encoding, **time.attrs}.get("bounds")
-    rest = data.drop_vars([layout.time, edges], errors="ignore")
-    longer = rest.pad({dim: (0, steps)}, keep_attrs=True)
-    for name in (name for name in kept if dim in data[name].dims):
-        longer[name] = rest[name].pad({dim: (0, steps)}, mode="edge", keep_attrs=True)
-    attrs = {key: value for key, value in time.attrs.items() if key != "bounds"}
-    encoding = {key: time.encoding[key] for key in ("units", "calendar") if key in time.encoding}
-    longer = longer.assign_coords({layout.time: (dim, np.concatenate([time.values, later]), attrs, encoding)})
-    longer.encoding = data.encoding
-    return longer
-
-
-def _later(stamps: np.ndarray, schema: Schema, steps: int) -> np.ndarray:
-    """The next times, in the coordinate's own type. Months go on as months."""
-    import xarray as xr
-
-    last, elapsed = stamps.max(), schema.dt * np.arange(1, steps + 1)
-    if stamps.dtype.kind in "iuf":
-        return (last + elapsed).astype(
-            stamps.dtype if stamps.dtype.kind != "f" and not schema.dt % 1 else float
-        )
-    if schema.epoch is not None and schema.jitter and len(stamps) > 2:
-        index = xr.IndexVariable("time", np.sort(stamps)).to_index()
-        if frequency := xr.infer_freq(index):
-            calendar, own = getattr(last, "calendar", "standard"), stamps.dtype.kind == "O"
-            return xr.date_range(
-                index[-1], periods=steps + 1, freq=frequency, calendar=calendar, use_cftime=own
-            ).values[1:]
-    spans = np.round(elapsed * 1e6).astype("m8[us]")
-    return last + (spans.astype(object) if stamps.dtype.kind == "O" else spans)
+    start = StartReader(schema, layers, input_layers, history, reading).read(source, steps)
+    return GriddedRequest(*start, layers)
