@@ -13,7 +13,7 @@ def water_of(fields: Fields, field: Field, seen: Bools) -> Bools:
     """The sites that are not land, given those at which the gridded file is `seen` to have values.
 
     A mask decides, unless it is only a map under a field with levels and no option asks for it. Else the
-    empty sites are land, unless the others are too few or too scattered to be a body of water.
+    empty sites are land, unless the others are none, or too scattered to be a body of water.
     """
     layout, sites = fields.layout, field.sites
     water = np.isfinite(sites.positions).all(axis=1)
