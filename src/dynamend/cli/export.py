@@ -16,10 +16,16 @@ def export(
     batch: Annotated[int, Option(metavar="N", help="How many systems one call steps.")] = 1,
     as_json: Json = False,
 ) -> None:
-    """Write one step of a flow map as ONNX."""
+    """Write one step of a flow map as ONNX; with a solver, the learned term alone."""
+    from dynamend.flowmap.export import exports_term
     from dynamend.io.write.saving import check_outputs
 
     check_outputs(None, [output], [model])
-    gap = dm.export_onnx(dm.load(model), output, batch)
-    text = f"Wrote {output}. In ONNX Runtime its step is within {gap:.1g} standard deviations of the model's."
-    show(text, {"output": str(output), "difference": gap}, as_json)
+    gap = dm.export_onnx(flow := dm.load(model), output, batch)
+    what = "term" if exports_term(flow) else "step"
+    text = (
+        f"Wrote {output}. In ONNX Runtime its {what} is within {gap:.1g} standard deviations of the model's."
+    )
+    if flow.solver:
+        text += " Add it to your solver's step." if what == "term" else " It takes the solver's place."
+    show(text, {"output": str(output), "difference": gap, "holds": what}, as_json)

@@ -34,15 +34,19 @@ class FrameLayout:
     def has_land(self) -> bool:
         return any((part < 0).any() for part in self.parts)
 
-    @property
+    @cached_property
     def shapes(self) -> list[tuple[int, ...]]:
         return [part.shape for part in self.parts]
 
+    def joined(self) -> FrameLayout:
+        """As one array, with 0 on land. Fields of different shapes are flattened, one after another."""
+        return FrameLayout(self.parts if len(self.parts) == 1 else (self._columns,), 0.0)
+
     def frames(self, rows: Any) -> Any:
         """From (..., column) to (..., *shape), as a copy."""
-        xp = rows.__array_namespace__()
-        found = [xp.take(rows, part, axis=-1) for part in self.parts]
+        found = [rows.take(part, axis=-1) for part in self.parts]
         if self.has_land:
+            xp = rows.__array_namespace__()
             found = [
                 xp.where(part < 0, self.land, each) for part, each in zip(self.parts, found, strict=True)
             ]
@@ -51,9 +55,13 @@ class FrameLayout:
     def rows(self, frames: list[Any]) -> Any:
         """The reverse of `frames`, from one array for each part."""
         xp, leading = frames[0].__array_namespace__(), frames[0].shape[: frames[0].ndim - self.parts[0].ndim]
-        return xp.concatenate([frame.reshape(*leading, -1) for frame in frames], axis=-1)[..., self._places]
+        flat = [frame.reshape(*leading, part.size) for frame, part in zip(frames, self.parts, strict=True)]
+        return (flat[0] if len(flat) == 1 else xp.concatenate(flat, axis=-1))[..., self._places]
 
     @cached_property
     def _places(self) -> Ints:
-        columns = np.concatenate([part.ravel() for part in self.parts])
-        return np.argsort(columns)[(columns < 0).sum() :]
+        return np.argsort(self._columns)[(self._columns < 0).sum() :]
+
+    @property
+    def _columns(self) -> Ints:
+        return np.concatenate([part.ravel() for part in self.parts])

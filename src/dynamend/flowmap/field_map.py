@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from dynamend.arrays import Floats
 from dynamend.core.gridded import GriddedTrajectories, Layer, by_layer, columns
 from dynamend.flowmap.extent import Extent
+from dynamend.flowmap.field_spectra import spectrum
 from dynamend.flowmap.flow_map import FlowMap
 from dynamend.flowmap.skill import FlowSkill
 from dynamend.io.read.gridded_runs import described
@@ -16,13 +18,16 @@ from dynamend.io.write.gridded_starts import read_gridded_start
 from dynamend.store import archive
 from dynamend.store.schema import storable
 
-_EXAMPLE_VALUES = 200_000
+_EXAMPLE_VALUES, _SPECTRUM_VALUES = 200_000, 2_000_000
 
 
 @storable("field map")
 class FieldMap(FlowMap):
+    """`spectra` has the record's spectrum of each layer, for a report to set beside a long run's."""
+
     layers: tuple[Layer, ...]
     input_layers: tuple[Layer, ...]
+    spectra: tuple[Floats, ...] = ()
 
     @classmethod
     def of(cls, flow: FlowMap, data: GriddedTrajectories) -> FieldMap:
@@ -32,7 +37,7 @@ class FieldMap(FlowMap):
             "skill": _thinned(flow.skill),
             "starts": tuple(part[:2, -flow.stepper.history_rows :].copy() for part in flow.starts),
         }
-        return cls(**parts, layers=data.layers, input_layers=data.input_layers)
+        return cls(**parts, layers=data.layers, input_layers=data.input_layers, spectra=_spectra(data))
 
     def _request(self, start: Any, steps: int | None, reading: Reading) -> Any:
         return read_gridded_start(start, self.schema, self.layers, self.input_layers, steps, reading)
@@ -55,6 +60,12 @@ def _pooled(extent: Extent, data: GriddedTrajectories) -> Extent:
     low = by_layer(layers, [float(np.nanmin(extent.low[part])) for _, part in columns(layers)])
     high = by_layer(layers, [float(np.nanmax(extent.high[part])) for _, part in columns(layers)])
     return replace(extent, low=low, high=high)
+
+
+def _spectra(data: GriddedTrajectories) -> tuple[Floats, ...]:
+    stride = -(-len(data) * len(data.mean) // _SPECTRUM_VALUES)
+    anomalies = np.concatenate([run[::stride].states for run in data.runs]) - data.mean
+    return tuple(spectrum(layer, anomalies[:, part]) for layer, part in columns(data.layers))
 
 
 def _thinned(skill: FlowSkill) -> FlowSkill:

@@ -17,6 +17,13 @@ from dynamend.flowmap.fallback import Fallback
 from dynamend.flowmap.field_map import FieldMap
 from dynamend.flowmap.flow_map import FlowMap
 from dynamend.flowmap.held_out import Part, Windows, check_shown, forward_folds, split
+from dynamend.flowmap.mending import (
+    METHOD,
+    chosen_with_solver,
+    entered_with_solver,
+    forecast_alone,
+    within_budget,
+)
 from dynamend.flowmap.models import WITH_MEMORY
 from dynamend.flowmap.options import check_options
 from dynamend.flowmap.prior import Prior
@@ -94,6 +101,8 @@ def fit_trajectories(
     method = "prior" if settings.prior else method
     solver = None if settings.solver is None else Solver.of(settings.solver, data, layouts)
     held = _HeldOut.of(data, method, settings, solver)
+    if solver:
+        return _finished(held, entered_with_solver(held.task), Extent.of(data))
     uneven = not data.schema.regular and not isinstance(data, GriddedTrajectories) and can_resample(data)
     entries = [] if uneven and method in WITH_MEMORY else entered(held.task, method)
     if uneven and method in ("auto", *WITH_MEMORY) and not any(entry.candidate.final for entry in entries):
@@ -122,7 +131,8 @@ class _HeldOut(NamedTuple):
     ) -> _HeldOut:
         train, validation, test = split(data, settings.seed)
         check_shown(train)
-        judged = Windows.over(validation, train, _VALIDATION_WINDOWS, _VALIDATION_STEPS)
+        sizes = within_budget(solver, settings.share / 4, _VALIDATION_WINDOWS, _VALIDATION_STEPS)
+        judged = Windows.over(validation, train, *sizes)
         prior = Prior.of(settings.prior, train) if settings.prior else None
         folds = cache(partial(forward_folds, data, train, settings.seed))
         task = Task(
@@ -133,8 +143,8 @@ class _HeldOut(NamedTuple):
 
 def _finished(held: _HeldOut, entries: list[Entry], extent: Extent) -> FlowMap:
     data, validation, test, judged, task = held
-    train, settings = task.train, task.settings
-    method, winner = chosen(entries, task, judged)
+    settings = task.settings
+    method, winner = (chosen_with_solver if task.solver else chosen)(entries, task, judged)
     errors = {
         each.name: task.judge(each.stepper) for each in (*(entry.candidate for entry in entries), winner)
     }
@@ -142,11 +152,12 @@ def _finished(held: _HeldOut, entries: list[Entry], extent: Extent) -> FlowMap:
 
     stepper, share = winner.stepper, settings.by_effort(0.25, 1, 1)
     with meanwhile(lambda rows: refitted(winner, rows, judged), [data]) as refits:
-        gain = matched_gain(stepper, _affordable(stepper, validation, train, _VALIDATION_STEPS, share / 4))
+        gain = matched_gain(stepper, _affordable(stepper, validation, task, _VALIDATION_STEPS, share / 4))
         longest = _TEST_STEPS // settings.by_effort(4, 1, 1)
-        parts = [_affordable(stepper, part, train, longest, share) for part in (validation, test)]
+        parts = [_affordable(stepper, part, task, longest, share) for part in (validation, test)]
         trials = [(windows, ensemble_on(stepper, windows, gain, uses=2)) for windows in parts]
-        skill = assess(*trials[1], Calibration.fit(gain, trials[:1]))
+        alone = forecast_alone(task.solver, stepper, parts[1]) if task.solver else None
+        skill = assess(*trials[1], Calibration.fit(gain, trials[:1]), alone)
     if not skill.horizon:
         log.warning(skill.verdict())
     (stepper,) = refits
@@ -156,7 +167,7 @@ def _finished(held: _HeldOut, entries: list[Entry], extent: Extent) -> FlowMap:
     )
     calibration, starts = Calibration.fit(float(gain), trials).with_process(trials), tuple(parts[1].history)
     fallback = None
-    if not (winner.final or task.prior or isinstance(data, GriddedTrajectories)):
+    if not (winner.final or task.prior or method == METHOD or isinstance(data, GriddedTrajectories)):
         # A steady test flatters persistence, so the validation data must agree that the model is poor.
         poor = data.schema.driven and task.judge(winner.stepper) > POOR
         unskilled = bool(poor) and loses_overall(parts[1], trials[1][1].centre)
@@ -175,8 +186,11 @@ def _finished(held: _HeldOut, entries: list[Entry], extent: Extent) -> FlowMap:
     )
 
 
-def _affordable(stepper: Stepper, part: Part, train: Trajectories, longest: int, share: float) -> Windows:
+def _affordable(stepper: Stepper, part: Part, task: Task, longest: int, share: float) -> Windows:
     """As many windows as a fixed amount of work allows."""
     steps = min(longest, max(map(len, part.runs)))
     count = share * _ENSEMBLE_FLOPS / (MEMBERS * steps * max(stepper.arithmetic[1], 2000))
-    return Windows.over(part, train, int(min(max(count, 12 * share, 3), 200)), longest)
+    sizes = int(min(max(count, 12 * share, 3), 200)), longest
+    if task.solver:
+        sizes = within_budget(task.solver, 2 * share / MEMBERS, sizes[0], steps)
+    return Windows.over(part, task.train, *sizes)

@@ -20,7 +20,7 @@ from dynamend.flowmap.filtering import reads_time
 from dynamend.flowmap.forecasting import forecast_runs
 from dynamend.flowmap.lyapunov import leading_exponent
 from dynamend.flowmap.models import METHODS, WITH_MEMORY, method
-from dynamend.flowmap.models.hybrid import mended as _mended  # noqa: F401
+from dynamend.flowmap.models.hybrid import mended_map as _mended_map  # noqa: F401
 from dynamend.flowmap.odds import with_odds
 from dynamend.flowmap.skill import FlowSkill
 from dynamend.flowmap.solver import Solver
@@ -181,11 +181,15 @@ class FlowMap:
 
     def __str__(self) -> str:
         skill = self.skill
-        errors = listed(f"{name} {value:.3g}" for name, value in skill.rmse.items())
+        errors, alone = (
+            listed(f"{name} {value:.3g}" for name, value in rmse.items())
+            for rmse in (skill.rmse, skill.solver_rmse or {})
+        )
         return (
             f"{self.outline}\nModel: {self.description}.\n{skill.verdict()}\n"
             f"RMSE up to then, in {skill.forecasts} forecasts: {errors}. "
             f"The 90% interval held {skill.coverage:.0%} of the test values."
+            + (f"\nRMSE of the solver alone, in the same forecasts: {alone}." if skill.solver_rmse else "")
         )
 
     def save(self, path: str | PathLike[str]) -> None:

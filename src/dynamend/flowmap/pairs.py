@@ -105,19 +105,17 @@ def with_error_levels[S: Observed](stepper: S, data: Trajectories) -> S:
     pairs = Pairs.of(data, _NOISE_PAIRS, span=2)
     if len(pairs) < 5:
         return stepper
-    cap = 3 * data.spread
-    first, second = (
-        np.clip(np.nan_to_num(p.misses(stepper), nan=np.inf), -cap, cap)
-        for p in (pairs, replace(pairs, rows=pairs.rows + 1))
-    )
+    misses = (each.misses(stepper) for each in (pairs, replace(pairs, rows=pairs.rows + 1)))
+    noise, process_noise = error_levels(data.spread, *misses)
+    return replace(stepper, noise=noise, process_noise=process_noise, worst_miss=worst_miss(stepper, data))
+
+
+def error_levels(spread: Floats, first: Floats, second: Floats) -> tuple[Floats, Floats]:
+    """The noise and the process noise, from the misses of some steps and of those that follow them."""
+    first, second = (np.clip(np.nan_to_num(m, nan=np.inf), -3 * spread, 3 * spread) for m in (first, second))
     variance = (first**2 + second**2).mean(axis=0) / 2
-    noise = np.clip(-(first * second).mean(axis=0), 0, variance / 2) * (variance > (1e-11 * data.spread) ** 2)
-    return replace(
-        stepper,
-        noise=np.sqrt(noise),
-        process_noise=np.sqrt(np.maximum(variance - 2 * noise, 0.01 * variance)),
-        worst_miss=worst_miss(stepper, data),
-    )
+    noise = np.clip(-(first * second).mean(axis=0), 0, variance / 2) * (variance > (1e-11 * spread) ** 2)
+    return np.sqrt(noise), np.sqrt(np.maximum(variance - 2 * noise, 0.01 * variance))
 
 
 def worst_miss(stepper: Observed, data: Trajectories) -> Floats | None:

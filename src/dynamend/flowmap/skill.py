@@ -6,6 +6,7 @@ import numpy as np
 
 from dynamend.arrays import Floats
 from dynamend.flowmap.ensemble import Calibration, Ensemble
+from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.held_out import Windows, lead_bins
 from dynamend.store.schema import storable
 
@@ -24,6 +25,7 @@ class FlowSkill:
     `leads[-1]` when the test ended first. `rmse` is in each state's own units, over all leads up to the
     horizon. `coverage` is the share of test values inside the 90% interval. `example` holds the first test
     forecast's `times`, `truth`, `states`, `lower` and `upper`. If the times were `dated`, leads are in seconds.
+    `solver` and `solver_rmse` are the errors of any solver alone, from the same starts.
     """
 
     leads: Floats
@@ -36,6 +38,8 @@ class FlowSkill:
     forecasts: int
     example: dict[str, Floats]
     dated: bool = False
+    solver: Floats | None = None
+    solver_rmse: dict[str, float] | None = None
 
     @property
     def unbeaten(self) -> bool:
@@ -51,7 +55,9 @@ class FlowSkill:
         return f"On test data the model beat persistence and the mean up to a lead of {lead}{end}."
 
     def summary(self) -> dict[str, Any]:
+        alone = None if self.solver is None else {"rmse": self.solver_rmse, "error": self.solver.tolist()}
         return {
+            **({"solver_alone": alone} if alone else {}),
             "horizon": self.horizon,
             "horizon_is_lower_bound": self.unbeaten,
             "rmse": self.rmse,
@@ -61,7 +67,10 @@ class FlowSkill:
         }
 
 
-def assess(windows: Windows, ensemble: Ensemble, calibration: Calibration) -> FlowSkill:
+def assess(
+    windows: Windows, ensemble: Ensemble, calibration: Calibration, alone: Floats | None = None
+) -> FlowSkill:
+    """`alone` are a solver's own forecasts."""
     schema, truth, extent = windows.train.schema, windows.truth, windows.extent
     edges = lead_bins(len(truth), 1.2)
     estimates = ensemble.centre, last_known(windows.history.states, extent.mean), extent.mean
@@ -73,14 +82,13 @@ def assess(windows: Windows, ensemble: Ensemble, calibration: Calibration) -> Fl
     elapsed = (windows.course.times - windows.course.times[:, :1]).mean(axis=0)
     steps = _steps_ahead(error, persistence, mean, ends)
 
-    centre = np.where(extent.diverged(ensemble.centre)[..., None], extent.mean, ensemble.centre)
+    centre = _as_delivered(ensemble.centre, extent)
     misses = schema.difference(centre, truth)
     band = calibration.widen(ensemble._replace(centre=centre), 1 + np.arange(len(truth))[:, None], extent)
     beside = centre - misses if schema.periods.any() else truth
     assert band.lower is not None
     assert band.upper is not None
     inside = (band.lower <= beside) & (beside <= band.upper)
-    squares = np.ma.masked_invalid(misses[: steps or None] ** 2).mean(axis=(0, 1)).filled(np.nan)
     shown = {"truth": beside, "states": centre, "lower": band.lower, "upper": band.upper}
     return FlowSkill(
         leads=elapsed[ends],
@@ -88,17 +96,25 @@ def assess(windows: Windows, ensemble: Ensemble, calibration: Calibration) -> Fl
         persistence=persistence,
         mean=mean,
         horizon=float(elapsed[steps]),
-        rmse=_rmse_by_name(schema.states, squares),
+        rmse=_rmse_by_name(windows, centre, steps),
         coverage=float(inside[np.isfinite(truth)].mean()),
         forecasts=truth.shape[1],
         example={"times": windows.course.times[0, 1:], **{name: v[:, 0].copy() for name, v in shown.items()}},
         dated=schema.epoch is not None,
+        solver=None if alone is None else windows.error_by_lead(extent.bounded(alone), edges)[known],
+        solver_rmse=None if alone is None else _rmse_by_name(windows, _as_delivered(alone, extent), steps),
     )
 
 
-def _rmse_by_name(names: tuple[str, ...], squares: Floats) -> dict[str, float]:
-    """The cells of a field share its name."""
-    known, squares = np.array(names)[squares >= 0], squares[squares >= 0]
+def _as_delivered(states: Floats, extent: Extent) -> Floats:
+    return np.where(extent.diverged(states)[..., None], extent.mean, extent.bounded(states))
+
+
+def _rmse_by_name(windows: Windows, states: Floats, steps: int) -> dict[str, float]:
+    """Over the first `steps`, or all if that is 0. The cells of a field share its name."""
+    misses = windows.train.schema.difference(states, windows.truth)[: steps or None]
+    squares = np.ma.masked_invalid(misses**2).mean(axis=(0, 1)).filled(np.nan)
+    known, squares = np.array(windows.train.schema.states)[squares >= 0], squares[squares >= 0]
     return {name: float(np.sqrt(squares[known == name].mean())) for name in dict.fromkeys(known.tolist())}
 
 

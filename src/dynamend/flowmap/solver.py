@@ -1,5 +1,6 @@
 """The user's own step, as a black box. A model file holds only its values at a few states, to know it again."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,7 +13,7 @@ from dynamend.arrays import Bools, Floats
 from dynamend.core.frame_layout import FrameLayout
 from dynamend.core.trajectories import Run, Trajectories
 from dynamend.errors import InputError
-from dynamend.flowmap.solver_calls import FORMS, Calls
+from dynamend.flowmap.solver_calls import FORMS, Calls, calling
 from dynamend.flowmap.stepper import Drive
 from dynamend.numerics.device import on_device
 from dynamend.numerics.gaps import bridged
@@ -21,6 +22,7 @@ from dynamend.store.schema import UNSTORED, storable
 _PROBES, _PROBE_VALUES, _NEIGHBOURS = (2, 13), 20_000, 10
 _BATCH_VALUES = 1 << 15  # more would spill a solver's work arrays out of the cache
 _DIVERGED = 100  # times the record's reach
+_STAGE_SECONDS = 5.0
 _SAME = 1e-8  # of the states' spread
 
 type Batched = Callable[[Floats, Floats, Floats], Floats]
@@ -75,8 +77,8 @@ class Solver:
         solver = cls(name, layouts, schema.dt, *scales, _probes(data), np.empty(0), function)
         if layouts[0].has_land or layouts[1].has_land:
             solver = solver._with_suitable_land()
-        solver = replace(solver, answers=solver._required(solver._singly(*solver.probes), solver.probes[2]))
-        if not solver._agrees(solver._singly(*(part[:1] for part in solver.probes))):
+        solver = replace(solver, answers=solver._required(solver._probed(), solver.probes[2]))
+        if not solver._agrees(solver._probed(1)):
             raise InputError(
                 f"the solver {name} gives different values for the same state. It must keep nothing between"
                 " calls, and draw no random numbers."
@@ -88,7 +90,7 @@ class Solver:
         if isinstance(function, Solver):
             return function
         solver = replace(self, function=function, usage=Usage())
-        if function is not None and not solver._agrees(solver._singly(*self.probes)):
+        if function is not None and not solver._agrees(solver._probed()):
             raise InputError(
                 f"this solver gives other values than {self.name}, which the model was learned with. Pass that"
                 " one, or learn again."
@@ -134,11 +136,23 @@ class Solver:
     @cached_property
     def seconds(self) -> float:
         """The time that one state of a batch takes."""
-        count = 1 if self._batched is None else int(np.clip(_BATCH_VALUES // len(self.mean), 1, 256))
+        count = int(np.clip(_BATCH_VALUES // len(self.mean), 1, 256)) if self._batched else 1
         arguments = [part[np.arange(count) % len(part)] for part in self.probes]
-        start = perf_counter()
-        self._stepped(*arguments)
-        return (perf_counter() - start) / count
+        times: list[float] = []
+        while len(times) < 2 or (len(times) < 5 and sum(times) < 0.1):  # the first may compile
+            start = perf_counter()
+            self._stepped(*arguments)
+            times.append(perf_counter() - start)
+        return min(times) / count
+
+    @property
+    def nominal_seconds(self) -> float:
+        """To the nearest power of ten, so that a repeated fit has the same budgets."""
+        return float(10.0 ** round(np.log10(max(self.seconds, 1e-6))))
+
+    def affordable(self, share: float = 1) -> float:
+        """How many states one stage of a fit may step."""
+        return share * _STAGE_SECONDS / self.nominal_seconds
 
     @cached_property
     def _calls(self) -> Calls:
@@ -149,24 +163,30 @@ class Solver:
             )
         return Calls(self.function, self.name, *self.layouts, self.dt)
 
+    @calling()
     def _stepped(self, states: Floats, inputs: Floats, times: Floats) -> Floats:
         if len(states) > 1 and self._batched:
             try:
                 return self._counted(self._batched, states, inputs, times)
             except Exception:  # one row may be to blame
                 pass
-        return self._singly(states, inputs, times)
+        return self._singly(self._calls.one, states, inputs, times)
 
     def _counted(self, way: Callable[..., Floats], states: Floats, *rest: Any) -> Floats:
         self.usage.calls += 1
         self.usage.states += states.size // len(self.mean)
         return way(states, *rest)
 
-    def _singly(self, states: Floats, inputs: Floats, times: Floats) -> Floats:
+    @calling()
+    def _probed(self, count: int | None = None) -> Floats:
+        states, inputs, times = (part[:count] for part in self.probes)
+        return self._singly(self._calls.watched, states, inputs, times)
+
+    def _singly(self, way: Callable[..., Floats], states: Floats, inputs: Floats, times: Floats) -> Floats:
         solved = np.full(states.shape, np.nan)
         for row, arguments in enumerate(zip(states, inputs, times.tolist(), strict=True)):
             try:
-                solved[row] = self._counted(self._calls.one, *arguments)
+                solved[row] = self._counted(way, *arguments)
             except InputError:
                 raise
             except (Exception, SystemExit) as error:
@@ -178,6 +198,7 @@ class Solver:
         return solved
 
     @cached_property
+    @calling()
     def _batched(self) -> Batched | None:
         """A way to step a batch that gives the same values as row by row.
 
@@ -186,7 +207,9 @@ class Solver:
         arguments = [np.concatenate([part, part[:1]]) for part in self.probes]
         offset = arguments[0][-1] - self.mean
         arguments[0][-1] += offset * min(2 * self.reach / (np.abs(offset / self.spread).max() + 1e-300), 10)
-        for way in (self._calls.rows_first, self._calls.rows_last):
+        calls, first = self._calls, (part[0] for part in self.probes)
+        in_jax = "jax" in sys.modules and calls.returns_jax(*first)
+        for way in [calls.compiled] * in_jax + [calls.rows_first, calls.rows_last]:
             try:
                 if self._agrees(self._counted(way, *arguments)[:-1]):
                     return way
@@ -214,7 +237,7 @@ class Solver:
     def _with_suitable_land(self) -> Solver:
         """NaN, as in the file, unless that spoils wet cells. Then 0."""
         try:
-            if np.isfinite(self._singly(*(part[:1] for part in self.probes))).all():
+            if np.isfinite(self._probed(1)).all():
                 return self
         except InputError:  # any other cause shows again
             pass

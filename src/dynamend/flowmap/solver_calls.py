@@ -2,8 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +23,13 @@ FORMS = (
 _NAMED = {"t": "time", "time": "time", "dt": "dt"}
 
 
+@contextmanager
+def calling() -> Iterator[None]:
+    """The settings for calls. A step that is written in JAX would otherwise round to float32."""
+    with np.errstate(all="ignore"), on_device(double=True) if "jax" in sys.modules else nullcontext():
+        yield
+
+
 @dataclass(frozen=True)
 class Calls:
     function: Callable[..., Any]
@@ -33,8 +40,12 @@ class Calls:
 
     def one(self, row: Floats, inputs: Floats, time: float) -> Floats:
         """Whatever the function raises is passed on."""
+        return self.states.rows(self._checked(self._apply(self._arguments(row, inputs, time))))
+
+    def watched(self, row: Floats, inputs: Floats, time: float) -> Floats:
+        """As `one`, but the function must leave its argument as it is."""
         arguments = self._arguments(row, inputs, time)
-        result = self._call(arguments)
+        result = self._apply(arguments)
         given, before = (self._listed(each) for each in (arguments["x"], self.states.frames(row)))
         if not all(np.array_equal(*pair, equal_nan=True) for pair in zip(given, before, strict=True)):
             raise InputError(
@@ -45,14 +56,30 @@ class Calls:
     def rows_first(self, rows: Floats, inputs: Floats, times: Floats) -> Floats:
         """A batch along a new first axis, as `np.roll(x, 1, -1)` and `fft2` take it."""
         times = times.reshape(-1, *[1] * self.states.parts[0].ndim).copy()
-        result = self._call(self._arguments(rows, inputs, times))
+        result = self._apply(self._arguments(rows, inputs, times))
         return self.states.rows(self._checked(result, (len(rows),)))
 
     def rows_last(self, rows: Floats, inputs: Floats, times: Floats) -> Floats:
         """A batch along a new last axis, as `x, y, z = state` takes it."""
         arguments = self._arguments(rows, inputs, times.copy())
-        result = self._call(arguments | {role: np.moveaxis(arguments[role], 0, -1) for role in "xu"})
+        result = self._apply(arguments | {role: np.moveaxis(arguments[role], 0, -1) for role in "xu"})
         return self.states.rows(self._checked(np.moveaxis(np.asarray(result), -1, 0), (len(rows),)))
+
+    def compiled(self, rows: Floats, inputs: Floats, times: Floats) -> Floats:
+        """A batch by JAX, padded to a power of four so that few sizes are compiled."""
+        padded = np.arange(4 ** -(-(len(rows) - 1).bit_length() // 2)) % len(rows)
+        drive = Drive(inputs[padded], None, times[padded, None], None)
+        return np.asarray(self._program(rows[padded], drive)[: len(rows)])
+
+    @cached_property
+    def _program(self) -> Callable[..., Any]:
+        from dynamend.numerics.compiling import compiled_products
+
+        return compiled_products(self.traced, double=True)
+
+    def returns_jax(self, row: Floats, inputs: Floats, time: float) -> bool:
+        result = self._listed(self._apply(self._arguments(row, inputs, time)))[0]
+        return type(result).__module__.startswith("jax")
 
     def traced(self, rows: Any, drive: Drive) -> Any:
         import jax
@@ -67,11 +94,6 @@ class Calls:
     def _arguments(self, rows: Any, inputs: Any, time: Any) -> dict[str, Any]:
         return {"x": self.states.frames(rows), "u": self.inputs.frames(inputs), "time": time, "dt": self.dt}
 
-    def _call(self, arguments: dict[str, Any]) -> Any:
-        # A step that is written in JAX would otherwise round to float32.
-        with np.errstate(all="ignore"), on_device(double=True) if "jax" in sys.modules else nullcontext():
-            return self._apply(arguments)
-
     def _apply(self, arguments: dict[str, Any]) -> Any:
         return self.function(*(arguments[role] for role in self.roles))
 
@@ -79,6 +101,13 @@ class Calls:
         return list(frame) if len(self.states.parts) > 1 and isinstance(frame, list | tuple) else [frame]
 
     def _checked(self, result: Any, leading: tuple[int, ...] = ()) -> list[Floats]:
+        if (
+            type(result) is np.ndarray
+            and result.dtype == float
+            and [result.shape] == self.states.shapes
+            and not leading
+        ):
+            return [result]
         if result is None or any(np.iscomplexobj(part) for part in self._listed(result)):
             what = "nothing" if result is None else "complex numbers"
             raise InputError(f"the solver {self.name} returns {what}. {FORMS}")

@@ -9,15 +9,18 @@ from dynamend.arrays import Floats
 from dynamend.core.gridded import columns
 from dynamend.flowmap.field_map import FieldMap
 from dynamend.flowmap.flow_map import FlowMap
+from dynamend.flowmap.models.hybrid.mended import SolverAlone
 from dynamend.flowmap.rollout import Course, rollout
 from dynamend.flowmap.skill import TIME_UNITS, time_unit
-from dynamend.flowmap.stepper import History
+from dynamend.flowmap.stepper import History, Stepper
 from dynamend.report import flow_plots
+from dynamend.report.flow_climate import add_climate
 from dynamend.report.flow_fields import add_field
 from dynamend.report.page import Page, shown, writing
 
 _MOST_STATES, _MOST_LEADS = 6, 600
 _LONG_STEPS, _LONG_FLOPS, _LONG_OPERATIONS = 5000, 8e9, 4e5
+_LONG_VALUES = 10_000_000
 _FEWEST_LEADS = 8  # for a spectrum or an attractor
 
 
@@ -77,6 +80,8 @@ def write_report(flow: FlowMap, path: str | PathLike[str]) -> None:
         if len(subject.leads) >= _FEWEST_LEADS:
             _attractor(page, subject)
             _spectra(page, subject)
+        if isinstance(flow, FieldMap) and flow.spectra and not subject.driven:
+            _climate(page, flow, subject.long_steps)
         page.heading("Models tried")
         page.text(
             "The error is that of free-running forecasts of the validation data, in standard deviations."
@@ -102,7 +107,10 @@ def _summary(page: Page, subject: _Subject) -> None:
             (exponent * subject.unit_size, f"leading Lyapunov exponent, per {unit[:-1] or 'unit of time'}"),
         ]
     )
-    page.table([{"state": name, "RMSE up to the horizon": error} for name, error in skill.rmse.items()])
+    rows = [{"state": name, "RMSE up to the horizon": error} for name, error in skill.rmse.items()]
+    if alone := skill.solver_rmse:
+        rows = [row | {"RMSE of the solver alone": alone[str(row["state"])]} for row in rows]
+    page.table(rows)
     if not skill.horizon:
         page.caution(skill.verdict())
     if np.isnan(exponent):
@@ -158,12 +166,23 @@ def _attractor(page: Page, subject: _Subject) -> None:
         axes[0, 0].set_ylabel(names[1])
 
 
-def _long_run(flow: FlowMap, steps: int) -> Floats:
-    """With the inputs held, up to where it diverges."""
+def _climate(page: Page, flow: FieldMap, steps: int) -> None:
+    most = min(_LONG_VALUES // len(flow.extent.mean), flow.solver.affordable() if flow.solver else steps)
+    steps = min(steps, max(int(most), 50))
+    runs = {"model": _long_run(flow, steps)}
+    if flow.solver:
+        runs[flow_plots.ALONE] = _long_run(flow, steps, SolverAlone.of(flow.solver))
+    add_climate(page, flow, runs, steps)
+
+
+def _long_run(flow: FlowMap, steps: int, other: Stepper | None = None) -> Floats:
+    """With the inputs held, up to where it diverges. An `other` stepper sets out from the model's states."""
     history = History(*(part[:1] for part in flow.starts)).last(flow.stepper.history_rows)
     times = history.times[:, -1:] + flow.schema.dt * np.arange(steps + 1)
     course = Course(times, np.repeat(history.inputs[:, -1:], steps + 1, axis=1))
-    states = np.concatenate(list(rollout(flow.stepper, flow.stepper.init(history), course)))[:, 0]
+    hidden = flow.stepper.init(history)
+    hidden = flow.stepper.observe(hidden, course.inputs[:, 0]) if other else hidden
+    states = np.concatenate(list(rollout(other or flow.stepper, hidden, course)))[:, 0]
     return states[: max(int(np.argmax(np.r_[flow.extent.diverged(states), True])), 1)]
 
 

@@ -11,6 +11,7 @@ from dynamend.flowmap.skill import FlowSkill
 from dynamend.report.page import ESTIMATE, OTHER, RAW, TRUTH
 from dynamend.report.plots import colour_of
 
+ALONE, ALONE_COLOUR = "solver alone", "#7b4fa3"
 _SPECTRUM_DECADES = 12
 
 
@@ -29,6 +30,7 @@ def draw_forecast(axes: Axes, leads: Floats, columns: Mapping[str, Floats]) -> A
 def draw_error_by_lead(axes: Axes, skill: FlowSkill, unit: float = 1) -> Axes:
     curves = (
         ("model", skill.error, ESTIMATE),
+        *([] if skill.solver is None else [(ALONE, skill.solver, ALONE_COLOUR)]),
         ("persistence", skill.persistence, RAW),
         ("mean", skill.mean, OTHER),
     )

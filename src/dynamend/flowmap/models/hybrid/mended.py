@@ -53,8 +53,7 @@ class Mended(Stepper):
 
     @property
     def arithmetic(self) -> tuple[float, float]:
-        """The solver's time counts to the nearest power of ten, so that a repeated fit has the same budgets."""
-        return 0, self.term_flops + _FLOPS_PER_SECOND * 10 ** round(np.log10(max(self.solver.seconds, 1e-6)))
+        return 0, self.term_flops + _FLOPS_PER_SECOND * self.solver.nominal_seconds
 
 
 @storable("solver alone")
