@@ -11,8 +11,7 @@ from dynamend.arrays import Floats
 from dynamend.errors import InputError
 from dynamend.flowmap.flow_map import FlowMap
 from dynamend.flowmap.models.hybrid.mended import Mended
-from dynamend.flowmap.observed import Observed
-from dynamend.flowmap.stepper import Drive, History
+from dynamend.flowmap.stepper import Drive, History, Stepper
 from dynamend.io.extras import needed
 from dynamend.store.atomic import atomic
 
@@ -84,7 +83,7 @@ def hidden_state(flow: FlowMap, states: Any, inputs: Any = None) -> Floats:
 
 def exports_term(flow: FlowMap) -> bool:
     """Not where a model with a memory did better than the solver."""
-    return flow.solver is not None and isinstance(flow.stepper, Mended | Observed)
+    return flow.solver is not None and type(flow.stepper).observe is Stepper.observe
 
 
 def _term(flow: FlowMap, batch: int) -> _Graph:

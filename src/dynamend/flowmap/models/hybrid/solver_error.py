@@ -14,7 +14,7 @@ def propose(task: Task) -> Iterator[Candidate]:
     if (alone := steps.alone()).final:
         yield alone
         return
-    if steps.noisy and (shooting := Shooting.of(steps, task.judge)):
+    if steps.noisy and (shooting := Shooting.of(steps)):
         yield from shooting.candidates()
         return
     fits = [alone, *steps.polynomials(task.judge)]

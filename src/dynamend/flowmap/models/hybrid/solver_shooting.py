@@ -1,8 +1,8 @@
 """A solver's error from a noisy or gappy table: the term and the states are fitted together, by shooting."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from dynamend.flowmap.models.polynomial import networks
 from dynamend.flowmap.models.polynomial.regression import Coordinates, Regression
 from dynamend.flowmap.shooting.segments import Segments
 from dynamend.flowmap.shooting.shot import Shot
-from dynamend.flowmap.stepper import Stepper
 from dynamend.flowmap.task import Candidate
 from dynamend.numerics.basis import term_count
 from dynamend.numerics.pruning import worth_keeping
@@ -24,6 +23,9 @@ from dynamend.numerics.pruning import worth_keeping
 _MOST_PARAMETERS, _MOST_DEGREE = 420, 5
 _SEARCH_ROWS, _ROWS, _FEWEST_ROWS = 3000, 20_000, 300
 _PASSES = 15  # over the rows, with their derivatives, in one stage of the search
+_LONGEST_SEARCH, _LONGEST_SEGMENT = 150, 400  # steps
+_LEADERS = 5
+_KEPT_UP = 1.05  # times the misfit of the shortest segments
 _RIDGE = 1e-2
 _NETWORK_SECONDS = 3.0  # nominal
 
@@ -33,33 +35,38 @@ type Fit = Shot[MendedMap]
 @dataclass(frozen=True)
 class Shooting:
     steps: SingleSteps
-    judge: Callable[[Stepper], float]
     most_rows: int
     stand_in: StandIn | None = None
 
     @classmethod
-    def of(cls, steps: SingleSteps, judge: Callable[[Stepper], float]) -> Shooting | None:
+    def of(cls, steps: SingleSteps) -> Shooting | None:
         """None if the states are too many, or if the solver is too costly and nothing can stand in for it."""
         if len(steps.data.spread) * (1 + len(steps.coordinates[0])) > networks.MOST_PARAMETERS:
             return None
         rows = int(steps.solver.affordable(steps.settings.share) / (_PASSES * (len(steps.data.spread) + 2)))
         if rows < min(_SEARCH_ROWS, len(steps.data)) and (stand_in := steps.stand_in()):
-            return cls(steps, judge, _ROWS, stand_in)
-        return cls(steps, judge, min(rows, _ROWS)) if rows >= min(_FEWEST_ROWS, len(steps.data)) else None
+            return cls(steps, _ROWS, stand_in)
+        return cls(steps, min(rows, _ROWS)) if rows >= min(_FEWEST_ROWS, len(steps.data)) else None
 
     def candidates(self) -> Iterator[Candidate]:
+        """Forms are ranked on short segments, and the leading ones again on the longest that the best can follow."""
         data = self.steps.data
-        segments = Segments.of(
-            data, int(np.clip(round(self._pace.steps), 3, 150)), min(self.most_rows, _SEARCH_ROWS)
-        )
+        segments = Segments.of(data, self._shortest, min(self.most_rows, _SEARCH_ROWS))
         alone = Shot.begun(self._stepper(self.steps.nothing), segments, ridge=_RIDGE, tail=3).settled(3)
-        yield self._candidate(alone)
-        best = self._lengthened(min(self._polynomials(alone), key=_score))
+        first, *others = sorted(self._polynomials(alone), key=_score)[:_LEADERS]
+        best = self._lengthened(first)
+        if best is not first:
+            best = min(
+                best, *(_converged(replace(best, stepper=each.stepper)) for each in others), key=_score
+            )
         pruned = _sparse(best)
-        if fitting.is_noise(pruned):
-            yield self._candidate(pruned, final=True)
+        white = fitting.is_noise(pruned)
+        if len(pruned.stepper.law.parameters):
+            yield self._candidate(alone)
+        yield self._candidate(pruned, final=white)
+        if white:
             return
-        yield from map(self._candidate, (pruned, best))
+        yield self._candidate(best)
         if law := self.steps.network(0):
             law = replace(law, coefficients=0 * law.coefficients, size=self._size)
             shot = replace(alone, stepper=self._stepper(law), ridge=networks.RIDGE).reweighed()
@@ -77,8 +84,11 @@ class Shooting:
     def _stepper(self, law: Regression) -> MendedMap:
         return replace(self.steps.stepper(law), stand_in=self.stand_in).imitation
 
-    def _finished(self, shot: Fit, data: Trajectories) -> MendedMap:
-        return replace(fitting.finished(shot, data), solver=self.steps.solver, stand_in=self.stand_in)
+    @cached_property
+    def _shortest(self) -> int:
+        """The steps of a segment in which the states move a standard deviation; more if there are gaps."""
+        measured = np.isfinite(self.steps.data.states).mean()
+        return min(round(max(self._pace.steps, 3) / np.sqrt(measured)), _LONGEST_SEARCH)
 
     def _polynomials(self, alone: Fit) -> list[Fit]:
         """For each choice of coordinates, rising degrees until two in a row gain nothing."""
@@ -98,35 +108,27 @@ class Shooting:
             found += fits
         return found
 
-    def _lengthened(self, shot: Fit) -> Fit:
-        """Longer segments, while the paths keep up with the data or forecasts get better."""
-        data = self.steps.data
-        for steps in (n for n in self._pace.lengths(data) if n > len(shot.segments.drives)):
+    def _lengthened(self, shot: Fit, limit: int = _LONGEST_SEGMENT) -> Fit:
+        """Longer segments pin the term further, as long as the paths keep up with the data."""
+        most = _KEPT_UP * fitting.misfit(shot)
+        while (steps := 2 * len(shot.segments.drives) + 1) < 1.2 * limit:
             longer = _converged(fitting.lengthened(shot, steps, self.most_rows))
-            kept_up = fitting.misfit(longer) < 1.03 * fitting.misfit(shot)
-            if not kept_up and self._error(longer) > self._error(shot):
+            if fitting.misfit(longer) > most or len(longer.segments.drives) <= len(shot.segments.drives):
                 break
             shot = longer
-            if steps > 12 * self._pace.steps:
-                break
         return shot
 
-    def _error(self, shot: Fit) -> float:
-        return self.judge(self._candidate(shot).stepper)
-
     def _candidate(self, shot: Fit, final: bool = False) -> Candidate:
-        if "finished" not in shot.__dict__:
-            shot.__dict__["finished"] = self._finished(shot, self.steps.data)
-        law = shot.stepper.law
-        refit = partial(self._refit, shot) if len(law.parameters) else None
-        return Candidate(named(law, self.steps.data), shot.__dict__["finished"], refit, final)
+        finished = fitting.finished(shot, self.steps.data)
+        stepper = replace(finished, solver=self.steps.solver, stand_in=self.stand_in)
 
-    def _refit(self, shot: Fit, data: Trajectories) -> MendedMap:
-        steps, rows = len(shot.segments.drives), self.most_rows
-        shorter = [length for length in self._pace.lengths(data) if length < steps / 1.5]
-        for length in (*shorter[-2:], steps):
-            shot = fitting.lengthened(shot, length, rows, data)
-        return self._finished(shot.improved(4), data)
+        def refit(data: Trajectories) -> MendedMap:
+            begun = fitting.lengthened(shot, self._shortest, self.most_rows, data)
+            longest = self._lengthened(begun.settled(2), len(shot.segments.drives))
+            return replace(stepper, law=longest.improved(2).stepper.law)
+
+        law = stepper.law
+        return Candidate(named(law, self.steps.data), stepper, refit if len(law.parameters) else None, final)
 
 
 def _widened(below: Regression | None, coordinates: Coordinates, degree: int, size: Floats) -> Regression:
