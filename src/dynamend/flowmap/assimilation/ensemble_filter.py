@@ -13,6 +13,7 @@ import numpy as np
 from dynamend.arrays import Floats, Ints
 from dynamend.flowmap.assimilation.localisation import Localisation
 from dynamend.flowmap.stepper import Drive, History
+from dynamend.numerics.network import orthonormal
 from dynamend.store.schema import storable
 
 type Step = Callable[[Floats, Drive], Floats]
@@ -45,7 +46,8 @@ class EnsembleFilter:
     """`noise` (state,) is a reading's standard deviation, and `model_error` that of one step.
 
     `climate` (state, member) holds states of the record, which stand in for what is not measured. A reading
-    acts on about the `reach` states that are nearest by their `positions`. The states of one of the `groups` are tuned alike.
+    acts on about the `reach` states that are nearest by their `positions`. The states of one of the `groups` are tuned alike. The share
+    `smooth` of the model error's variance has the climate's patterns; the rest is independent from state to state.
     """
 
     noise: Floats
@@ -55,6 +57,7 @@ class EnsembleFilter:
     positions: Floats
     reach: int
     groups: Ints
+    smooth: float
 
     @property
     def local(self) -> Localisation:
@@ -65,8 +68,7 @@ class EnsembleFilter:
         rng, rows = np.random.default_rng(0), history.states.swapaxes(0, 1)
         members = self.first(rows[0], rng)
         for number, row in enumerate(rows[1:]):
-            forecast = self.forecast(step, members, history.drive(number))
-            members = self.analysis(forecast, row, self.model_error, rng).ensemble
+            members = self.updated(self.forecast(step, members, history.drive(number)), row, rng).ensemble
         return members
 
     def first(self, row: Floats, rng: np.random.Generator) -> Floats:
@@ -74,7 +76,7 @@ class EnsembleFilter:
         members = np.broadcast_to(self.climate, (len(row), *self.climate.shape))
         if np.isnan(row).any():
             for _ in range(3):  # each update halves the spread at most
-                members = self.analysis(members, row, 0.3 * self.spread, None).ensemble
+                members = self._analysis(members, row, 0.3 * self.spread, None).ensemble
         readings = row[..., None] + self.noise[:, None] * self._draws(rng)
         return np.where(np.isnan(readings), members, readings)
 
@@ -87,7 +89,14 @@ class EnsembleFilter:
             sound = np.abs(stepped - self.climate.mean(axis=1, keepdims=True)) < _LOST * self.spread[:, None]
         return stepped if sound.all() else np.where(sound, stepped, np.resize(self.climate.T, (count, states)).T)
 
-    def analysis(self, forecast: Floats, row: Floats, error: Floats, rng: np.random.Generator | None) -> Analysis:
+    def updated(self, forecast: Floats, row: Floats, rng: np.random.Generator) -> Analysis:
+        """The forecast, with a step's error added, after the row's readings."""
+        patterns = (self.climate - self.climate.mean(axis=1, keepdims=True)) / self.spread[:, None]
+        mixed = patterns @ orthonormal(patterns.shape[1], patterns.shape[1], rng)
+        drawn = self.smooth**0.5 * self.model_error[:, None] * (mixed - mixed.mean(axis=1, keepdims=True))
+        return self._analysis(forecast + drawn, row, (1 - self.smooth) ** 0.5 * self.model_error, rng)
+
+    def _analysis(self, forecast: Floats, row: Floats, error: Floats, rng: np.random.Generator | None) -> Analysis:
         """`error` (state,) is the size of the forecast's error that the members do not show."""
         local, count = self.local, forecast.shape[2]
         mean, seen = forecast.mean(axis=2), np.isfinite(row)

@@ -14,6 +14,7 @@ from dynamend.flowmap.assimilation.ensemble_filter import EnsembleFilter, Step
 from dynamend.flowmap.stepper import History
 
 _LAG = 4
+_RATIOS = 1e-3, 10  # of the model's error to the noise; beyond them the gain hardly changes
 FAINT = 1e-7  # of the states' spread
 
 
@@ -28,7 +29,7 @@ def smoothed(
         pair = np.stack([members.mean(axis=2), before], axis=2)
         stepped = kalman.forecast(step, np.concatenate([members, pair], axis=2), stretches.drive(number))
         forecast, carried = stepped[..., :-2], stepped[..., -2] - stepped[..., -1]
-        members, transform, innovation, variance = kalman.analysis(forecast, row, kalman.model_error, rng)
+        members, transform, innovation, variance = kalman.updated(forecast, row, rng)
         recent = deque([*(kalman.transformed(old, transform) for old in recent), members])
         if len(recent) > _LAG:
             estimates.append(recent.popleft().mean(axis=2))
@@ -53,6 +54,6 @@ def _tuned(kalman: EnsembleFilter, innovation: Floats, variance: Floats, carried
     balance = np.exp(pace * np.clip(2*excess, -1, 1))
     ratio = kalman.model_error / kalman.noise * balance
     both = np.hypot(kalman.noise, kalman.model_error) * size
-    ratio = np.clip(ratio, 1e-3, 1e3)
+    ratio = np.clip(ratio, *_RATIOS)
     noise = np.maximum(both / np.hypot(1, ratio), FAINT * kalman.spread)
     return replace(kalman, noise=noise, model_error=noise * ratio)

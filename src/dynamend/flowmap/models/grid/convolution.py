@@ -40,8 +40,7 @@ def propose(task: Task) -> Iterator[Candidate]:
     data, share = task.train, task.settings.by_effort(0.3, 1, 4)
     assert isinstance(data, GriddedTrajectories)
     require_one_grid(data, "convolution")
-    channels, best = Channels.of(data, rings_of(data)), task.best.get("pde")
-    base = blank_stepper(data, channels, task.solver)
+    (base, channels), best = blank_stepper(data, task.solver), task.best.get("pde")
     if isinstance(best, FieldStepper):
         base = best if _keeps_terms(best, task) else replace(base, kalman=best.kalman, noisy=best.noisy)
     frames = smoothed_record(best, data, 2 * share)[1] if isinstance(best, FieldStepper) and best.noisy else data
@@ -57,8 +56,6 @@ def propose(task: Task) -> Iterator[Candidate]:
 
 def _keeps_terms(stepper: FieldStepper, task: Task) -> bool:
     """Terms that explain little only stand in the way of training over several steps."""
-    if task.solver and task.solver.traced and isinstance(stepper, MendedField):
-        return True
     return bool(np.mean(stepper.process_noise / stepper.pace) < _HALF_EXPLAINED and task.judge(stepper) < 1)
 
 

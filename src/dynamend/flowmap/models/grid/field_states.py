@@ -12,6 +12,7 @@ from dynamend.flowmap.assimilation.noise import group_means, noise_in
 from dynamend.flowmap.assimilation.smoother import FAINT, smoothed
 from dynamend.flowmap.models.grid.channels import Channels
 from dynamend.flowmap.models.grid.field_stepper import FieldStepper, MendedField
+from dynamend.flowmap.models.grid.rings import rings_of
 from dynamend.flowmap.models.grid.transitions import Transitions, drawn_rows
 from dynamend.flowmap.solver import Solver
 from dynamend.flowmap.stepper import History
@@ -21,20 +22,37 @@ _LONGEST_REACH = 1000
 _SMOOTHED_VALUES, _SMOOTHED_ROWS = 6e4, (60, 1200)
 _STRETCH_ROWS = 75
 _SPIN_UP = 8  # rows with readings
+_SETTLING = 20  # steps
+_SMOOTHEST = 0.97
 _SAMPLE_VALUES = 4e4
 
 
-def blank_stepper(data: GriddedTrajectories, channels: Channels, solver: Solver | None) -> FieldStepper:
-    """Persistence, or the solver alone."""
+def blank_stepper(data: GriddedTrajectories, solver: Solver | None) -> tuple[FieldStepper, Channels]:
+    """Persistence, or the solver alone, and the channels that its terms are to read."""
+    whole = _solver_runs(data, solver) if solver and needs_smoothing(None, data) else data
+    channels = Channels.of(data, rings_of(whole))
     variables, seen = channels.variables, np.isfinite(data.states)
     groups = np.repeat(np.arange(variables), len(data.layers[0].cells))
     reach = min(int(_READINGS / seen[seen.any(axis=1)].mean() ** 0.5), _LONGEST_REACH)
     positions = np.tile(channels.lattice.positions, (variables, 1))
     pairs = Transitions.of(data, drawn_rows(data, 1, _sample(data)), 1)
     pace = _sizes(pairs.states[:, 1] - pairs.solved, groups) + FAINT * data.spread
-    kalman = EnsembleFilter(FAINT * data.spread, pace, _climate(data), data.spread, positions, reach, groups)
+    climate = _climate(whole)
+    kalman = EnsembleFilter(FAINT * data.spread, pace, climate, data.spread, positions, reach, groups, _smoothness(climate, channels))
     parts = (), kalman, False, pace, data.schema.bounds
-    return MendedField(*parts, solver) if solver else FieldStepper(*parts)
+    return (MendedField(*parts, solver) if solver else FieldStepper(*parts)), channels
+
+
+def _solver_runs(data: GriddedTrajectories, solver: Solver) -> GriddedTrajectories:
+    """Short runs of the solver, once it has forgotten how their gaps were filled. They show what stations cannot."""
+    rows = drawn_rows(data, 1, MEMBERS, seed=4)
+    states, drive, path = data.filled[rows], Transitions.of(data, rows, 1).drive(0), []
+    with np.errstate(all="ignore"):
+        for _ in range(_SETTLING):
+            path = [*path[-2:], states := solver(states, drive)]
+    times, inputs = data.schema.dt * np.arange(3), data.inputs[rows, None].repeat(3, axis=1)
+    runs = [Run(times, own, given) for own, given in zip(np.stack(path, axis=1), inputs, strict=True) if np.isfinite(own).all()]
+    return replace(data, runs=tuple(runs)) if runs else data
 
 
 def _sample(data: GriddedTrajectories) -> float:
@@ -47,6 +65,15 @@ def _sizes(rows: Floats, groups: Ints) -> Floats:
 
 def _climate(data: GriddedTrajectories) -> Floats:
     return data.filled[np.linspace(0, len(data) - 1, MEMBERS).astype(int)].T.copy()
+
+
+def _smoothness(climate: Floats, channels: Channels) -> float:
+    """The squared correlation of neighbouring cells."""
+    lattice = channels.lattice
+    anomalies = channels.states((climate - climate.mean(axis=1, keepdims=True)).T + np.repeat(channels.centre[: channels.variables], len(lattice.layer.cells)))
+    beside = lattice.shifted(np.eye(len(lattice.shape), dtype=int)[lattice.axes])
+    correlation = np.mean(anomalies[..., None] * anomalies[..., beside]) / (np.mean(anomalies**2) + 1e-300)
+    return float(np.clip(correlation, 0, _SMOOTHEST) ** 2)
 
 
 def with_errors(stepper: FieldStepper, data: GriddedTrajectories) -> FieldStepper:

@@ -44,8 +44,7 @@ def propose(task: Task) -> Iterator[Candidate]:
     assert isinstance(data, GriddedTrajectories)
     require_one_grid(data, "pde")
     share = task.settings.by_effort(0.4, 1, 3)
-    channels = Channels.of(data, rings_of(data))
-    blank = blank_stepper(data, channels, task.solver)
+    blank, channels = blank_stepper(data, task.solver)
     for fit in _fits(Fit(blank), data, channels, share):
         refit = partial(_refit, fit, channels, share)
         yield Candidate(described(fit.stepper, channels), fit.stepper, refit, final=is_final(fit.stepper))
@@ -77,7 +76,7 @@ def _learned(start: Fit, last: Fit, fitter: PolynomialFitter) -> Fit:
     kept = {"kalman": last.stepper.kalman, "noisy": last.stepper.noisy}
     blank = replace(start.stepper, terms=(), **kept)  # type: ignore[arg-type]
     alone = FieldStepper(**{field.name: getattr(blank, field.name) for field in fields(FieldStepper)})
-    design, _ = fitter.chosen_equation(alone, [last.design] if last.design else [])
+    design = fitter.chosen_design(alone, [last.design] if last.design else [])
     best = fitter.equation(alone, design)
     log.debug(f"    {design} {best.terms[0].substeps} {fitter.error(best)}")
     if isinstance(blank, MendedField):
@@ -88,7 +87,15 @@ def _learned(start: Fit, last: Fit, fitter: PolynomialFitter) -> Fit:
 
 
 def _refit(fit: Fit, channels: Channels, share: float, data: Trajectories) -> FieldStepper:
-    return fit.stepper
+    """The same kind of model, with or without the solver, on all the rows."""
+    assert isinstance(data, GriddedTrajectories)
+    stepper = fit.stepper
+    if stepper.noisy:
+        stepper, data = smoothed_record(stepper, data, share)
+    fitter, blank = PolynomialFitter(data, channels, share), replace(stepper, terms=())
+    if fit.design and not isinstance(stepper, MendedField):
+        blank = fitter.equation(blank, fit.design)
+    return with_errors(fitter.corrected(blank, len(stepper.terms) - len(blank.terms)), data)
 
 
 def is_final(stepper: FieldStepper) -> bool:

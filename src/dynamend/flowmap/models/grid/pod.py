@@ -106,7 +106,9 @@ class ModalStepper(Reduced):
 
 
 def worth_trying(task: Task) -> bool:
-    return min(task.errors.values(), default=np.inf) > _GOOD_ENOUGH
+    # Patterns say nothing of the cells between stations, and the validation would not show it.
+    unseen = task.solver and ("pde" in task.best or np.isfinite(task.train.states).mean(axis=0).min() < 0.1)
+    return not unseen and min(task.errors.values(), default=np.inf) > _GOOD_ENOUGH
 
 
 def propose(task: Task) -> Iterator[Candidate]:

@@ -18,7 +18,8 @@ from dynamend.progress import log
 _FIT_VALUES, _SEARCH_VALUES, _TRIAL_VALUES = 2e5, 3e4, 4e4
 _FEWEST_STRETCHES = 12
 _TRIAL_STEPS = 8
-_MOST_SUBSTEPS = 16
+_SUBSTEPS = (1, 2, 3, 5, 8, 13)
+_STIFFEST = 5  # substeps, after which an equation that has not begun to settle is unstable in itself
 _SHAKING = 0.3  # of a step's error
 _RIDGES = (0.01, 0.1, 1.0)  # of a step's error
 _WORST = 3.0  # standard deviations
@@ -32,13 +33,19 @@ class PolynomialFitter:
     channels: Channels
     share: float
 
-    def _drawn(self, steps: int, values: float, seed: int, fewest: int = _FEWEST_STRETCHES) -> Transitions:
-        count = max(self.share * values / len(self.data.spread), fewest)
-        return Transitions.of(self.data, drawn_rows(self.data, min(steps, self.data.rows_left.max()), count, seed), min(steps, self.data.rows_left.max()))
+    def _drawn(self, steps: int, values: float, seed: int) -> Transitions:
+        count = max(self.share * values / len(self.data.spread), _FEWEST_STRETCHES)
+        steps = min(steps, self.data.rows_left.max())
+        return Transitions.of(self.data, drawn_rows(self.data, steps, count, seed), steps)
 
     @cached_property
     def _trials(self) -> Transitions:
-        return self._drawn(_TRIAL_STEPS, _TRIAL_VALUES / _TRIAL_STEPS, seed=1, fewest=2)
+        """One passes through the largest increment of the sample."""
+        steps = min(_TRIAL_STEPS, self.data.rows_left.max())
+        sample = self._drawn(steps, _FIT_VALUES / 2, seed=1)
+        liveliest = (np.abs(np.diff(sample.states, axis=1)) / self.data.spread).max(axis=(1, 2)).argmax()
+        count = max(int(self.share * _TRIAL_VALUES / steps / len(self.data.spread)), 2)
+        return sample.take(np.unique(np.r_[liveliest, np.arange(min(count, sample.count))]))
 
     @cached_property
     def _ripples(self) -> Floats:
@@ -62,32 +69,27 @@ class PolynomialFitter:
             errors.append(self._size(states - trials.states[:, row + 1]))
         return float(np.mean(errors))
 
-    def chosen_equation(self, blank: FieldStepper, starts: list[Design]) -> tuple[Design, float]:
+    def chosen_design(self, blank: FieldStepper, starts: list[Design]) -> Design:
         few = self._drawn(2, _SEARCH_VALUES, seed=2)
-        return searched(
-            starts or first_designs(len(self.channels.lattice.axes)),
-            lambda design: self.error(replace(blank, terms=(self._integrated(design, few),))),
-            self.channels,
-        )
+        starts = starts or first_designs(len(self.channels.lattice.axes))
+        return searched(starts, lambda design: self._integrated(blank, design, few)[1], self.channels)[0]
 
     def equation(self, blank: FieldStepper, design: Design) -> FieldStepper:
-        return replace(blank, terms=(self._integrated(design, self._drawn(2, _FIT_VALUES, seed=0), margin=5),))
+        """With half as many substeps again as the trials need, since a forecast may be livelier than they."""
+        term, _ = self._integrated(blank, design, self._drawn(2, _FIT_VALUES, seed=0))
+        return replace(blank, terms=(replace(term, substeps=3 * term.substeps // 2),))
 
-    @np.errstate(all="ignore")
-    def _integrated(self, design: Design, data: Transitions, margin: float = 1) -> PdeTerm:
-        """With the substeps at which the integrator's error is well below the equation's, in the liveliest frames."""
+    def _integrated(self, blank: FieldStepper, design: Design, data: Transitions) -> tuple[PdeTerm, float]:
+        """With the substeps beyond which more gain little, and its error."""
         term = regression(design, self.channels, data, corrects=False)
-        liveliest = np.argsort(-np.abs((data.states[:, 1] - data.solved) / self.data.spread).max(axis=1))
-        hard = data.take(liveliest[: 1 + 2000 // len(self.data.spread)])
-        coarse = term(hard.solved, hard.solved, hard.drive(0))
-        while term.substeps < _MOST_SUBSTEPS:
-            finer = replace(term, substeps=2 * term.substeps)
-            fine = finer(hard.solved, hard.solved, hard.drive(0))
-            miss = self._size(hard.solved + fine - hard.states[:, 1])
-            if margin * self._size(coarse - fine) <= 0.3 * miss and (miss < 1 or term.substeps >= 4):
+        best, least, still = term, np.inf, self.error(blank)
+        for substeps in _SUBSTEPS:
+            error = self.error(replace(blank, terms=(finer := replace(term, substeps=substeps),)))
+            if error < CLEAR_GAIN * least:
+                best, least = finer, error
+            elif least < still or substeps >= _STIFFEST:
                 break
-            term, coarse = finer, fine
-        return term
+        return best, least
 
     def corrected(self, stepper: FieldStepper, most: int) -> FieldStepper:
         """With up to `most` more terms, each fitted to what is left, while they improve short forecasts."""

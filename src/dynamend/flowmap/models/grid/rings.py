@@ -6,6 +6,7 @@ import numpy as np
 
 from dynamend.core.gridded import GriddedTrajectories
 from dynamend.core.sites import Sites
+from dynamend.core.wrapping import with_detected_periods
 from dynamend.flowmap.models.grid.channels import Channels
 from dynamend.flowmap.models.grid.pde_regression import seam_misfit
 from dynamend.flowmap.models.grid.transitions import Transitions, drawn_rows
@@ -27,7 +28,8 @@ def detected_rings(sites: Sites) -> tuple[int, ...]:
 def rings_of(data: GriddedTrajectories) -> tuple[int, ...]:
     """A short or rough record may hide a wrap or mimic one, so each axis is also tried the other way."""
     layer = data.layers[0]
-    best, frames = detected_rings(layer.sites), layer.on_sites(data.filled[-3:, : len(layer.cells)])
+    frames = layer.on_sites(data.filled[:: 1 + len(data) // 200, : len(layer.cells)])
+    best = detected_rings(with_detected_periods(layer.sites, frames))
     if layer.sites.spherical or not layer.sites.lines:
         return best
     steps = min(2, data.rows_left.max())

@@ -53,7 +53,8 @@ class Design(NamedTuple):
 def worth_trying(task: Task) -> bool:
     data = task.train
     assert isinstance(data, GriddedTrajectories)
-    return data.schema.regular and share_a_grid(data.layers, data.input_layers)
+    noisy = any(stepper.noise.any() for stepper in task.best.values())
+    return not (task.solver or noisy) and data.schema.regular and share_a_grid(data.layers, data.input_layers)
 
 
 def propose(task: Task) -> Iterator[Candidate]:

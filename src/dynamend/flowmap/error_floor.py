@@ -1,0 +1,32 @@
+"""The usual size of each state's forecast error. The cells of a field borrow from one another."""
+
+import warnings
+
+import numpy as np
+
+from dynamend.arrays import Floats
+from dynamend.core.gridded import GriddedTrajectories, columns
+from dynamend.core.trajectories import Trajectories
+
+
+def typical_error(errors: Floats, train: Trajectories) -> Floats:
+    """From absolute errors (forecast, state), those of one window in a row; NaN for a state of a table that has none.
+
+    A cell's own is shrunk towards its field's by the reliability 2r / (1 + r), where r is the correlation between
+    the logarithms of two halves of the rows (Spearman and Brown).
+    """
+    with warnings.catch_warnings(action="ignore"):  # a state may have no truth
+        own = _typical(errors)
+        if not isinstance(train, GriddedTrajectories):
+            return own
+        own, *halves = np.log(np.array([own, *map(_typical, np.array_split(errors, 2))]) / train.spread + 1e-16)
+        for _, cells in columns(train.layers):
+            both = np.ma.masked_invalid([half[cells] for half in halves])
+            shared = np.clip(np.ma.corrcoef(both).filled(0)[0, 1], 0, 1)
+            usual = np.nanmean(own[cells])
+            own[cells] = usual + 2 * shared / (1 + shared) * np.nan_to_num(own[cells] - usual)
+        return np.asarray(np.exp(own) * train.spread)
+
+
+def _typical(errors: Floats) -> Floats:
+    return np.asarray(np.nanmedian(errors, axis=0) + 0.25 * np.nanmean(errors, axis=0))
