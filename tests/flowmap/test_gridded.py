@@ -8,7 +8,8 @@ import dynamend as dm
 from dynamend.cli.main import app
 from dynamend.core.gridded import Layer
 from dynamend.core.sites import Sites
-from dynamend.flowmap.models.grid.patches import Patches, detected_rings
+from dynamend.flowmap.models.grid.patches import Patches
+from dynamend.flowmap.models.grid.rings import detected_rings
 from dynamend.systems import kuramoto
 
 LAND = np.zeros((6, 8), bool)
@@ -189,5 +190,5 @@ def test_directions_are_not_learned_as_plain_numbers():
 
 
 def test_what_cannot_be_learned_is_refused():
-    with pytest.raises(dm.InputError, match="auto, stencil, pod"):
+    with pytest.raises(dm.InputError, match="auto, pde, stencil, convolution, pod"):
         dm.fit_flow_map(waves(40), method="basis")

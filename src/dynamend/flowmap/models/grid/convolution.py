@@ -25,15 +25,15 @@ _WIDTH, _MAPS = 16, 2
 _STEPS = 3
 _RECORD_VALUES, _TRAINING_VALUES = 1e6, 4e6
 _PILOT = 0.2  # of the training, after which it must show a gain
+_SHAKING = 0.2  # of the error after that, so that the network learns to damp ripples
 _MOST_SITES = 70_000
-_GOOD_ENOUGH = 2e-3
 _HALF_EXPLAINED = 0.3  # a step's error over its increment
 
 
 def worth_trying(task: Task) -> bool:
     if not pde.worth_trying(task) or task.settings.effort == "quick":
         return False
-    return len(task.train.spread) <= _MOST_SITES and min(task.errors.values(), default=np.inf) > _GOOD_ENOUGH
+    return len(task.train.spread) <= _MOST_SITES and not task.good_enough
 
 
 def propose(task: Task) -> Iterator[Candidate]:
@@ -79,12 +79,12 @@ def _with_network(
     def error(stepped: Floats) -> float:
         return float(np.linalg.norm((stepped - held.states[:, 1]) / trainer.error))
 
-    term = trainer.trained(term, seen, _PILOT * share * _TRAINING_VALUES, seed)
+    term = trainer.trained(term, seen, _PILOT * share * _TRAINING_VALUES, 0, seed)
     gain = error(held.solved + term(held.states[:, 0], held.solved, held.drive(0))) / error(held.solved)
     log.debug(f"    pilot {gain}")
     if not (wanted or gain < CLEAR_GAIN):
         return None
-    term = trainer.trained(term, every, (1 - _PILOT) * share * _TRAINING_VALUES, seed + 1)
+    term = trainer.trained(term, every, (1 - _PILOT) * share * _TRAINING_VALUES, _SHAKING * gain, seed + 1)
     log.debug(f"    full {error(held.solved + term(held.states[:, 0], held.solved, held.drive(0))) / error(held.solved)}")
     return with_errors(replace(base, terms=(*base.terms, term)), data)
 

@@ -15,11 +15,10 @@ from dynamend.flowmap.models.grid.transitions import Transitions
 from dynamend.flowmap.stepper import Drive
 from dynamend.numerics.adam import adam, cosine_rates, shuffled_batches
 
-_BATCH_VALUES = 2048
+_BATCH_VALUES = 1024
 _CALL_STEPS = 50  # of Adam; every call has the same shape, so it is compiled once
-_PEAK_RATE, _DECAY = 6e-3, 0.02
+_PEAK_RATE, _DECAY = 1e-2, 0.02
 _TAIL = 5.0  # root-mean-square errors, beyond which the loss grows only as a logarithm
-_SHAKING = 0.3  # of a step's error
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +29,8 @@ class Trainer:
     base: Callable[[Any, Drive], Any] | None
     error: Floats
 
-    def trained(self, term: ConvolutionTerm, data: Transitions, values: float, seed: int) -> ConvolutionTerm:
-        """Until so many `values` have been forecast."""
+    def trained(self, term: ConvolutionTerm, data: Transitions, values: float, shaking: float, seed: int) -> ConvolutionTerm:
+        """Until so many `values` have been forecast. Starts get ripples of `shaking` times the base's error."""
         width = len(self.error) * data.steps
         size = max(_BATCH_VALUES // width, 1)
         calls = max(round(values / (size * width * _CALL_STEPS)), 2)
@@ -41,7 +40,7 @@ class Trainer:
         for rows, own_rates in zip(np.split(batches, calls), np.split(rates, calls), strict=True):
             chosen = data.take(rows)
             chosen = chosen._replace(states=chosen.states - self._centre, solved=chosen.solved - self._centre)
-            ripples = _SHAKING * self.error * rng.standard_normal(chosen.solved.shape if self.base else 1)
+            ripples = shaking * self.error * rng.standard_normal(chosen.solved.shape if self.base else 1)
             given = _single((chosen, np.broadcast_to(ripples, chosen.solved.shape)))
             weights, state, _ = adam(self._loss, weights, (), given, own_rates, _DECAY, 1.0, state)
         static, layers = jax.tree.map(lambda part: part.astype(float), weights)
@@ -73,7 +72,8 @@ class Trainer:
                 misses = data.known[:, row + 1] * (states - data.states[:, row + 1]) / (self.error * (row + 1) ** 0.5)
                 return states, jnp.log1p((misses / _TAIL) ** 2).mean()
 
-            return jnp.log(jax.lax.scan(onward, data.states[:, 0] + ripples, jnp.arange(data.steps))[1].mean())
+            # By their logarithms, the steps count alike however fast errors grow.
+            return jnp.log(jax.lax.scan(onward, data.states[:, 0] + ripples, jnp.arange(data.steps))[1]).mean()
 
         return loss
 

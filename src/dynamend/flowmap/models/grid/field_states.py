@@ -95,12 +95,22 @@ def needs_smoothing(stepper: FieldStepper | None, data: GriddedTrajectories) -> 
     return stepper is not None and bool(noise_in(stepper.step, history, stepper.kalman.groups, pooled=True).any())
 
 
+def _smoothed_rows(data: GriddedTrajectories, share: float) -> float:
+    """Counting empty ones."""
+    return float(np.clip(share * _SMOOTHED_VALUES / len(data.spread), *_SMOOTHED_ROWS) * len(data) / data.measured_rows)
+
+
+def smooths_all(data: GriddedTrajectories, share: float) -> bool:
+    """Whether the record is so short that the smoother could use more."""
+    return _smoothed_rows(data, share) >= len(data)
+
+
 def smoothed_record(
     stepper: FieldStepper, data: GriddedTrajectories, share: float
 ) -> tuple[FieldStepper, GriddedTrajectories]:
     """The stepper with a tuned filter, and stretches of the record as its smoother estimates them."""
     spacing = len(data) / data.measured_rows
-    total = np.clip(share * _SMOOTHED_VALUES / len(data.spread), *_SMOOTHED_ROWS) * spacing
+    total = _smoothed_rows(data, share)
     length = int(min(_STRETCH_ROWS * spacing, total, np.quantile(data.rows_left[data.rows_left > 0], 0.8) + 1))
     firsts = np.flatnonzero((data.rows_left >= length - 1) & np.isfinite(data.states).any(axis=1))
     count = int(max(min(total, len(data)) // length, 1))

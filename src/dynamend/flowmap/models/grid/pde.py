@@ -11,7 +11,7 @@ from dynamend.core.gridded import GriddedTrajectories
 from dynamend.core.trajectories import Trajectories
 from dynamend.flowmap.models.grid.channels import Channels
 from dynamend.flowmap.models.grid.field_stepper import FieldStepper, MendedField
-from dynamend.flowmap.models.grid.field_states import blank_stepper, needs_smoothing, smoothed_record, with_errors
+from dynamend.flowmap.models.grid.field_states import blank_stepper, needs_smoothing, smoothed_record, smooths_all, with_errors
 from dynamend.flowmap.models.grid.patches import require_one_grid, share_a_grid
 from dynamend.flowmap.models.grid.pde_search import CLEAR_GAIN, Design
 from dynamend.flowmap.models.grid.polynomial_terms import PolynomialFitter
@@ -19,11 +19,11 @@ from dynamend.flowmap.models.grid.rings import rings_of
 from dynamend.flowmap.task import Candidate, Task
 from dynamend.progress import log
 
-_CORRECTIONS = 2
-_MOST_ROUNDS = 6
-_PROGRESS = 0.85  # of the step's error in the round before
+_CORRECTIONS = (None, None)  # two at most, each searched for
+_MOST_ROUNDS = 8
+_PROGRESS = 0.9  # of the step's error in the round before
 _EXACT = 1e-5  # standard deviations
-_ONLY_NOISE = 0.3  # a step's error over the noise
+_ONLY_NOISE = 0.2  # a step's error over the noise
 
 
 class Fit(NamedTuple):
@@ -45,30 +45,29 @@ def propose(task: Task) -> Iterator[Candidate]:
     require_one_grid(data, "pde")
     share = task.settings.by_effort(0.4, 1, 3)
     blank, channels = blank_stepper(data, task.solver)
-    for fit in _fits(Fit(blank), data, channels, share):
-        refit = partial(_refit, fit, channels, share)
-        yield Candidate(described(fit.stepper, channels), fit.stepper, refit, final=is_final(fit.stepper))
+    fit = _fitted(Fit(blank), data, channels, share)
+    refit = partial(_refit, fit, channels, share) if not fit.stepper.noisy or smooths_all(data, share) else None
+    yield Candidate(described(fit.stepper, channels), fit.stepper, refit, final=is_final(fit.stepper))
 
 
-def _fits(start: Fit, data: GriddedTrajectories, channels: Channels, share: float) -> Iterator[Fit]:
-    """The fit to the record as it is, and then, if it has noise or many gaps, the fit to its smoothed states."""
+def _fitted(start: Fit, data: GriddedTrajectories, channels: Channels, share: float) -> Fit:
+    """To the record as it is and then, if it has noise or many gaps, to its smoothed states, round by round."""
     solves, sparse = isinstance(start.stepper, MendedField), needs_smoothing(None, data)
     fit = start if solves and sparse else _learned(start, start, PolynomialFitter(data, channels, share))
     if not needs_smoothing(fit.stepper, data):
-        yield fit
-        return
-    last = np.inf
+        return fit
+    best, least = fit, np.inf
     for number in range(_MOST_ROUNDS):
         stepper, estimates = smoothed_record(fit.stepper, data, share)
-        error = float(np.mean(stepper.process_noise / data.spread))
+        fit, error = fit._replace(stepper=stepper), float(np.mean(stepper.process_noise / data.spread))
         log.debug(f"    round {number} {error} {np.mean(stepper.noise / data.spread)} {fit.design}")
-        fit = fit._replace(stepper=stepper)
-        if not number:
-            yield fit
-        elif error > _PROGRESS * last or number + 1 == _MOST_ROUNDS:
+        stalled = error > _PROGRESS * least
+        if error < least:
+            best, least = fit, error
+        if stalled or (number and is_final(stepper)) or number + 1 == _MOST_ROUNDS:
             break
-        fit, last = _learned(start, fit, PolynomialFitter(estimates, channels, share)), error
-    yield fit
+        fit = _learned(start, fit, PolynomialFitter(estimates, channels, share))
+    return best
 
 
 def _learned(start: Fit, last: Fit, fitter: PolynomialFitter) -> Fit:
@@ -95,7 +94,7 @@ def _refit(fit: Fit, channels: Channels, share: float, data: Trajectories) -> Fi
     fitter, blank = PolynomialFitter(data, channels, share), replace(stepper, terms=())
     if fit.design and not isinstance(stepper, MendedField):
         blank = fitter.equation(blank, fit.design)
-    return with_errors(fitter.corrected(blank, len(stepper.terms) - len(blank.terms)), data)
+    return with_errors(fitter.corrected(blank, list(map(Design.of, stepper.terms[len(blank.terms) :]))), data)
 
 
 def is_final(stepper: FieldStepper) -> bool:

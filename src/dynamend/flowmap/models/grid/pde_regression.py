@@ -1,14 +1,16 @@
 """The weights of a partial differential equation, or of a correction, by linear least squares."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.flowmap.models.grid.channels import Channels
 from dynamend.flowmap.models.grid.pde_search import CLEAR_GAIN, Design
-from dynamend.flowmap.models.grid.pde_term import PdeTerm, picks
+from dynamend.flowmap.models.grid.pde_term import PdeTerm, with_pairs
 from dynamend.flowmap.models.grid.transitions import Transitions
 
 _QUADRATURE = {1: (1 / 2, 1 / 2), 2: (1 / 6, 4 / 6, 1 / 6)}  # the trapezoidal rule and Simpson's
@@ -16,49 +18,51 @@ _HEADROOM = 2  # times a factor's largest value in the record
 _SHORE = 4  # cells
 _MOST_OWN = 3e7  # entries in the Gram matrices of the sites' own weights
 _FAINT_WAVE = 0.1  # of the mean power
-_FEWEST_FOR_SOURCE = 8  # stretches
+_STRETCHES_A_PATTERN = 6
+_OWN_RIDGE = 0.2  # of what is left at the site
 
 
-class System(NamedTuple):
-    """`columns` (term, stretch, site) and `targets` (variable, stretch, site); the first `linear` terms are no pairs."""
+def regressions(
+    design: Design, channels: Channels, data: Transitions, corrects: bool, ridges: Sequence[float] = (0,)
+) -> Iterator[PdeTerm]:
+    """A term for each of the `ridges`: noise on the features, which a fit to clean frames would else amplify.
 
-    columns: Floats
-    targets: Floats
-    linear: int
-
-
-def regression(design: Design, channels: Channels, data: Transitions, corrects: bool, ridge: float = 0) -> PdeTerm:
-    """A source that varies in space is kept if two halves of the stretches agree on it.
-
-    `ridge`, in standard deviations, is noise on the features, which a fit to clean frames would else amplify.
+    The constant, and each input that is a plain series, gets a pattern in space if two halves of the stretches
+    agree on one. Those are projected out before the shared weights are fitted (Frisch and Waugh).
     """
     term, inland = _blank(design, channels, data, corrects), _inland(channels)
-    columns, targets, linear = _system(term, data)
+    columns, targets = _system(term, data)
     both = np.concatenate([columns, targets])
     if design.weak:
         both = channels.lattice.analysed(both * np.isin(np.arange(both.shape[2]), inland)) * _test_weights(channels, data)
     elif len(inland) < both.shape[2]:
         both = both[..., inland]
-    flat, usual = both.reshape(len(both), -1), both.mean(axis=1)
-    gram = flat @ flat.T / flat.shape[1]
+    flat = both.reshape(len(both), -1)
+    whole = flat @ flat.T
 
-    def fitted(gram: Floats) -> tuple[Floats, Floats]:
+    def fitted(forcing: Ints, ridge: float) -> tuple[Floats, Floats]:
+        along = (scipy.linalg.orth(columns[forcing, :, 0].T).T @ both).reshape(len(both), -1)
+        gram = (whole - along @ along.T) / flat.shape[1]
         shared = _solved(gram[: len(columns), : len(columns)], gram[len(columns) :, : len(columns)], ridge)
         return shared, targets - np.tensordot(shared, columns, 1)
 
-    centred = data.count >= _FEWEST_FOR_SOURCE
-    shared, left = fitted(gram - centred * usual @ usual.T / usual.shape[1])
-    if not (varies := centred and _has_pattern(left[..., inland])):
-        shared, left = fitted(gram)
-    source = left.mean(axis=1) * varies
-    special, own = _own_weights(columns[:linear], left - source[:, None], channels, design.own)
-    return replace(term, special=special, weights={"shared": shared, "source": source, "own": own})
+    series = 1 + (1 + corrects) * channels.variables + np.flatnonzero(np.equal(channels.input_sizes, 1))
+    possible = np.r_[0, series][: data.count // _STRETCHES_A_PATTERN]
+    for ridge in ridges:
+        shared, left = fitted(possible, ridge)
+        forcing = possible[_have_patterns(columns[possible, :, 0], left[..., inland])]
+        if len(forcing) < len(possible):
+            shared, left = fitted(forcing, ridge)
+        source = np.linalg.pinv(columns[forcing, :, 0].T) @ left
+        special, own = _own_weights(columns, left - columns[forcing, :, 0].T @ source, channels, design.own)
+        weights = {"shared": shared, "source": source, "own": own}
+        yield replace(term, forcing=forcing, special=special, weights=weights)
 
 
 def _blank(design: Design, channels: Channels, data: Transitions, corrects: bool) -> PdeTerm:
     increments = channels.states(data.solved) - channels.states(data.states[:, 0])
     pace = np.sqrt(np.mean(increments**2, axis=(1, 2))) + 1e-12
-    term = PdeTerm(design.library(channels), int(not corrects), pace, np.empty(0), np.empty(0, int), {})
+    term = PdeTerm(design.library(channels), int(not corrects), pace, np.empty(0), np.empty(0, int), np.empty(0, int), {})
     factors = term.library.factors(_channels(term, data, 0), channels.lattice.differenced)
     return replace(term, limits=_HEADROOM * np.abs(factors).max(axis=(1, 2)))
 
@@ -70,16 +74,17 @@ def _channels(term: PdeTerm, data: Transitions, row: int) -> Floats:
     return np.asarray(term.correction_channels(data.states[:, 0], data.solved, data.drive(0)))
 
 
-def _system(term: PdeTerm, data: Transitions) -> System:
-    """An equation in its integral form, x(b) - x(a) = ∫ rate dt. A correction is fitted to what is left."""
+def _system(term: PdeTerm, data: Transitions) -> tuple[Floats, Floats]:
+    """Columns (term, stretch, site) and targets (variable, stretch, site).
+
+    An equation is taken in its integral form, x(b) - x(a) = ∫ rate dt. A correction is fitted to what is left.
+    """
     channels, steps = term.library.channels, min(data.steps, 2) if term.substeps else 1
     columns = np.zeros(1)
     for row, weight in enumerate(_QUADRATURE[steps] if term.substeps else [1.0]):
-        features, factors = term.features(_channels(term, data, row))
-        first, second = picks(len(factors), 2)
-        columns = columns + weight * np.concatenate([features, factors[first] * factors[second]])
+        columns = columns + weight * with_pairs(*term.features(_channels(term, data, row)))
     targets = (channels.states(data.states[:, steps]) - channels.states(data.solved)) / steps
-    return System(columns, targets, len(features))
+    return columns, targets
 
 
 def _inland(channels: Channels) -> Ints:
@@ -95,24 +100,26 @@ def _test_weights(channels: Channels, data: Transitions) -> Floats:
     return np.asarray((power / (power + _FAINT_WAVE * power.mean() + 1e-300)) ** 2)
 
 
-def _solved(gram: Floats, moments: Floats, ridge: float = 0, share: float = 1e-12) -> Floats:
-    """The weights (..., variable, term). The Gram matrix's diagonal grows by `ridge`² and by a `share` of itself."""
+def _solved(gram: Floats, moments: Floats, ridge: Floats | float = 0) -> Floats:
+    """The weights (..., variable, term). The Gram matrix's diagonal grows by `ridge`²."""
     diagonal = np.abs(np.diagonal(gram, axis1=-2, axis2=-1))
-    added = ridge**2 + share * diagonal + 1e-18 * diagonal.max(initial=0) + 1e-300
+    added = ridge**2 + 1e-12 * diagonal + 1e-18 * diagonal.max(initial=0) + 1e-300
     return np.asarray(np.linalg.solve(gram + added[..., None] * np.eye(gram.shape[-1]), moments.mT).mT)
 
 
-def _has_pattern(left: Floats) -> bool:
-    first, second = (part.mean(axis=1) for part in np.array_split(left, 2, axis=1))
-    return bool((np.var(first + second, axis=1) > 3 * np.var(first - second, axis=1)).any())
+def _have_patterns(series: Floats, left: Floats) -> Bools:
+    """For each (series, stretch), whether both halves of (variable, stretch, site) follow it in the same pattern."""
+    first, second = (np.linalg.pinv(series[:, half::2].T) @ left[:, half::2] for half in (0, 1))
+    return np.asarray((np.var(first + second, axis=2) > 3 * np.var(first - second, axis=2)).any(axis=0))
 
 
 def _own_weights(columns: Floats, left: Floats, channels: Channels, wanted: bool) -> tuple[Ints, Floats]:
-    """For the shore and for the sites inland, if on held-out stretches they predict what is `left`."""
+    """For the shore and, if `wanted`, for the sites inland, if on held-out stretches they predict what is `left`."""
 
     def fitted(sites: Ints, rows: slice) -> Floats:
         own, targets = (np.moveaxis(part[:, rows][..., sites], 2, 0) for part in (columns, left))
-        return _solved(own @ own.mT, targets @ own.mT, share=1e-4).transpose(1, 2, 0)
+        ridge = _OWN_RIDGE * np.linalg.norm(targets, axis=(1, 2))[:, None]
+        return _solved(own @ own.mT, targets @ own.mT, ridge).transpose(1, 2, 0)
 
     def differ(sites: Ints) -> bool:
         if not 0 < len(sites) * len(columns) ** 2 < _MOST_OWN:
@@ -123,17 +130,19 @@ def _own_weights(columns: Floats, left: Floats, channels: Channels, wanted: bool
         return bool(np.linalg.norm(held - found) < CLEAR_GAIN * np.linalg.norm(held))
 
     inland = _inland(channels)
-    groups = (np.setdiff1d(channels.lattice.layer.cells, inland), inland) if wanted else ()
+    groups = (np.setdiff1d(channels.lattice.layer.cells, inland), inland)[: 1 + wanted]
     special = np.concatenate([inland[:0], *filter(differ, groups)])
     return special, fitted(special, slice(None))
 
 
-def seam_misfit(channels: Channels, data: Transitions, axis: int) -> float:
-    """How badly the cells at the ends of an axis obey a plain equation that is fitted to all."""
+def seam_misfit(channels: Channels, data: Transitions, axis: int) -> tuple[float, float]:
+    """How badly the cells at the ends of an axis obey a plain equation that is fitted to all, and the others."""
     lattice = channels.lattice
     design = Design(4, nonlinear=4) if len(lattice.axes) == 1 else Design(nonlinear=1)
-    columns, targets, _ = _system(_blank(design, channels, data, corrects=False), data)
+    columns, targets = _system(_blank(design, channels, data, corrects=False), data)
     flat, wanted = (lattice.on_cells(part).reshape(len(part), -1) for part in (columns, targets))
     left = lattice.on_cells(targets - np.tensordot(_solved(flat @ flat.T, wanted @ flat.T), columns, 1))
     along = np.unravel_index(lattice.layer.cells, lattice.shape)[axis]
-    return float(np.linalg.norm(left[..., (along == 0) | (along == lattice.shape[axis] - 1)]))
+    ends = (along == along.min()) | (along == along.max())
+    seam, rest = (float(np.sqrt(np.sum(part**2) / max(part.size, 1))) for part in (left[..., ends], left[..., ~ends]))
+    return seam, rest

@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from dynamend.flowmap.models.grid.channels import Channels
-from dynamend.flowmap.models.grid.pde_term import Library, picks
+from dynamend.flowmap.models.grid.pde_term import Library, PdeTerm, picks
 
 CLEAR_GAIN = 0.95
 _MOST_FACTORS, _MOST_POWERS, _HIGHEST_DEGREE = 18, 40, 5
@@ -15,7 +15,7 @@ class Design(NamedTuple):
     """A `Library` with derivatives up to `order`, by the narrowest differences or by `accurate` ones.
 
     In `weak` form the fit heeds only the waves that the field has, which keeps noise out of its derivatives. With
-    `own` weights, sites may differ.
+    `own` weights, the sites inland may differ, as those on the shore always may.
     """
 
     order: int = 2
@@ -25,6 +25,12 @@ class Design(NamedTuple):
     degree: int = 2
     weak: bool = False
     own: bool = False
+
+    @classmethod
+    def of(cls, term: PdeTerm) -> Design:
+        library, (order, radius) = term.library, term.library.differences[-1]
+        inland = 2 * len(term.special) > len(library.channels.lattice.layer.cells)
+        return cls(order, not radius, library.nonlinear, library.potential, library.degree, own=inland)
 
     def library(self, channels: Channels) -> Library:
         several = len(channels.lattice.axes) > 1
@@ -69,6 +75,6 @@ def first_designs(axes: int) -> list[Design]:
     """For reactions and diffusion, for lattices, and for smooth flows."""
     plain = Design(weak=True)
     if axes == 1:
-        return [plain, plain._replace(order=4, nonlinear=4), plain._replace(order=4, nonlinear=1, accurate=True)]
+        return [plain._replace(nonlinear=2), plain._replace(order=4, nonlinear=4), plain._replace(order=4, nonlinear=1, accurate=True)]
     smooth = plain._replace(nonlinear=1, accurate=True)
     return [plain._replace(degree=3), plain, smooth._replace(potential=True), smooth._replace(order=4)]

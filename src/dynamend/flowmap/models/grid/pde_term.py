@@ -74,6 +74,12 @@ def picks(count: int, degree: int) -> Ints:
     return np.array(list(combinations_with_replacement(range(count), degree))).T
 
 
+def with_pairs(features: Any, factors: Any) -> Any:
+    """Every term: the features, and the products of two factors."""
+    first, second = picks(len(factors), 2)
+    return features.__array_namespace__().concatenate([features, factors[first] * factors[second]])
+
+
 @cache
 def _triangle(count: int) -> Floats:
     """(pair, factor × factor): puts the pairs' weights into a bilinear form."""
@@ -83,10 +89,11 @@ def _triangle(count: int) -> Floats:
 
 @storable("pde term")
 class PdeTerm:
-    """∂x/∂t = source + linear · features + quadratic · pairs of factors, by exponential RK4 in `substeps`.
+    """∂x/∂t = forcing · source + linear · features + quadratic · pairs of factors, by exponential RK4 in `substeps`.
 
+    `forcing` picks features that are the same at all sites, for the patterns `source` (variable, forcing, site).
     In products, factors stop at `limits`, so that nothing blows up in finite time. The sites `special` add weights
-    of their `own` (variable, 1 + feature, site). With no substeps it is a correction of a step already taken,
+    of their `own` (variable, term, site). With no substeps it is a correction of a step already taken,
     whose increment, over `pace`, is then a channel too.
     """
 
@@ -94,6 +101,7 @@ class PdeTerm:
     substeps: int
     pace: Floats
     limits: Floats
+    forcing: Ints
     special: Ints
     weights: dict[str, Floats]
 
@@ -145,12 +153,13 @@ class PdeTerm:
         shared, source, own = (self.weights[name] for name in ("shared", "source", "own"))
         variables, count = len(shared), len(factors)
         form = (shared[:, len(features) :] @ _triangle(count)).reshape(-1, count)
-        factors = factors.reshape(count, -1)
+        flat = factors.reshape(count, -1)
         rate = shared[:, : len(features)] @ features.reshape(len(features), -1)
-        rate = rate + ((form @ factors).reshape(variables, count, -1) * factors).sum(axis=1)
-        rate = rate.reshape(variables, *values.shape[1:]) + source[:, None]
+        rate = rate + ((form @ flat).reshape(variables, count, -1) * flat).sum(axis=1)
+        rate = rate.reshape(variables, *values.shape[1:]) + features[self.forcing, :, 0].T @ source
         if len(self.special):
-            added = (own[:, :, None] * features[..., self.special]).sum(axis=1)
+            terms = with_pairs(features[..., self.special], factors[..., self.special])
+            added = xp.einsum("vfs,fbs->vbs", own, terms)
             place = np.full(values.shape[-1], len(self.special))
             place[self.special] = np.arange(len(self.special))
             rate = rate + xp.concatenate([added, xp.zeros_like(added[..., :1])], axis=-1)[..., place]

@@ -22,7 +22,6 @@ _LOSSES = (1e-1, 1e-2, 1e-3, 1e-5, 1e-8, 1e-16)  # the shares of variance that e
 _MOST_MODES, _MOST_INPUT_MODES = 64, 8
 _FIELD_MODES = 12  # up to which a vector field is affordable
 _PATIENCE = 2
-_GOOD_ENOUGH = 2e-3
 
 
 @storable("field modes")
@@ -108,7 +107,7 @@ class ModalStepper(Reduced):
 def worth_trying(task: Task) -> bool:
     # Patterns say nothing of the cells between stations, and the validation would not show it.
     unseen = task.solver and ("pde" in task.best or np.isfinite(task.train.states).mean(axis=0).min() < 0.1)
-    return not unseen and min(task.errors.values(), default=np.inf) > _GOOD_ENOUGH
+    return not unseen and not task.good_enough
 
 
 def propose(task: Task) -> Iterator[Candidate]:

@@ -1,5 +1,6 @@
 """Fitting a field's polynomial terms to frames that are taken as exact: an equation, and corrections of a step."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,19 +10,20 @@ from dynamend.arrays import Floats
 from dynamend.core.gridded import GriddedTrajectories
 from dynamend.flowmap.models.grid.channels import Channels
 from dynamend.flowmap.models.grid.field_stepper import FieldStepper
-from dynamend.flowmap.models.grid.pde_regression import regression
+from dynamend.flowmap.models.grid.pde_regression import regressions
 from dynamend.flowmap.models.grid.pde_search import CLEAR_GAIN, Design, first_designs, searched
 from dynamend.flowmap.models.grid.pde_term import PdeTerm
 from dynamend.flowmap.models.grid.transitions import Transitions, drawn_rows
 from dynamend.progress import log
 
 _FIT_VALUES, _SEARCH_VALUES, _TRIAL_VALUES = 2e5, 3e4, 4e4
-_FEWEST_STRETCHES = 12
+_FEWEST_STRETCHES = 8
 _TRIAL_STEPS = 8
 _SUBSTEPS = (1, 2, 3, 5, 8, 13)
 _STIFFEST = 5  # substeps, after which an equation that has not begun to settle is unstable in itself
 _SHAKING = 0.3  # of a step's error
-_RIDGES = (0.01, 0.1, 1.0)  # of a step's error
+_RIDGES = (0.03, 0.5)  # of a step's error
+_CHEAP_FLOPS = 1e7
 _WORST = 3.0  # standard deviations
 
 
@@ -69,6 +71,10 @@ class PolynomialFitter:
             errors.append(self._size(states - trials.states[:, row + 1]))
         return float(np.mean(errors))
 
+    def cost(self, stepper: FieldStepper) -> float:
+        """The error, raised by the fourth root of a large field's work: twice the work must gain a sixth."""
+        return float(self.error(stepper) * (1 + stepper.term_flops / _CHEAP_FLOPS) ** 0.25)
+
     def chosen_design(self, blank: FieldStepper, starts: list[Design]) -> Design:
         few = self._drawn(2, _SEARCH_VALUES, seed=2)
         starts = starts or first_designs(len(self.channels.lattice.axes))
@@ -80,46 +86,48 @@ class PolynomialFitter:
         return replace(blank, terms=(replace(term, substeps=3 * term.substeps // 2),))
 
     def _integrated(self, blank: FieldStepper, design: Design, data: Transitions) -> tuple[PdeTerm, float]:
-        """With the substeps beyond which more gain little, and its error."""
-        term = regression(design, self.channels, data, corrects=False)
+        """With the substeps beyond which more gain little, and its `cost`."""
+        (term,) = regressions(design, self.channels, data, corrects=False)
         best, least, still = term, np.inf, self.error(blank)
         for substeps in _SUBSTEPS:
-            error = self.error(replace(blank, terms=(finer := replace(term, substeps=substeps),)))
+            error = self.cost(replace(blank, terms=(finer := replace(term, substeps=substeps),)))
             if error < CLEAR_GAIN * least:
                 best, least = finer, error
             elif least < still or substeps >= _STIFFEST:
                 break
         return best, least
 
-    def corrected(self, stepper: FieldStepper, most: int) -> FieldStepper:
-        """With up to `most` more terms, each fitted to what is left, while they improve short forecasts."""
-        least = self.error(stepper)
-        for _ in range(most):
+    def corrected(self, stepper: FieldStepper, designs: Sequence[Design | None]) -> FieldStepper:
+        """With further terms, each fitted to what is left, while they pay. A design that is None is searched for."""
+        least = self.cost(stepper)
+        for given in designs:
             data = self._drawn(1, _FIT_VALUES, seed=len(stepper.terms)).solved_by(stepper.step)
             if data.count < 4:
                 break
-            design, left = self._chosen_correction(data)
+            design, left = self._chosen_correction(data, given)
             if not left < CLEAR_GAIN * self._size(data.solved - data.states[:, 1]):
                 break
-            terms = [regression(design, self.channels, data, True, ridge * left) for ridge in _RIDGES]
+            terms = regressions(design, self.channels, data, True, [ridge * left for ridge in _RIDGES])
             rivals = [replace(stepper, terms=(*stepper.terms, term)) for term in terms]
-            errors = np.array([self.error(rival) for rival in rivals])
-            log.debug(f"    {design} {left} {errors} {least}")
-            if not errors.min() < CLEAR_GAIN * least:
+            costs = np.array([self.cost(rival) for rival in rivals])
+            log.debug(f"    {design} {left} {costs} {least}")
+            if not costs.min() < CLEAR_GAIN * least:
                 break
             # Of those that forecast about as well, the steadiest is safest in a long run.
-            stepper, least = rivals[np.flatnonzero(CLEAR_GAIN * errors <= errors.min())[-1]], errors.min()
+            stepper, least = rivals[np.flatnonzero(CLEAR_GAIN * costs <= costs.min())[-1]], costs.min()
         return stepper
 
-    def _chosen_correction(self, data: Transitions) -> tuple[Design, float]:
+    def _chosen_correction(self, data: Transitions, given: Design | None) -> tuple[Design, float]:
         count = min(max(int(1.5 * self.share * _SEARCH_VALUES) // len(self.data.spread), _FEWEST_STRETCHES), data.count)
         held, seen = data.take(slice(count // 3)), data.take(slice(count // 3, count))
 
         def error(design: Design) -> float:
             if design.weak:
                 return np.inf
-            term = regression(design, self.channels, seen, corrects=True)
+            (term,) = regressions(design, self.channels, seen, corrects=True)
             return self._size(held.solved + term(held.states[:, 0], held.solved, held.drive(0)) - held.states[:, 1])
 
+        if given:
+            return given, error(given)
         starts = [each._replace(weak=False) for each in first_designs(len(self.channels.lattice.axes))]
         return searched(starts, error, self.channels, self.channels.variables)

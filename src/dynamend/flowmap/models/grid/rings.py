@@ -1,7 +1,5 @@
 """Which axes of a grid are periodic."""
 
-from functools import cache
-
 import numpy as np
 
 from dynamend.core.gridded import GriddedTrajectories
@@ -9,9 +7,11 @@ from dynamend.core.sites import Sites
 from dynamend.core.wrapping import with_detected_periods
 from dynamend.flowmap.models.grid.channels import Channels
 from dynamend.flowmap.models.grid.pde_regression import seam_misfit
+from dynamend.flowmap.models.grid.pde_search import CLEAR_GAIN
 from dynamend.flowmap.models.grid.transitions import Transitions, drawn_rows
 
 _SHORTEST_RING = 8
+_LIKE = 1.3  # a ratio of misfits
 _VALUES = 4e4
 
 
@@ -35,14 +35,13 @@ def rings_of(data: GriddedTrajectories) -> tuple[int, ...]:
     steps = min(2, data.rows_left.max())
     sample = Transitions.of(data, drawn_rows(data, steps, max(_VALUES / len(data.spread), 6)), steps)
 
-    @cache
-    def misfit(rings: tuple[int, ...], axis: int) -> float:
-        return seam_misfit(Channels.of(data, rings), sample, axis)
-
     for axis, size in enumerate(layer.sites.shape):
         along = np.moveaxis(frames.reshape(-1, *layer.sites.shape), axis + 1, 0)
         ring = size - int(np.allclose(along[0], along[-1], rtol=1e-6, atol=0, equal_nan=True))
-        other = (*best[:axis], 0 if best[axis] else ring, *best[axis + 1 :])
-        if size >= _SHORTEST_RING and misfit(other, axis) < 0.8 * misfit(best, axis):
-            best = other
+        if size < _SHORTEST_RING:
+            continue
+        ended, wrapped = ((*best[:axis], each, *best[axis + 1 :]) for each in (0, best[axis] or ring))
+        (at_ends, _), (at_seam, inside) = (seam_misfit(Channels.of(data, each), sample, axis) for each in (ended, wrapped))
+        seamless = at_seam < CLEAR_GAIN * at_ends and at_seam < _LIKE * inside
+        best = wrapped if seamless or (best[axis] and at_seam < _LIKE * at_ends) else ended
     return best

@@ -54,7 +54,7 @@ def worth_trying(task: Task) -> bool:
     data = task.train
     assert isinstance(data, GriddedTrajectories)
     noisy = any(stepper.noise.any() for stepper in task.best.values())
-    return not (task.solver or noisy) and data.schema.regular and share_a_grid(data.layers, data.input_layers)
+    return not (task.solver or noisy or task.good_enough) and data.schema.regular and share_a_grid(data.layers, data.input_layers)
 
 
 def propose(task: Task) -> Iterator[Candidate]:

@@ -1,0 +1,32 @@
+"""The held-out ensembles on which a field's intervals are calibrated, within a fixed amount of work.
+
+Many short forecasts of the validation data show how errors start, and a few long ones of the test data where they end.
+"""
+
+import numpy as np
+
+from dynamend.core.trajectories import Trajectories
+from dynamend.flowmap.ensemble import Ensemble, ensemble_on, matched_gain
+from dynamend.flowmap.held_out import Part, Windows
+from dynamend.flowmap.stepper import Stepper
+
+_MEMBERS = 8  # each cell's spread is rough, but there are many cells
+_FLOPS = 8e9  # for each of the two
+_SHORT_STEPS = 12
+_SHORT_WINDOWS, _LONG_WINDOWS = (8, 32), (2, 24)
+
+
+def field_trials(
+    stepper: Stepper, validation: Part, test: Part, train: Trajectories, longest: int, share: float
+) -> tuple[float, list[tuple[Windows, Ensemble]]]:
+    """The gain of the members' drift, and the two sets of forecasts."""
+    members = _MEMBERS * bool(stepper.process_noise.any())
+    steps = share * _FLOPS / ((1 + members) * max(stepper.arithmetic[1], 1e4))
+    filtered = 3 * stepper.history_rows * bool(stepper.noise.any())  # the steps that a start is worth
+    fewest, most = _SHORT_WINDOWS
+    count = int(np.clip(steps / (_SHORT_STEPS + filtered), fewest / (1 + bool(filtered)), most))
+    short = Windows.over(validation, train, count, int(np.clip(steps / count - filtered, _SHORT_STEPS, longest)))
+    length = min(longest, max(map(len, test.runs)))
+    long = Windows.over(test, train, int(np.clip(steps / (length + filtered), *_LONG_WINDOWS)), longest)
+    gain = matched_gain(stepper, Windows.over(validation, train, max(count // 3, 2), _SHORT_STEPS), members)
+    return gain, [(windows, ensemble_on(stepper, windows, gain, members=members)) for windows in (short, long)]
