@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import dynamend as dm
 from dynamend.cli.odds import Above, Quantiles, Samples, odds_of
-from dynamend.cli.options import TABLE_OPTIONS, Device, Effort, Json, Seed, bounds_of, with_reading
+from dynamend.cli.options import Device, Effort, Json, Seed, bounds_of, with_reading
 from dynamend.cli.printing import show
 from dynamend.errors import InputError
 from dynamend.io.reading import Reading
@@ -26,9 +26,12 @@ def _names(help: str, *flags: str, metavar: str = "NAME") -> Any:
     return Option(*flags, metavar=metavar, help=help)
 
 
-@with_reading(*TABLE_OPTIONS)
+@with_reading()
 def learn(
-    files: Annotated[list[str], Argument(metavar="TRAJECTORIES...", help="Each file holds its own runs.")],
+    files: Annotated[
+        list[str],
+        Argument(metavar="TRAJECTORIES...", help="Each file holds its own runs; or a grid and stations."),
+    ],
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="Where to save the model.")],
     states: Annotated[list[str] | None, _names("A state (default: the other numbers).", "--state")] = None,
     inputs: Annotated[list[str] | None, _names("An input or a constant parameter.", "--input")] = None,
@@ -36,7 +39,9 @@ def learn(
     prior: Prior = None,
     solver: Solver = None,
     run: Annotated[str | None, _names("The column that tells runs apart.")] = None,
-    dt: Annotated[float | None, _names("The step, if there is no time column.", metavar="STEP")] = None,
+    dt: Annotated[
+        float | None, _names("The step, if there is no time column, or a solver's on a grid.", metavar="STEP")
+    ] = None,
     angle: Annotated[
         list[str] | None, _names("A state that is an angle; NAME=0 if it is not.", metavar="NAME[=PERIOD]")
     ] = None,
@@ -57,9 +62,9 @@ def learn(
     """Learn a time-stepper from trajectories."""
     from dynamend.io.read.files import paths_of
     from dynamend.io.read.functions import read_function
-    from dynamend.io.write.saving import check_outputs, staged
+    from dynamend.io.write.saving import check_outputs, side_files, staged
 
-    check_outputs(None, [report], [*files, *_code_files(prior, solver)], model=output)
+    check_outputs(None, [report], [*files, *side_files(reading), *_code_files(prior, solver)], model=output)
     data = [dm.open_data(path, reading) for file in files for path in paths_of(file)]
     with dm.device(device):
         flow = dm.fit_flow_map(
@@ -89,10 +94,15 @@ def learn(
     show(flow, flow.summary(), as_json)
 
 
-@with_reading(*TABLE_OPTIONS)
+@with_reading()
 def forecast(
     model: Annotated[Path, Argument(metavar="MODEL", help="A model that `learn` wrote.")],
-    start: Annotated[str, Argument(metavar="START", help="History rows, then rows with empty states.")],
+    start: Annotated[
+        list[str],
+        Argument(
+            metavar="START...", help="History rows, then rows with empty states; or a grid and stations."
+        ),
+    ],
     output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="Its extension picks the format.")],
     steps: Annotated[int | None, _names("Append this many rows to each run.", metavar="N")] = None,
     members: Annotated[int, _names("The ensemble's size; 0 for no intervals.", metavar="N")] = 16,
@@ -108,9 +118,9 @@ def forecast(
 ) -> None:
     """Forecast with a learned time-stepper."""
     from dynamend.io.read.functions import read_function
-    from dynamend.io.write.saving import check_outputs
+    from dynamend.io.write.saving import check_outputs, side_files
 
-    check_outputs(output, inputs=[model, start, *_code_files(prior, solver)])
+    check_outputs(output, inputs=[model, *start, *side_files(reading), *_code_files(prior, solver)])
     odds = odds_of(quantiles, above, samples)
     flow = dm.load(
         model,
@@ -119,8 +129,12 @@ def forecast(
     )
     if not hasattr(flow, "forecast"):
         raise InputError(f"{model}: is a corrector, not a flow map. Run it with `dynamend apply`.")
+    if len(start) > 1 and not hasattr(flow, "layers"):
+        raise InputError(f"{start[1]}: only a field starts from several files. Give one table.")
     with dm.device(device):
-        forecasts = flow.forecast(start, steps, members=members, reading=reading, **odds)
+        forecasts = flow.forecast(
+            start if len(start) > 1 else start[0], steps, members=members, reading=reading, **odds
+        )
     dm.save_data(forecasts, output, reading)
     show(f"Wrote {output}. {flow.skill.verdict()}", {"output": str(output), "horizon": flow.horizon}, as_json)
 

@@ -70,18 +70,6 @@ _READING = {
 }
 _RUN = {"run": _text("--run", "NAME", "The column or axis that tells several runs apart.")}
 CASE_OPTIONS = (*_READING, *_RUN)
-TABLE_OPTIONS = (
-    "time",
-    "missing",
-    "day_first",
-    "time_zone",
-    "sheet",
-    "units",
-    "keep",
-    "separator",
-    "decimal",
-    "header_row",
-)
 
 
 def with_reading(*chosen: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -5,7 +5,6 @@ a model with another error would. Members come in opposite pairs and are the sam
 run's interval does not depend on the runs beside it.
 """
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -17,6 +16,7 @@ from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.frames import between
 from dynamend.core.intervals import Z90
 from dynamend.core.trajectories import Forecast
+from dynamend.flowmap.error_floor import typical_error
 from dynamend.flowmap.error_process import ErrorProcess
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.held_out import Windows, lead_bins
@@ -93,17 +93,17 @@ def _members(
         yield states, lost, np.where(lost[..., None], extent.mean, states) if lost.any() else states
 
 
-def ensemble_on(stepper: Stepper, windows: Windows, gain: float, uses: int = 1) -> Ensemble:
-    starts = member_starts(stepper, windows.history, MEMBERS)
+def ensemble_on(stepper: Stepper, windows: Windows, gain: float, uses: int = 1, members: int = MEMBERS) -> Ensemble:
+    starts = member_starts(stepper, windows.history, members)
     blocks = ensembles(stepper, starts, windows.course, gain, windows.extent, uses)
     return Ensemble(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
-def matched_gain(stepper: Stepper, windows: Windows) -> float:
+def matched_gain(stepper: Stepper, windows: Windows, members: int = MEMBERS) -> float:
     """The share of the stepper's `process_noise` at which the ensemble is about as wide as the errors are large."""
     gain, spread = 1.0, windows.extent.spread
     for _ in range(2 if stepper.process_noise.any() else 0):
-        ensemble = ensemble_on(stepper, windows, gain)
+        ensemble = ensemble_on(stepper, windows, gain, members=members)
         error = np.sqrt(np.nansum(windows.squared_errors(ensemble.centre), axis=2))
         width = np.linalg.norm(ensemble.width / spread, axis=2)
         usable = (error > 0) & (width > 0) & (np.minimum(error, width) < _UNSATURATED)
@@ -139,8 +139,7 @@ class Calibration:
             error = _rows(errors, first, stop)
             if np.isnan(error).all():
                 continue
-            with warnings.catch_warnings(action="ignore"):  # a state may have no truth in this bin
-                typical = np.nanmedian(error, axis=0) + 0.25 * np.nanmean(error, axis=0)
+            typical = typical_error(error, trials[0][0].train)
             floor = np.where(np.isnan(typical), extent.spread, typical) + 1e-16 * extent.spread
             width = _rows([ensemble.width for _, ensemble in trials], first, stop)
             leads.append(np.sqrt((first + 1) * stop))
@@ -193,4 +192,4 @@ def _independent(windows: Windows, ensemble: Ensemble) -> float:
 
 
 def _rows(parts: Sequence[Floats], first: int, stop: int) -> Floats:
-    return np.concatenate([part[first:stop].reshape(-1, part.shape[2]) for part in parts])
+    return np.concatenate([part[first:stop].swapaxes(0, 1).reshape(-1, part.shape[2]) for part in parts])

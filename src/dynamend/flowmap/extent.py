@@ -23,7 +23,7 @@ class Extent:
     @classmethod
     def of(cls, data: Trajectories) -> Extent:
         columns = np.hstack([data.schema.wrapped(data.states), data.inputs])
-        low, high = np.nanmin(columns, axis=0), np.nanmax(columns, axis=0)
+        low, high = np.fmin.reduce(columns), np.fmax.reduce(columns)
         return cls(data.schema, data.mean, data.spread, low, high)
 
     def bounded(self, states: Floats) -> Floats:

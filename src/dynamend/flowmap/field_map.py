@@ -40,7 +40,8 @@ class FieldMap(FlowMap):
         return cls(**parts, layers=data.layers, input_layers=data.input_layers, spectra=_spectra(data))
 
     def _request(self, start: Any, steps: int | None, reading: Reading) -> Any:
-        return read_gridded_start(start, self.schema, self.layers, self.input_layers, steps, reading)
+        history = self.stepper.history_rows
+        return read_gridded_start(start, self.schema, self.layers, self.input_layers, steps, reading, history)
 
     @property
     def outline(self) -> str:

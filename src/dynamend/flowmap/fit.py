@@ -15,6 +15,7 @@ from dynamend.flowmap.ensemble import MEMBERS, Calibration, ensemble_on, matched
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.fallback import Fallback
 from dynamend.flowmap.field_map import FieldMap
+from dynamend.flowmap.field_trials import field_trials
 from dynamend.flowmap.flow_map import FlowMap
 from dynamend.flowmap.held_out import Part, Windows, check_shown, forward_folds, split
 from dynamend.flowmap.mending import (
@@ -79,7 +80,7 @@ def fit_flow_map(
             return fit_trajectories(read_trajectories(sources, columns, reading), method, settings)
     if prior is not None:
         raise InputError("a prior serves series, not gridded fields. Leave it out.")
-    data = read_gridded(sources, columns, reading)
+    data = read_gridded(sources, columns, reading, solver is not None)
     layouts = None if solver is None else frame_layouts(sources, data, reading)
     with on_this_thread(solver is not None):
         return FieldMap.of(fit_trajectories(data, method, settings, layouts), data)
@@ -152,11 +153,15 @@ def _finished(held: _HeldOut, entries: list[Entry], extent: Extent) -> FlowMap:
 
     stepper, share = winner.stepper, settings.by_effort(0.25, 1, 1)
     with meanwhile(lambda rows: refitted(winner, rows, judged), [data]) as refits:
-        gain = matched_gain(stepper, _affordable(stepper, validation, task, _VALIDATION_STEPS, share / 4))
         longest = _TEST_STEPS // settings.by_effort(4, 1, 1)
-        parts = [_affordable(stepper, part, task, longest, share) for part in (validation, test)]
-        trials = [(windows, ensemble_on(stepper, windows, gain, uses=2)) for windows in parts]
-        alone = forecast_alone(task.solver, stepper, parts[1]) if task.solver else None
+        if isinstance(data, GriddedTrajectories):
+            gain, trials = field_trials(stepper, validation, test, task.train, longest, share)
+        else:
+            gain = matched_gain(stepper, _affordable(stepper, validation, task, _VALIDATION_STEPS, share / 4))
+            parts = [_affordable(stepper, part, task, longest, share) for part in (validation, test)]
+            trials = [(windows, ensemble_on(stepper, windows, gain, uses=2)) for windows in parts]
+        tested = trials[1][0]
+        alone = forecast_alone(task.solver, stepper, tested) if task.solver else None
         skill = assess(*trials[1], Calibration.fit(gain, trials[:1]), alone)
     if not skill.horizon:
         log.warning(skill.verdict())
@@ -165,12 +170,12 @@ def _finished(held: _HeldOut, entries: list[Entry], extent: Extent) -> FlowMap:
     gain *= (np.linalg.norm(winner.stepper.process_noise) + 1e-300) / (
         np.linalg.norm(stepper.process_noise) + 1e-300
     )
-    calibration, starts = Calibration.fit(float(gain), trials).with_process(trials), tuple(parts[1].history)
+    calibration, starts = Calibration.fit(float(gain), trials).with_process(trials), tuple(tested.history)
     fallback = None
     if not (winner.final or task.prior or method == METHOD or isinstance(data, GriddedTrajectories)):
         # A steady test flatters persistence, so the validation data must agree that the model is poor.
         poor = data.schema.driven and task.judge(winner.stepper) > POOR
-        unskilled = bool(poor) and loses_overall(parts[1], trials[1][1].centre)
+        unskilled = bool(poor) and loses_overall(tested, trials[1][1].centre)
         fallback = Fallback(*safest(entries, winner, task), unskilled)
     return FlowMap(
         stepper,

@@ -95,7 +95,10 @@ class FlowMap:
             thresholds = {end: request.in_model_units(threshold_of(end)) for end in sorted(suffixes)}
             bounds, process = self.schema.bounds, self.calibration.process
             found = [with_odds(each, odds, thresholds, bounds, process, k) for k, each in enumerate(found)]
-        return noting_inputs(gathered(request.answer(found, odds), odds.samples), [start])
+        return noting_inputs(
+            gathered(request.answer(found, odds), odds.samples),
+            start if isinstance(start, list | tuple) else [start],
+        )
 
     def _request(self, start: Any, steps: int | None, reading: Reading) -> Any:
         return read_start(start, self.schema, steps, reading)

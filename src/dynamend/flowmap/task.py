@@ -17,6 +17,7 @@ from dynamend.flowmap.solver import Solver
 from dynamend.flowmap.stepper import Stepper
 
 T = TypeVar("T")
+_GOOD_ENOUGH = 2e-3
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,11 @@ class Task:
     @property
     def errors(self) -> dict[str, float]:
         return {method: self.judge(stepper) for method, stepper in self.best.items()}
+
+    @property
+    def good_enough(self) -> bool:
+        """Whether a field's error is already so small that no costlier method is worth its time."""
+        return min(self.errors.values(), default=np.inf) < _GOOD_ENOUGH
 
     def handicapped(self, stepper: Stepper) -> float:
         """The judge's error, raised if the stepper needs a history where the states might have sufficed."""

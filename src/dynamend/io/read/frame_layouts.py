@@ -7,16 +7,18 @@ import numpy as np
 from dynamend.core.frame_layout import FrameLayout
 from dynamend.core.gridded import GriddedTrajectories, Layer, columns
 from dynamend.io.names import find
-from dynamend.io.read.gridded_runs import runs_of, with_clock
+from dynamend.io.read.beside_grid import grids_and_tables
+from dynamend.io.read.gridded_source import runs_of, with_clock
 from dynamend.io.reading import Reading
 
 
 def frame_layouts(
     sources: Any, data: GriddedTrajectories, reading: Reading
 ) -> tuple[FrameLayout, FrameLayout]:
-    """Of the states and of the inputs, in the first of the opened `sources` that `data` were read from."""
+    """Of the states and of the inputs, in the first grid of the opened `sources` that `data` were read from."""
     run, names = data.schema.run_name, [layer.name for layer in data.layers + data.input_layers]
-    first = with_clock(sources[0] if isinstance(sources, list) else sources, data.schema.dt, run, reading)
+    grids, _ = grids_and_tables(sources, [layer.name for layer in data.layers], reading)
+    first = with_clock(grids[0], data.schema.dt, run, reading)
     layout: Any = next(runs_of(first, run, names, reading)).fields.layout
 
     def of(layers: tuple[Layer, ...]) -> FrameLayout:
