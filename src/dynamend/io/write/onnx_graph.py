@@ -165,7 +165,13 @@ class _Graph:
                 return self._node(
                     "Slice", first, *map(_integers, (*limits, options["strides"] or [1] * len(shape)))
                 )
-            case "gather" | "dynamic_slice":
+            case "stack":
+                lined_up = (self._node("Unsqueeze", each, _integers([options["axis"]])) for each in operands)
+                return self._node("Concat", *lined_up, axis=options["axis"])
+            case "pad" if not any(between for *_, between in options["padding_config"]):
+                before, after, _ = zip(*options["padding_config"], strict=True)
+                return self._node("Pad", first, _integers(before + after), operands[1])
+            case "gather" | "dynamic_slice" | "rev":
                 # Their indices are constants, so picking from the positions themselves says what is picked.
                 positions = np.arange(np.prod(first.shape), dtype=float).reshape(first.shape)
                 picked = np.asarray(primitive.bind(positions, *operands[1:], **options), np.int32)
@@ -187,6 +193,7 @@ class _Graph:
         if isinstance(operand, _Value | str):
             return operand if isinstance(operand, str) else operand.name
         array = np.asarray(operand)
+        array = array.astype(float) if array.dtype.kind == "f" else array
         key = array.shape, array.dtype, array.tobytes()
         return self.constants.setdefault(key, (f"constant_{len(self.constants)}", array))[0]
 
