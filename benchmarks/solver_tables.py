@@ -14,7 +14,7 @@ from sklearn.neural_network import MLPRegressor
 import dynamend as dm
 from dynamend.core.trajectories import Run
 
-ROWS, HISTORY, STEPS = 1500, 40, 30
+ROWS, HISTORY, STEPS = 1000, 40, 30
 RECORDS = {"clean": (0, 0), "noisy": (0.05, 0), "gappy": (0.05, 0.5)}
 
 

@@ -24,6 +24,7 @@ _COMPLETE = 0.25  # of the steps
 _IMITATION = 0.01  # of a step's noise: an error that lasts counts more than one that averages out
 _MOST_TERMS, _MOST_DEGREE = 500, 9
 _ROUND_OFF = 1e-13  # of the states' size
+_EXACT = 1e-8  # of their spread: no other model need be tried
 _NETWORK_SECONDS = 4.0  # nominal
 
 
@@ -96,7 +97,7 @@ class SingleSteps:
         return replace(linear, coefficients=0 * linear.coefficients, active=~linear.active)
 
     def alone(self) -> Candidate:
-        exact = self._is_round_off(np.abs(self.missed).max(axis=0))
+        exact = self._is_exact(np.abs(self.missed).max(axis=0))
         return Candidate(ALONE, self._finished(self.nothing), final=exact)
 
     @cached_property
@@ -105,7 +106,7 @@ class SingleSteps:
         found = []
         for coordinates in self.coordinates:
             found.append(self._fit(coordinates, self.missed))
-            if self._is_round_off(found[-1][0].misfit(found[-1][1])):
+            if self._is_exact(found[-1][0].misfit(found[-1][1])):
                 return found[-1:]
         return sorted(found, key=lambda fit: self._score(*fit))
 
@@ -123,7 +124,7 @@ class SingleSteps:
         for fits, top in self.fits[:2]:
             degree, least = top, np.inf
             while degree:
-                stepper, exact = self._finished(fits.fit(degree)), self._is_round_off(fits.misfit(degree))
+                stepper, exact = self._finished(fits.fit(degree)), self._is_exact(fits.misfit(degree))
                 refit = partial(self._refit, fits.coordinates, degree)
                 yield Candidate(named(stepper.law, self.data), stepper, refit if self._cheap else None, exact)
                 if exact or judge(stepper) > least:
@@ -185,8 +186,8 @@ class SingleSteps:
     def _floor(self) -> Floats:
         return _ROUND_OFF * np.abs(self.data.interpolated).max(axis=0) + 1e-300
 
-    def _is_round_off(self, errors: Floats) -> bool:
-        return not self.bridged and bool((errors < self._floor).all())
+    def _is_exact(self, errors: Floats) -> bool:
+        return not self.bridged and bool((errors < self._floor + _EXACT * self.data.spread).all())
 
 
 def named(law: Regression, data: Trajectories) -> str:
