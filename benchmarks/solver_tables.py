@@ -126,7 +126,7 @@ def compare(problem, noise, gaps, rng):
         flow = dm.fit_flow_map(np.c_[record, inputs], dt=1, inputs=[width] * driven, solver=step)
         found[name] = error([each.states for each in flow.predict(starts, members=0)])
         found[f"{name}, CPU s"] = time.process_time() - begun
-    return ", ".join(f"{name} {value:.2g}" for name, value in found.items()) + f"; {flow.description}"
+    return ", ".join(f"{name} {value:.2g}" for name, value in found.items()) + f"; {flow.description[-60:]}"
 
 
 if __name__ == "__main__":

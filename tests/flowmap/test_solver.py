@@ -12,8 +12,10 @@ import dynamend as dm
 from dynamend.cli.main import app
 from dynamend.core.gridded import Layer
 from dynamend.core.sites import Sites
+from dynamend.flowmap import mending
 from dynamend.flowmap.field_spectra import spectrum
 from dynamend.flowmap.solver import Solver
+from dynamend.flowmap.stepper import Drive
 from dynamend.report.flow_map import write_report
 
 SOURCE = """
@@ -102,13 +104,19 @@ def test_a_solver_that_is_right_is_left_alone():
     assert learned(record(300, term=np.zeros_like, noise=0.02)).description == "the solver alone"
 
 
+@pytest.fixture
+def no_rivals(monkeypatch):
+    monkeypatch.setattr(mending, "entered", lambda *_: [])
+
+
+@pytest.mark.usefixtures("no_rivals")
 def test_the_error_is_learned_through_noise_and_gaps():
     flow = learned(record(800, noise=0.02, gaps=0.4))
-    assert flow.method == "solver"
     assert forecast_error(flow) < 0.03
     assert flow.skill.solver_rmse["v"] > 3 * flow.skill.rmse["v"]
 
 
+@pytest.mark.usefixtures("no_rivals")
 def test_a_costly_solver_is_called_sparingly(monkeypatch):
     def smooth(x, u):
         return np.array([x[0] + 0.3 * x[1], 0.8 * x[1] + 0.3 * (u[0] - x[0])])
@@ -122,6 +130,22 @@ def test_a_costly_solver_is_called_sparingly(monkeypatch):
     flow = learned(table, smooth)
     assert flow.solver.usage.states < 10_000
     assert flow.skill.solver_rmse["v"] > 2 * flow.skill.rmse["v"]
+
+
+def test_a_model_of_the_record_alone_wins_over_a_solver_that_only_harms():
+    states = np.exp((0.3j - 0.01) * np.arange(100)).view(float).reshape(-1, 2)
+    flow = dm.fit_flow_map(states, dt=1, solver=lambda x: np.sin(1e4 * x), effort="quick")
+    assert max(flow.skill.rmse.values()) < 1e-9
+
+
+@pytest.mark.usefixtures("no_rivals")
+def test_far_from_the_record_the_term_gives_way_to_the_solver():
+    stepper = learned(record(200, term=lambda x: -0.03 * np.tanh(3 * x))).stepper
+    states = np.array([[0.2, 0.2], [15, -15]])
+    drive = Drive(*np.zeros((3, 2, 1)), np.ones((2, 1)))
+    terms = stepper.step(states, drive) - stepper.solver(states, drive)
+    np.testing.assert_allclose(terms[0], -0.03 * np.tanh(0.6), atol=1e-3)
+    assert np.abs(terms[1]).max() < 0.1
 
 
 def test_a_solver_goes_with_no_method_and_no_prior():

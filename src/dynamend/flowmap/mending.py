@@ -13,13 +13,14 @@ from dynamend.flowmap.models.hybrid.single_steps import ALONE
 from dynamend.flowmap.rollout import rollout
 from dynamend.flowmap.selection import Entry, best, chosen, entered
 from dynamend.flowmap.solver import Solver
-from dynamend.flowmap.stepper import Stepper
+from dynamend.flowmap.stepper import Drive, Stepper
 from dynamend.flowmap.task import Candidate, Task
 from dynamend.progress import log
 
 METHOD = "solver"
 _FEWEST_WINDOWS, _FEWEST_STEPS = 8, 16
-_ROUND_OFF = 1e-11  # standard deviations
+_CHECKED_VALUES = 2_000_000
+_ROUND_OFF, _EXACT = 1e-11, 1e-8  # standard deviations
 _WITHOUT = 0.8  # a solver also holds beyond the record, which no validation shows
 
 
@@ -43,30 +44,49 @@ def forecast_alone(solver: Solver, stepper: Stepper, windows: Windows) -> Floats
 def entered_with_solver(task: Task) -> list[Entry]:
     """The solver alone comes first, so that another must be clearly better."""
     assert task.solver is not None
-    gridded, entries = isinstance(task.train, GriddedTrajectories), []
-    for each in [Candidate(ALONE, SolverAlone.of(task.solver))] if gridded else solver_error.propose(task):
-        log.info(f"  {each.name}: validation error {task.judge(each.stepper):.3g}")
-        entries.append(Entry(METHOD, each))
-    if gridded:
-        return (
-            entries
-            if task.judge(entries[0].candidate.stepper) < _ROUND_OFF
-            else entries + entered(task, "auto")
-        )
-    return (
-        entries
-        if best(entries, task).candidate.final
-        else entries + entered(replace(task, solver=None), "auto")
-    )
+    if isinstance(task.train, GriddedTrajectories):
+        _check_frames(task.solver, task.train)
+        alone = _entry(Candidate(ALONE, SolverAlone.of(task.solver)), task)
+        exact = task.judge(alone.candidate.stepper) < _ROUND_OFF
+        return [alone] if exact else [alone, *entered(task, "auto")]
+    entries = [_entry(each, task) for each in solver_error.propose(task)]
+    # A term can hide a good part of its error in the noise, where a short equation of the whole has none.
+    leader = best(entries, task).candidate
+    if leader.final and (leader.name == ALONE or _noise(leader.stepper, task) < _EXACT):
+        return entries
+    return entries + entered(replace(task, solver=None), "auto")
 
 
 def chosen_with_solver(entries: list[Entry], task: Task, validation: Windows) -> Entry:
+    """On a table, errors are compared less the noise, which no model can forecast."""
     if isinstance(task.train, GriddedTrajectories):
         return chosen(entries, task, validation)
     mended = best([entry for entry in entries if entry.method == METHOD], task)
     if not (others := [entry for entry in entries if entry.method != METHOD]):
         return mended
     rival = chosen(others, task, validation)
-    better = task.judge(rival.candidate.stepper) < _WITHOUT * task.judge(mended.candidate.stepper)
-    named = replace(rival.candidate, name=f"{rival.candidate.name}, without the solver")
-    return rival._replace(candidate=named) if better else mended
+    own, other = (task.judge(entry.candidate.stepper) ** 2 for entry in (mended, rival))
+    noise = min(_noise(mended.candidate.stepper, task) ** 2, other)
+    if other - noise >= _WITHOUT**2 * (own - noise):
+        return mended
+    return rival._replace(
+        candidate=replace(rival.candidate, name=f"{rival.candidate.name}, without the solver")
+    )
+
+
+def _entry(candidate: Candidate, task: Task) -> Entry:
+    log.info(f"  {candidate.name}: validation error {task.judge(candidate.stepper):.3g}")
+    return Entry(METHOD, candidate)
+
+
+def _noise(stepper: Stepper, task: Task) -> float:
+    return float(np.sqrt(np.mean((stepper.noise / task.train.spread) ** 2)))
+
+
+def _check_frames(solver: Solver, data: GriddedTrajectories) -> None:
+    """Learning passes over frames at which the solver fails, so a sample of the recorded ones is tried first."""
+    count = min(solver.affordable(0.2), _CHECKED_VALUES / len(solver.mean))
+    for run in data.runs:
+        part = run[:: int(len(data) / count) + 1]
+        part = part[np.flatnonzero(np.isfinite(part.states).all(axis=1))]
+        solver.recorded(part.states, Drive(part.inputs, part.inputs, part.times[:, None], solver.dt))

@@ -8,6 +8,7 @@ import numpy as np
 from dynamend.arrays import Floats
 from dynamend.flowmap.models.hybrid.mended import Mended
 from dynamend.flowmap.models.polynomial.increment_map import IncrementMap
+from dynamend.flowmap.models.polynomial.least_squares import Polynomials
 from dynamend.flowmap.models.polynomial.regression import Regression
 from dynamend.flowmap.observed import Observed
 from dynamend.flowmap.solver import Solver
@@ -15,7 +16,7 @@ from dynamend.flowmap.stepper import Drive, History
 from dynamend.store.schema import storable
 
 _NUDGE = 1e-3  # of the spread: enough for a solver that rounds to float32, or writes its result as text
-_GAP_ROWS = 8
+_GAP_ROWS, _DRAWS = 8, 6
 
 
 @storable("solver's stand-in")
@@ -29,6 +30,31 @@ class StandIn:
         return states + self.law(IncrementMap.variables(states, drive))
 
 
+@storable("taper of a term")
+class Taper:
+    """1 / (1 + max(h - `recorded`, 0)): the term gives way to the solver alone where the record cannot fix it.
+
+    h is the variance of the term's error over that of the term. It grows as the leverage does, which is the mean
+    square of fits to white noise, the `draws`.
+    """
+
+    draws: Regression
+    recorded: float
+
+    @classmethod
+    def of(cls, law: Regression, variables: Floats, error: float) -> Taper:
+        """`error` is the term's at the recorded `variables`, as a share of its size."""
+        noise = np.random.default_rng(0).normal(size=(len(variables), _DRAWS))
+        draws = Polynomials(law.coordinates, variables, noise, law.degree).fit(law.degree)
+        leverage = (draws(variables) ** 2).sum(axis=1)
+        scale = error / np.sqrt(leverage.mean())
+        return cls(replace(draws, size=scale * draws.size), float(scale**2 * leverage.max()))
+
+    def __call__(self, variables: Any) -> Any:
+        variance = (self.draws(variables) ** 2).sum(axis=1, keepdims=True)
+        return 1 / (1 + variables.__array_namespace__().maximum(variance - self.recorded, 0))
+
+
 @storable("mended map")
 class MendedMap(Observed, Mended):
     """solved + law(x, u, Δu, solved - x). The solver's own increment shows the law where its thresholds lie.
@@ -38,6 +64,18 @@ class MendedMap(Observed, Mended):
 
     solver: Solver = field(kw_only=True)
     stand_in: StandIn | None = field(default=None, kw_only=True)
+    taper: Taper | None = field(default=None, kw_only=True)
+
+    def tapered(self, variables: Floats) -> MendedMap:
+        """Beyond these recorded `variables`."""
+        size, error = (
+            np.mean((part / self.spread) ** 2) for part in (self.law(variables), self.process_noise)
+        )
+        return (
+            replace(self, taper=Taper.of(self.law, variables, np.sqrt(min(error / size, 1))))
+            if size
+            else self
+        )
 
     @property
     def imitation(self) -> MendedMap:
@@ -57,7 +95,8 @@ class MendedMap(Observed, Mended):
         return states.__array_namespace__().concatenate(parts, axis=1)
 
     def term(self, states: Any, solved: Any, drive: Drive) -> Any:
-        term = self.law(self.variables(states, solved, drive))
+        variables = self.variables(states, solved, drive)
+        term = self.law(variables) * self.taper(variables) if self.taper else self.law(variables)
         return self._bounded(solved + term) - solved if self._has_bounds else term
 
     def derivatives(
@@ -65,7 +104,7 @@ class MendedMap(Observed, Mended):
     ) -> tuple[Floats, Floats | None]:
         (solved, own), unit = self._solved_and_slopes(states, drive), np.eye(states.shape[1])
         variables = self.variables(states, solved, drive)
-        slopes = self.law.slopes(variables)
+        slopes = self.law.slopes(variables) * (self.taper(variables)[..., None] if self.taper else 1)
         jacobian = own + slopes[..., : len(unit)] + slopes[..., -len(unit) :] @ (own - unit)
         seed = self._unless_bounded(after, np.broadcast_to(unit, jacobian.shape))
         sensitivity = self.law.sensitivity(np.nan_to_num(variables), seed) if parameters else None
@@ -81,4 +120,4 @@ class MendedMap(Observed, Mended):
 
     @property
     def term_flops(self) -> float:
-        return self.law.arithmetic[1]
+        return self.law.arithmetic[1] * (2 if self.taper else 1)

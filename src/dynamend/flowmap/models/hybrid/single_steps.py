@@ -170,7 +170,9 @@ class SingleSteps:
         if not self._cheap:
             noise, own = 0 * noise, np.hypot(noise, own)
         worst = np.abs(law(self.variables) - self.missed).max(axis=0)
-        return replace(self.stepper(law), noise=noise, process_noise=own, worst_miss=worst)
+        return replace(self.stepper(law), noise=noise, process_noise=own, worst_miss=worst).tapered(
+            self.variables
+        )
 
     def _levels(self, law: Regression) -> tuple[Floats, Floats]:
         misses, firsts = law(self.variables) - self.missed, np.flatnonzero(np.diff(self.rows) == 1)

@@ -120,7 +120,9 @@ class Shooting:
 
     def _candidate(self, shot: Fit, final: bool = False) -> Candidate:
         finished = fitting.finished(shot, self.steps.data)
-        stepper = replace(finished, solver=self.steps.solver, stand_in=self.stand_in)
+        stepper = replace(finished, solver=self.steps.solver, stand_in=self.stand_in).tapered(
+            self.steps.variables
+        )
 
         def refit(data: Trajectories) -> MendedMap:
             begun = fitting.lengthened(shot, self._shortest, self.most_rows, data)
@@ -152,9 +154,10 @@ def _pruned(shot: Fit) -> tuple[Regression, float]:
     law = shot.stepper.law
     if not len(law.parameters):
         return law, 0
-    kept, values, total = worth_keeping(
-        shot.equations[0], law.parameters, np.full(len(law.parameters), PRICE)
-    )
+    normal = shot.equations.normal
+    # Eliminating the starts may leave a curvature below zero, by round-off.
+    normal = normal - 2 * min(normal.diagonal().min(), 0) * np.eye(len(normal))
+    kept, values, total = worth_keeping(normal, law.parameters, np.full(len(law.parameters), PRICE))
     coefficients = law.with_parameters(values).coefficients
     return replace(law, coefficients=coefficients, active=kept.reshape(law.active.shape)), total
 
