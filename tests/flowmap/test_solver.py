@@ -56,7 +56,7 @@ def learned(table, solver=step):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("solver")
-    (folder / "solver.py").write_text(SOURCE)
+    (folder / "solver.py").write_text(SOURCE.replace("    v =", "    print('stepping')\n    v ="))
     record(200).to_csv(folder / "record.csv", index=False)
     options = (
         f"--input u --solver {folder}/solver.py:step --effort quick --json --report {folder}/report.html"

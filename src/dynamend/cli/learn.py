@@ -1,6 +1,7 @@
 """The verbs `learn` and `forecast`."""
 
-from contextlib import ExitStack
+import sys
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -61,7 +62,7 @@ def learn(
 
     check_outputs(None, [report], [*files, *_code_files(prior, solver)], model=output)
     data = [dm.open_data(path, reading) for file in files for path in paths_of(file)]
-    with dm.device(device):
+    with dm.device(device), redirect_stdout(sys.stderr):  # what a solver prints is no result
         flow = dm.fit_flow_map(
             data if len(data) > 1 else data[0],
             states=states or (),
@@ -85,7 +86,8 @@ def learn(
         if report:
             from dynamend.report.flow_map import write_report
 
-            write_report(flow, outputs.enter_context(staged(report)))
+            with redirect_stdout(sys.stderr):
+                write_report(flow, outputs.enter_context(staged(report)))
     show(flow, flow.summary(), as_json)
 
 
@@ -112,14 +114,15 @@ def forecast(
 
     check_outputs(output, inputs=[model, start, *_code_files(prior, solver)])
     odds = odds_of(quantiles, above, samples)
-    flow = dm.load(
-        model,
-        prior=read_function(prior) if prior else None,
-        solver=read_function(solver, "--solver") if solver else None,
-    )
+    with redirect_stdout(sys.stderr):
+        flow = dm.load(
+            model,
+            prior=read_function(prior) if prior else None,
+            solver=read_function(solver, "--solver") if solver else None,
+        )
     if not hasattr(flow, "forecast"):
         raise InputError(f"{model}: is a corrector, not a flow map. Run it with `dynamend apply`.")
-    with dm.device(device):
+    with dm.device(device), redirect_stdout(sys.stderr):
         forecasts = flow.forecast(start, steps, members=members, reading=reading, **odds)
     dm.save_data(forecasts, output, reading)
     show(f"Wrote {output}. {flow.skill.verdict()}", {"output": str(output), "horizon": flow.horizon}, as_json)

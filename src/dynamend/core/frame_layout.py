@@ -56,10 +56,11 @@ class FrameLayout:
         """The reverse of `frames`, from one array for each part."""
         xp, leading = frames[0].__array_namespace__(), frames[0].shape[: frames[0].ndim - self.parts[0].ndim]
         flat = [frame.reshape(*leading, part.size) for frame, part in zip(frames, self.parts, strict=True)]
-        return (flat[0] if len(flat) == 1 else xp.concatenate(flat, axis=-1))[..., self._places]
+        return (flat[0] if len(flat) == 1 else xp.concatenate(flat, axis=-1))[..., self.places]
 
     @cached_property
-    def _places(self) -> Ints:
+    def places(self) -> Ints:
+        """Where each column lies in the flattened frame."""
         return np.argsort(self._columns)[(self._columns < 0).sum() :]
 
     @property

@@ -40,7 +40,12 @@ class Calls:
 
     def one(self, row: Floats, inputs: Floats, time: float) -> Floats:
         """Whatever the function raises is passed on."""
-        return self.states.rows(self._checked(self._apply(self._arguments(row, inputs, time))))
+        result = self._apply(self._arguments(row, inputs, time))
+        if len(self.states.parts) == 1 and type(result) in (np.ndarray, list, tuple):
+            frame = np.asarray(result)  # the full checks take longer than a small solver does
+            if frame.dtype == float and frame.shape == self.states.shapes[0]:
+                return frame.take(self.states.places)
+        return self.states.rows(self._checked(result))
 
     def watched(self, row: Floats, inputs: Floats, time: float) -> Floats:
         """As `one`, but the function must leave its argument as it is."""
@@ -101,13 +106,6 @@ class Calls:
         return list(frame) if len(self.states.parts) > 1 and isinstance(frame, list | tuple) else [frame]
 
     def _checked(self, result: Any, leading: tuple[int, ...] = ()) -> list[Floats]:
-        if (
-            type(result) is np.ndarray
-            and result.dtype == float
-            and [result.shape] == self.states.shapes
-            and not leading
-        ):
-            return [result]
         if result is None or any(np.iscomplexobj(part) for part in self._listed(result)):
             what = "nothing" if result is None else "complex numbers"
             raise InputError(f"the solver {self.name} returns {what}. {FORMS}")

@@ -166,8 +166,8 @@ class _Graph:
                     "Slice", first, *map(_integers, (*limits, options["strides"] or [1] * len(shape)))
                 )
             case "stack":
-                lined_up = (self._node("Unsqueeze", each, _integers([options["axis"]])) for each in operands)
-                return self._node("Concat", *lined_up, axis=options["axis"])
+                layers = (self._node("Unsqueeze", each, _integers([options["axis"]])) for each in operands)
+                return self._node("Concat", *layers, axis=options["axis"])
             case "pad" if not any(between for *_, between in options["padding_config"]):
                 before, after, _ = zip(*options["padding_config"], strict=True)
                 return self._node("Pad", first, _integers(before + after), operands[1])

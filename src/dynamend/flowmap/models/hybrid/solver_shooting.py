@@ -92,7 +92,7 @@ class Shooting:
 
     def _polynomials(self, alone: Fit) -> list[Fit]:
         """For each choice of coordinates, rising degrees until two in a row gain nothing."""
-        found, outputs = [], len(self._size)
+        found, outputs = list[Fit](), len(self._size)
         most = min(_MOST_PARAMETERS / outputs, len(self.steps.data) / 4)
         for coordinates in self.steps.coordinates:
             fits, shot = list[Fit](), alone
