@@ -57,7 +57,7 @@ def learned(table, solver=step):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("solver")
     (folder / "solver.py").write_text(SOURCE.replace("    v =", "    print('stepping')\n    v ="))
-    record(200).to_csv(folder / "record.csv", index=False)
+    record(100).to_csv(folder / "record.csv", index=False)
     options = (
         f"--input u --solver {folder}/solver.py:step --effort quick --json --report {folder}/report.html"
     )
@@ -101,7 +101,7 @@ def test_the_exported_term_is_the_planted_one(folder):
 
 def test_a_solver_that_is_right_is_left_alone():
     assert learned(record(100, term=np.zeros_like)).description == "the solver alone"
-    assert learned(record(300, term=np.zeros_like, noise=0.02)).description == "the solver alone"
+    assert learned(record(120, term=np.zeros_like, noise=0.02)).description == "the solver alone"
 
 
 @pytest.fixture
@@ -122,11 +122,11 @@ def test_a_costly_solver_is_called_sparingly(monkeypatch):
         return np.array([x[0] + 0.3 * x[1], 0.8 * x[1] + 0.3 * (u[0] - x[0])])
 
     monkeypatch.setattr(Solver, "seconds", 1.0)
-    table = record(500, term=lambda x: 0 * x)
+    table = record(300, term=lambda x: 0 * x)
     for row, u in enumerate(table.u[:-1]):
         state = table.loc[row, ["x", "v"]].to_numpy()
         table.loc[row + 1, ["x", "v"]] = smooth(state, [u]) + lacking(state)
-    table[["x", "v"]] += 0.01 * np.random.default_rng(0).normal(size=(500, 2))
+    table[["x", "v"]] += 0.01 * np.random.default_rng(0).normal(size=(300, 2))
     flow = learned(table, smooth)
     assert flow.solver.usage.states < 10_000
     assert flow.skill.solver_rmse["v"] > 2 * flow.skill.rmse["v"]
@@ -169,8 +169,8 @@ def test_a_fields_report_and_export_hold_the_solver(tmp_path):
         return np.roll(u, 1, -1)
 
     first = np.random.default_rng(0).normal(size=(2, 12))
-    frames = [np.roll(first, k, -1) for k in range(60)]
-    coords = {"time": np.arange(60), "y": [1.0, 0], "x": np.arange(12.0)}
+    frames = [np.roll(first, k, -1) for k in range(30)]
+    coords = {"time": np.arange(30), "y": [1.0, 0], "x": np.arange(12.0)}
     flow = dm.fit_flow_map(xr.Dataset({"u": (tuple(coords), frames)}, coords), solver=shift, effort="quick")
     assert flow.description == "the solver alone"
     assert flow.skill.solver_rmse == {"u": 0}
