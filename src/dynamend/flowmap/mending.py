@@ -21,7 +21,7 @@ METHOD = "solver"
 _FEWEST_WINDOWS, _FEWEST_STEPS = 8, 16
 _CHECKED_VALUES = 2_000_000
 _ROUND_OFF, _EXACT = 1e-11, 1e-8  # standard deviations
-_WITHOUT = 0.8  # a solver also holds beyond the record, which no validation shows
+_CLEAR = 0.8  # a ratio of errors
 
 
 def within_budget(solver: Solver | None, share: float, count: int, steps: int) -> tuple[int, int]:
@@ -58,7 +58,10 @@ def entered_with_solver(task: Task) -> list[Entry]:
 
 
 def chosen_with_solver(entries: list[Entry], task: Task, validation: Windows) -> Entry:
-    """On a table, errors are compared less the noise, which no model can forecast."""
+    """On a table, errors are compared less the noise, which no model can forecast.
+
+    A close call goes to what holds beyond the record: an equation that leaves only noise, or else the solver.
+    """
     if isinstance(task.train, GriddedTrajectories):
         return chosen(entries, task, validation)
     mended = best([entry for entry in entries if entry.method == METHOD], task)
@@ -66,8 +69,9 @@ def chosen_with_solver(entries: list[Entry], task: Task, validation: Windows) ->
         return mended
     rival = chosen(others, task, validation)
     own, other = (task.judge(entry.candidate.stepper) ** 2 for entry in (mended, rival))
-    noise = min(_noise(mended.candidate.stepper, task) ** 2, other)
-    if other - noise >= _WITHOUT**2 * (own - noise):
+    noise = min(_noise(mended.candidate.stepper, task) ** 2, 0.99 * min(own, other))
+    margin = 1 / _CLEAR if rival.candidate.final else _CLEAR
+    if other - noise >= margin**2 * (own - noise):
         return mended
     return rival._replace(
         candidate=replace(rival.candidate, name=f"{rival.candidate.name}, without the solver")
