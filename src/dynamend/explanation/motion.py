@@ -32,11 +32,16 @@ class Motion(NamedTuple):
     discrete: bool = False
 
 
-def free_run(flow: FlowMap, steps: int) -> History:
-    """Forecasts from the stored starts, NaN once they diverge. Inputs replay each history, back and forth."""
-    history, stepper = History(*flow.starts), flow.stepper
+def replayed_course(flow: FlowMap, steps: int) -> Course:
+    """From the stored starts. Inputs replay each history, back and forth."""
+    history = History(*flow.starts)
     rows = np.pad(np.arange(history.times.shape[1])[::-1], (0, steps), "reflect")[: steps + 1]
-    course = Course(history.times[:, -1:] + flow.schema.dt * np.arange(steps + 1), history.inputs[:, rows])
+    return Course(history.times[:, -1:] + flow.schema.dt * np.arange(steps + 1), history.inputs[:, rows])
+
+
+def free_run(flow: FlowMap, steps: int) -> History:
+    """Forecasts from the stored starts, NaN once they diverge."""
+    history, stepper, course = History(*flow.starts), flow.stepper, replayed_course(flow, steps)
     states = _path(flow, stepper.init(history.last(stepper.history_rows)), course)
     return History(course.times, states, course.inputs)
 

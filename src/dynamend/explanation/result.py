@@ -16,7 +16,8 @@ class Law:
 
     On samples that chose neither terms nor sparsity, it `explained` this share of the left side's mean square.
     Other terms would fit about as well as the `replaceable` ones. Equations are compared by their
-    `choosing_misfit`, cross-validated on the other samples.
+    `choosing_misfit`, cross-validated on the other samples. A misfit up to the `uncertainty` of the left side
+    is no fault of the equation.
     """
 
     variable: str
@@ -25,6 +26,7 @@ class Law:
     explained: float
     replaceable: tuple[str, ...] = ()
     choosing_misfit: float = 0.0
+    uncertainty: float = 0.0
 
     @property
     def misfit(self) -> float:
@@ -52,7 +54,7 @@ class Explanation:
 
     @property
     def cautions(self) -> list[str]:
-        poor = [law.variable for law in self.laws if not law.misfit <= _ADEQUATE]
+        poor = [law.variable for law in self.laws if not law.misfit <= max(_ADEQUATE, law.uncertainty)]
         return [_POOR.format(", ".join(poor))] * bool(poor) + [
             f"In {law.left}, the data do not single out {', '.join(law.replaceable)}: other terms fit as well."
             for law in self.laws

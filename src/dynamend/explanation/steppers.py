@@ -1,22 +1,31 @@
 """The equations of a flow map of series."""
 
-from itertools import compress
+from dataclasses import replace
+from itertools import combinations_with_replacement, compress
 
 import numpy as np
 
 from dynamend.arrays import Bools, Floats
 from dynamend.errors import InputError
+from dynamend.explanation.diffusion import diffusion_of
 from dynamend.explanation.motion import Motion, motion_of, variables_read
 from dynamend.explanation.products import affordable_degrees, products, symbol
 from dynamend.explanation.result import Explanation, Law
 from dynamend.explanation.sparse import Library, folds_of, lower_order_unless_poor, sparse_law
 from dynamend.flowmap.flow_map import FlowMap
 from dynamend.flowmap.models.ode.terms import Bend, Force
+from dynamend.flowmap.models.stochastic.random_map import RandomMap
+from dynamend.io.names import listed
 
 _MOST_VARIABLES = 60
 _FEWEST_SAMPLES = 50
 _PRECISIONS = (1e-6, 1e-2)
 _RADIANS = (1.5, 200)  # the range over which a sine is neither nearly straight nor a blur
+_RANDOM_FLOW = "The process is random: dx = drift dt + σ dW in Itô's sense, and the diffusion is σσᵀ."
+_RANDOM_MAP = (
+    "The process is random. Its step is too long to tell rates from, or it has a memory, so these give the next"
+    " state's mean and the covariance of its noise. x[-1] is the state a step earlier."
+)
 
 
 def explain_stepper(flow: FlowMap, label: str) -> Explanation:
@@ -26,6 +35,8 @@ def explain_stepper(flow: FlowMap, label: str) -> Explanation:
             f"{label}: has {count} states and inputs, and equations are sought among at most {_MOST_VARIABLES}. "
             "Learn a model of fewer, or of a gridded field."
         )
+    if isinstance(flow.stepper, RandomMap):
+        return _explain_random(flow, flow.stepper)
     motion = motion_of(flow)
     if len(motion.states) < _FEWEST_SAMPLES:
         raise InputError(
@@ -35,6 +46,43 @@ def explain_stepper(flow: FlowMap, label: str) -> Explanation:
     read = variables_read(flow, motion)
     laws = tuple(_law(flow, motion, state, read) for state in range(len(schema.states)))
     return Explanation(laws, len(motion.states), tuple(_notes(flow, motion, laws)))
+
+
+def _explain_random(flow: FlowMap, model: RandomMap) -> Explanation:
+    """Each state's drift, then the diffusion matrix less the pairs that share no noise."""
+    (motion, drift, matrix, earlier), states = diffusion_of(flow, model), flow.schema.states
+    names, read = list(map(symbol, states)), np.ones(len(states + flow.schema.inputs), bool)
+    past = {
+        f"{name}[-{lag}]": column
+        for lag, rows in enumerate(earlier, 1)
+        for name, column in zip(names, rows.T, strict=True)
+    }
+    libraries = [_library(flow, motion, 0, read, past, waves) for waves in (False, True)]
+
+    def law(variable: str, left: str, target: Floats, error: Floats) -> Law:
+        """Sines that are only guessed imitate anything, so they must make a poor equation shorter and better."""
+        share = float(min(np.linalg.norm(error) / (np.linalg.norm(target) + 1e-300), 1e3))
+        laws = (sparse_law(variable, left, target, each, folds_of(motion.group), share) for each in libraries)
+        if (found := next(laws)).choosing_misfit > share and len((wavy := next(laws)).terms) < len(
+            found.terms
+        ):
+            found = min(found, wavy, key=lambda each: each.choosing_misfit)
+        return replace(found, uncertainty=share)
+
+    mean, spread = ("next {}", "noise({})") if motion.discrete else ("drift({})", "diffusion({})")
+    laws = [
+        law(states[k], mean.format(name), *(part[:, k] for part in drift)) for k, name in enumerate(names)
+    ]
+    for i, j in combinations_with_replacement(range(len(states)), 2):
+        left = spread.format(names[i] if i == j else f"{names[i]}, {names[j]}")
+        found = law(left, left, *(part[:, i, j] for part in matrix))
+        laws += [found] if i == j or found.terms else []
+    notes = [_notes(flow, motion, ())[0], _RANDOM_MAP if motion.discrete else _RANDOM_FLOW]
+    if model.noise.any():
+        sizes = zip(names, model.noise, model.variables.relative, strict=True)
+        measured = listed(f"{name} {size:.{'1%' if share else '3g'}}" for name, size, share in sizes if size)
+        notes.append(f"The readings also have measurement noise, with the standard deviations: {measured}.")
+    return Explanation(tuple(laws), len(motion.states), tuple(notes))
 
 
 def _law(flow: FlowMap, motion: Motion, state: int, read: Bools) -> Law:
@@ -60,7 +108,9 @@ def _precision(flow: FlowMap, motion: Motion) -> float:
     return float(np.clip(drift / (np.sqrt(np.mean(scaled**2)) + 1e-300), *_PRECISIONS))
 
 
-def _library(flow: FlowMap, motion: Motion, state: int, read: Bools, rates: dict[str, Floats]) -> Library:
+def _library(
+    flow: FlowMap, motion: Motion, state: int, read: Bools, rates: dict[str, Floats], guess: bool = True
+) -> Library:
     """Polynomials; then with sines of the angles, or of whatever could be one, as further variables."""
     schema = flow.schema
     names, values = map(symbol, schema.states + schema.inputs), np.c_[motion.states, motion.inputs].T
@@ -77,7 +127,7 @@ def _library(flow: FlowMap, motion: Motion, state: int, read: Bools, rates: dict
     variables = plain | angles | rates or {"0": np.zeros(len(motion.times))}
     special = _special_terms(flow, motion, state, variables)
     families = [products(variables, degree) | special for degree in affordable_degrees(len(variables), 5)]
-    if guesses:
+    if guess and guesses:
         wavy = variables | guesses
         families += [products(wavy, degree) | special for degree in affordable_degrees(len(wavy), 2)]
     columns = {name: column for family in families for name, column in family.items()}

@@ -20,21 +20,27 @@ from dynamend.core.trajectories import Forecast
 from dynamend.flowmap.error_process import ErrorProcess
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.held_out import Windows, lead_bins
+from dynamend.flowmap.paths import RandomStepper, statistics, summarised
 from dynamend.flowmap.rollout import Course, rollout
 from dynamend.flowmap.stepper import History, Stepper
 from dynamend.predictive.conformal import LEVEL, independent_values, small_sample_factor
 from dynamend.store.schema import storable
 
 MEMBERS = 16
+_TEST_PATHS = 128
 _UNSATURATED = 0.2  # standard deviations, below which the ensemble's width is proportional to its drift
 
 
 class Ensemble(NamedTuple):
-    """The undisturbed forecast, the members' mean and their standard deviation, as (step, run, state)."""
+    """The undisturbed forecast, the members' mean and their standard deviation, as (step, run, state).
+
+    A random process is forecast by its paths' mean, and has their 90% `interval`, which needs no calibration.
+    """
 
     centre: Floats
     mean: Floats
     width: Floats
+    interval: tuple[Floats, Floats] | None = None
 
 
 def member_starts(stepper: Stepper, history: History, members: int) -> Floats:
@@ -61,16 +67,16 @@ def _opposites(members: int, shape: tuple[int, ...], seed: int) -> Floats:
 
 def ensembles(
     stepper: Stepper, starts: Floats, course: Course, gain: float, extent: Extent, uses: int = 1
-) -> Iterator[Ensemble]:
-    """Blocks of steps. A member that diverges counts as a draw from the training data."""
+) -> Iterator[tuple[Floats, Floats, Floats]]:
+    """An `Ensemble`'s arrays, in blocks of steps. A member that diverges counts as a draw from the training data."""
     for states, lost, kept in _members(stepper, starts, course, gain, extent, uses):
         if len(starts) == 1:
-            yield Ensemble(states[:, 0], kept[:, 0], lost[:, 0, :, None] * extent.spread)
+            yield states[:, 0], kept[:, 0], lost[:, 0, :, None] * extent.spread
             continue
         # Offsets from the centre keep a width near round-off exact.
         offsets = extent.schema.difference(kept, kept[:, :1])
         variance = offsets.var(axis=1) + lost.mean(axis=1)[..., None] * extent.spread**2
-        yield Ensemble(states[:, 0], kept[:, 0] + offsets.mean(axis=1), np.sqrt(variance))
+        yield states[:, 0], kept[:, 0] + offsets.mean(axis=1), np.sqrt(variance)
 
 
 def departures(stepper: Stepper, starts: Floats, course: Course, gain: float, extent: Extent) -> Floats:
@@ -94,15 +100,20 @@ def _members(
 
 
 def ensemble_on(stepper: Stepper, windows: Windows, gain: float, uses: int = 1) -> Ensemble:
+    if isinstance(stepper, RandomStepper):
+        hidden = stepper.init(windows.history.last(stepper.history_rows))
+        mean, width, lower, upper = summarised(stepper, hidden, windows.course, _TEST_PATHS, statistics)
+        return Ensemble(mean, mean, width, (lower, upper))
     starts = member_starts(stepper, windows.history, MEMBERS)
     blocks = ensembles(stepper, starts, windows.course, gain, windows.extent, uses)
-    return Ensemble(*map(np.concatenate, zip(*blocks, strict=True)))
+    centre, mean, width = map(np.concatenate, zip(*blocks, strict=True))
+    return Ensemble(centre, mean, width)
 
 
 def matched_gain(stepper: Stepper, windows: Windows) -> float:
     """The share of the stepper's `process_noise` at which the ensemble is about as wide as the errors are large."""
     gain, spread = 1.0, windows.extent.spread
-    for _ in range(2 if stepper.process_noise.any() else 0):
+    for _ in range(2 if stepper.process_noise.any() and not isinstance(stepper, RandomStepper) else 0):
         ensemble = ensemble_on(stepper, windows, gain)
         error = np.sqrt(np.nansum(windows.squared_errors(ensemble.centre), axis=2))
         width = np.linalg.norm(ensemble.width / spread, axis=2)
@@ -163,6 +174,8 @@ class Calibration:
 
     def widen(self, ensemble: Ensemble, leads: Floats | Ints, extent: Extent) -> Forecast:
         """`ensemble`'s arrays are shaped like `leads`, with the state added as a last axis."""
+        if ensemble.interval:
+            return Forecast(ensemble.centre, ensemble.width, *ensemble.interval)
         place = np.interp(np.log(leads), np.log(self.leads), np.arange(len(self.leads)))
         before = place.astype(int)
         floor, factor = (

@@ -1,7 +1,7 @@
 """Forecasting runs at the times that they ask for, and saying when a forecast cannot be trusted."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynamend.arrays import Floats, Ints
+from dynamend.core.odds import Odds
 from dynamend.core.trajectories import Forecast, Run, Schema
 from dynamend.errors import InputError
 from dynamend.flowmap.ensemble import Calibration, Ensemble, departures, ensembles, member_starts
@@ -17,6 +18,7 @@ from dynamend.flowmap.fallback import Fallback, opened
 from dynamend.flowmap.filtering import guessed, screened
 from dynamend.flowmap.held_out import stacked
 from dynamend.flowmap.observed import Observed
+from dynamend.flowmap.paths import RandomStepper, as_forecast, path_forecasts
 from dynamend.flowmap.resampling import at_times, on_steps
 from dynamend.flowmap.rollout import Course, rollout
 from dynamend.flowmap.stepper import History, Stepper
@@ -84,16 +86,13 @@ def forecast_runs(
                 fallback.applied(plan.history, plan.ahead, parts, extent) if fallback else (parts, {})
             )
             parts, notes = _checked(plan.ahead, parts, acts, extent)
-        if len(plan.asked) and len(plan.history) < stepper.history_needed:
-            notes["history"] = (
-                f"the model needs {stepper.history_needed} rows of history to find its hidden states, and has"
-                f" {len(plan.history)}. It guesses them, which the intervals do not allow for."
-            )
-        for kind, note in notes.items():
+        for kind, note in (notes | _short_history(stepper, plan)).items():
             cautions[kind].append(f"{label}: {note}")
         parts = [part if len(part) == len(plan.asked) else part[plan.asked] for part in parts]
         leads = (plan.ahead.times[1:][plan.asked] - plan.ahead.times[0]) / schema.dt
-        forecast = calibration.widen(Ensemble(*parts), leads, extent) if members else Forecast(*parts)
+        forecast = (
+            calibration.widen(Ensemble(*parts[:3], None), leads, extent) if members else Forecast(*parts)
+        )
         forecast = forecast if fine else opened(forecast, plan.ahead.inputs[1:][plan.asked], extent)
         if plan.between is not None:
             start = stepper.observe(starts[number][:1], plan.ahead.inputs[:1])
@@ -106,6 +105,51 @@ def forecast_runs(
     for notes_of_kind in cautions.values():
         _caution(notes_of_kind)
     return forecasts
+
+
+def random_forecasts(
+    stepper: RandomStepper,
+    extent: Extent,
+    calibration: Calibration,
+    runs: Sequence[Run],
+    members: int,
+    labels: Sequence[str],
+    odds: Odds,
+    thresholds: Mapping[str, Floats],
+) -> list[Forecast]:
+    """As `forecast_runs`, from noisy paths, which also answer the `odds`."""
+    schema, cautions = extent.schema, defaultdict(list)
+    plans = [_plan(stepper, schema, run, label) for run, label in zip(runs, labels, strict=True)]
+    starts: dict[int, Floats] = {}
+    for group in _groups(plans, lambda plan: len(plan.history)):
+        history = History(*stacked([plans[i].history for i in group], 0))
+        _refuse_guesses(stepper, history, extent, calibration, [labels[i] for i in group])
+        starts.update(zip(group, stepper.init(history), strict=True))
+    count = 4 + len(odds.quantiles) + len(thresholds) + odds.samples
+    found = [np.empty((count, 0, len(schema.states)))] * len(plans)
+    for group in _groups(plans, lambda plan: len(plan.ahead).bit_length()):
+        course = Course(*stacked([plans[i].ahead for i in group], schema.dt)[::2])
+        whole = path_forecasts(
+            stepper, np.array([starts[i] for i in group]), course, members, odds, thresholds
+        )
+        for column, i in enumerate(group):
+            plan, found[i] = plans[i], whole[:, plans[i].asked, column]
+            _, notes = _checked(plan.ahead, [whole[0, : len(plan.ahead) - 1, column]], {}, extent)
+            notes.pop("lost", None)  # the paths may grow, but do not diverge
+            for kind, note in (notes | _short_history(stepper, plan)).items():
+                cautions[kind].append(f"{labels[i]}: {note}")
+    for notes_of_kind in cautions.values():
+        _caution(notes_of_kind)
+    return [as_forecast(columns, odds, thresholds) if members else Forecast(columns[0]) for columns in found]
+
+
+def _short_history(stepper: Stepper, plan: _Plan) -> dict[str, str]:
+    if not len(plan.asked) or len(plan.history) >= stepper.history_needed:
+        return {}
+    return {
+        "history": f"the model needs {stepper.history_needed} rows of history to find its hidden states, and has"
+        f" {len(plan.history)}. It guesses them, which the intervals do not allow for."
+    }
 
 
 def _members(

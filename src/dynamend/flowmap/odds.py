@@ -44,6 +44,8 @@ def with_odds(
     seed: int,
 ) -> Forecast:
     """`thresholds` has each state's, in the model's units, for each suffix of a probability."""
+    if forecast.more:  # the paths of a random process have answered
+        return forecast
     law = predictive_of(forecast, bounds)
     values = [law.quantile(percent / 100).clip(*bounds) for percent in odds.quantiles]
     if odds.samples and forecast.members and process:

@@ -14,6 +14,8 @@ from dynamend.errors import InputError
 from dynamend.flowmap.combination import Combination
 from dynamend.flowmap.held_out import Windows
 from dynamend.flowmap.models import FOR_GRIDS, METHODS, method
+from dynamend.flowmap.models.stochastic.method import RandomCandidate
+from dynamend.flowmap.proper_score import scores
 from dynamend.flowmap.replay import Replay
 from dynamend.flowmap.stepper import Stepper
 from dynamend.flowmap.task import Candidate, Task
@@ -47,9 +49,10 @@ def entered(task: Task, name: str, among: Container[str] = METHODS) -> list[Entr
         for candidate in module.propose(task):
             error = task.judge(candidate.stepper)
             log.info(f"  {candidate.name}: validation error {error:.3g}")
-            task.best[current] = min(
-                task.best.get(current, candidate.stepper), candidate.stepper, key=task.judge
-            )
+            if not isinstance(candidate, RandomCandidate):  # its error says nothing of what else may fit
+                task.best[current] = min(
+                    task.best.get(current, candidate.stepper), candidate.stepper, key=task.judge
+                )
             entries.append(Entry(current, candidate))
             if candidate.final and task.judge(best(entries, task).candidate.stepper) > error / 2:
                 task = replace(task, settled=True)
@@ -65,6 +68,28 @@ def best(entries: list[Entry], task: Task) -> Entry:
 
 
 def chosen(entries: list[Entry], task: Task, validation: Windows) -> Entry:
+    """The best deterministic model, unless a random one has the better quantile loss.
+
+    Where the evidence is for randomness it must lose by more than chance, and where it is against, win by as much.
+    """
+    others = [entry for entry in entries if not isinstance(entry.candidate, RandomCandidate)]
+    if not others:
+        return entries[0]
+    rival = _deterministic(others, task, validation)
+    other, chance = rival.candidate.stepper, min(np.exp(_CHANCE / np.sqrt(validation.rows)), _CLOSE)
+    for entry in entries:
+        own = entry.candidate
+        if isinstance(own, RandomCandidate) and (
+            own.evidence > 0 or task.judge(own.stepper) < chance * task.judge(other)
+        ):
+            loss, error = scores(own.stepper, validation) / scores(other, validation)
+            log.info(f"  The random process has {loss:.3g} times the quantile loss of the best other model.")
+            if loss < chance**own.evidence and error < chance ** (own.evidence + 1):
+                return entry
+    return rival
+
+
+def _deterministic(entries: list[Entry], task: Task, validation: Windows) -> Entry:
     """The best that can replay the record or, where others come close, their combination."""
     scored = _on_all_folds(entries, task)
     winner = best(entries, scored)
@@ -153,6 +178,8 @@ def safest(entries: list[Entry], winner: Candidate, task: Task) -> tuple[Stepper
 
 def refitted(winner: Candidate, data: Trajectories, validation: Windows) -> Stepper:
     """The winner on all rows. A refit or a member that does clearly worse on rows that it has seen went astray."""
+    if isinstance(winner, RandomCandidate) and winner.refit:  # no single run tells how good it is
+        return winner.refit(data)
     replayed = data.schema.driven and not (winner.final or isinstance(data, GriddedTrajectories))
     replay = cache(Replay.of(data).error) if replayed else lambda _: 0.0
 
