@@ -91,7 +91,9 @@ def forecast_runs(
         parts = [part if len(part) == len(plan.asked) else part[plan.asked] for part in parts]
         leads = (plan.ahead.times[1:][plan.asked] - plan.ahead.times[0]) / schema.dt
         forecast = (
-            calibration.widen(Ensemble(*parts[:3], None), leads, extent) if members else Forecast(*parts)
+            calibration.widen(Ensemble(parts[0], parts[1], parts[2]), leads, extent)
+            if members
+            else Forecast(*parts)
         )
         forecast = forecast if fine else opened(forecast, plan.ahead.inputs[1:][plan.asked], extent)
         if plan.between is not None:

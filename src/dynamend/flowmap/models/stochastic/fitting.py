@@ -188,10 +188,11 @@ def _slopes_beyond(values: Floats, change: Floats, variables: Variables, lags: i
 
 
 def _bounds(record: Record, states: Floats, scale: Floats) -> Floats:
-    """In working units. A state that is never negative stays so if its noise fades on the way to zero."""
+    """In working units. A state that is never negative stays so if it reaches zero, or its noise fades there."""
     low, high = record.data.schema.bounds
     lowest, near = states.argmin(axis=0), np.nanmin(record.readings, axis=0)
     fades = scale[lowest, np.arange(len(lowest))] < np.median(scale, axis=0) / 2
-    low = np.where((near >= 0) & fades & ~record.relative, np.maximum(low, 0), low)
+    returns = (record.next_readings == 0).any(axis=0)
+    low = np.where(((near > 0) & fades | (near == 0) & returns) & ~record.relative, np.maximum(low, 0), low)
     with np.errstate(divide="ignore"):
         return np.where(record.relative, np.log(np.maximum([low, high], 0)), [low, high])

@@ -19,7 +19,7 @@ def whitening(residuals: Floats) -> Floats:
 
 @storable("innovations")
 class Innovations:
-    """`pools` (cell, draw, state) have mean zero, and ascend in the first state.
+    """`pools` (cell, draw, state) ascend in the first state.
 
     The cell is the interval between `edges` in which one variable, the `column`, lies.
     """
@@ -65,7 +65,7 @@ def _evidence(cells: Ints, bins: Ints) -> float:
 
 
 def _smoothed(residuals: Floats) -> Floats:
-    """Draws from a kernel density with Silverman's bandwidth, given the residuals' own covariance again."""
+    """Draws from a kernel density with Silverman's bandwidth, given the residuals' own moments again."""
     rng, (rows, states) = np.random.default_rng(0), residuals.shape
     centred = residuals - residuals.mean(axis=0)
     to_white = whitening(centred)
@@ -75,5 +75,5 @@ def _smoothed(residuals: Floats) -> Floats:
     evenly = ((np.arange(POOL) + 0.5) * rows / POOL).astype(int)
     pool = white[evenly] + bandwidth * rng.normal(size=(POOL, states))
     pool -= pool.mean(axis=0)
-    pool = np.linalg.solve(to_white, whitening(pool) @ pool.T).T
+    pool = np.linalg.solve(to_white, whitening(pool) @ pool.T).T + residuals.mean(axis=0)
     return pool[np.argsort(pool[:, 0])]

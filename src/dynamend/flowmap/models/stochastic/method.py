@@ -11,8 +11,8 @@ from dynamend.core.trajectories import Trajectories
 from dynamend.errors import InputError
 from dynamend.flowmap.models.stochastic.fitting import Fit, finished, fitted
 from dynamend.flowmap.models.stochastic.measurement import with_measurement_noise
-from dynamend.flowmap.models.stochastic.record import Record
 from dynamend.flowmap.models.stochastic.random_map import RandomMap
+from dynamend.flowmap.models.stochastic.record import Record, without_spikes
 from dynamend.flowmap.models.stochastic.whiteness import importance, is_white, remembers
 from dynamend.flowmap.task import Candidate, Task
 
@@ -39,7 +39,7 @@ def propose(task: Task) -> Iterator[Candidate]:
             f"--method stochastic needs {_FEWEST_ROWS} complete rows that follow another, and"
             f" {_ROWS_A_VARIABLE} for each state. Give more data, or use another method."
         )
-    fit = with_measurement_noise(_on_best_scales(task.train))
+    fit = with_measurement_noise(_on_best_scales(without_spikes(task.train)))
     for lags in _LAGS:
         longer = replace(fit.record, lags=lags)
         if not _affordable(longer, _MOST_VARIABLES) or (is_white(fit) and not remembers(fit, longer)):
@@ -92,7 +92,7 @@ def _on_best_scales(data: Trajectories) -> Fit:
 
 
 def _refit(lags: int, relative: Bools, noisy: bool, data: Trajectories) -> RandomMap:
-    fit = fitted(Record(data, lags, relative & _positive(data)))
+    fit = fitted(Record(without_spikes(data), lags, relative & _positive(data)))
     return finished(with_measurement_noise(fit) if noisy else fit)
 
 

@@ -1,18 +1,45 @@
 """The steps of a record that a random map is fitted to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
-from dynamend.core.trajectories import Trajectories
+from dynamend.core.trajectories import Run, Trajectories
 from dynamend.flowmap.models.stochastic.random_map import RandomMap
 from dynamend.flowmap.pairs import drive_between
 from dynamend.flowmap.stepper import Drive, History
 
 _MOST_ROWS = 40_000
+_SLOW = 0.7  # as for a correlation of 0.75 from row to row
+_UNUSUAL = 0.005  # of the readings, on each side
 _LANE_ROWS, _SETTLING_ROWS = 64, 32
+
+
+def without_spikes(data: Trajectories) -> Trajectories:
+    """A reading counts as missing if it lies half the usual range outside that range, and its neighbours inside.
+
+    It would decide the drift out there alone, and come back in the draws as a jump. In a state that
+    moves fast anyway it may be real, and stays.
+    """
+    low, high = np.nanquantile(data.states, [_UNUSUAL, 1 - _UNUSUAL], axis=0)
+    step, distance = (
+        np.nanmean(np.abs(gaps), axis=0)
+        for gaps in (np.diff(data.interpolated, axis=0), data.states - data.mean)
+    )
+
+    def cleaned(run: Run) -> Run:
+        beyond = np.pad(np.fmax(low - run.states, run.states - high), ((1, 1), (0, 0)))
+        lone = (
+            (beyond[1:-1] > (high - low) / 2)
+            & (step < _SLOW * distance)
+            & ~(beyond[:-2] > 0)
+            & ~(beyond[2:] > 0)
+        )
+        return replace(run, states=np.where(lone, np.nan, run.states))
+
+    return data.with_runs(map(cleaned, data.runs))
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ _NEGLIGIBLE = 0.02  # of the innovations' variance
 
 def importance(fit: Fit) -> Floats:
     """Each state's share of the noise. What is left of a state that has none is the error of the fit."""
-    variance = (np.median(fit.scale, axis=0) / (np.nanstd(fit.record.readings, axis=0) + 1e-300)) ** 2
-    variance *= np.ptp(fit.hidden[:, : len(variance)], axis=0) > 0
+    readings = fit.record.next_readings
+    spread = np.where(np.ptp(readings, axis=0) > 0, readings.std(axis=0), np.inf)
+    variance = (np.median(fit.scale, axis=0) / spread) ** 2
     return np.asarray(variance / (variance.sum() + 1e-300))
 
 
