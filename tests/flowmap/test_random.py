@@ -151,7 +151,7 @@ def test_a_lone_spike_is_no_part_of_the_noise():
     "record",
     [
         iterated(lambda x, _: (3.7 * x + 0.2 * np.sin(40 * x)) % 1, 0.3, range(1500)),
-        np.sin(0.1 * np.arange(1500)) + np.sin(0.27 * np.arange(1500)) + 0.1 * normal(1500),
+        np.sin(0.1 * np.arange(500)) + np.sin(0.27 * np.arange(500)) + 0.1 * normal(500),
     ],
     ids=["jagged map", "noisy waves"],
 )

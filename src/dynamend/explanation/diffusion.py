@@ -18,7 +18,7 @@ from dynamend.flowmap.stepper import Drive, History
 _SAMPLES, _STEPS = 3000, 1000
 _FOURTH_ORDER, _THIRD_ORDER = np.array([48, -36, 16, -3]) / 12, np.array([18, -9, 2, 0]) / 6
 _TOO_COARSE = 0.5  # how much the mean's second step may differ from its first
-_STANDARD_ERRORS = 5  # as the search's precision; a term then needs about three
+_STANDARD_ERRORS = 7  # as the search's precision; a term then needs about four
 
 
 class Estimate(NamedTuple):

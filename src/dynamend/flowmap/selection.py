@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -68,25 +68,32 @@ def best(entries: list[Entry], task: Task) -> Entry:
 
 
 def chosen(entries: list[Entry], task: Task, validation: Windows) -> Entry:
-    """The best deterministic model, unless a random one has the better quantile loss.
-
-    Where the evidence is for randomness it must lose by more than chance, and where it is against, win by as much.
-    """
+    """The best deterministic model, unless a random one has the better quantile loss."""
     others = [entry for entry in entries if not isinstance(entry.candidate, RandomCandidate)]
     if not others:
         return entries[0]
-    rival = _deterministic(others, task, validation)
-    other, chance = rival.candidate.stepper, min(np.exp(_CHANCE / np.sqrt(validation.rows)), _CLOSE)
+    rival = cache(partial(_deterministic, others, task, validation))
     for entry in entries:
-        own = entry.candidate
-        if isinstance(own, RandomCandidate) and (
-            own.evidence > 0 or task.judge(own.stepper) < chance * task.judge(other)
-        ):
-            loss, error = scores(own.stepper, validation) / scores(other, validation)
-            log.info(f"  The random process has {loss:.3g} times the quantile loss of the best other model.")
-            if loss < chance**own.evidence and error < chance ** (own.evidence + 1):
+        if isinstance(own := entry.candidate, RandomCandidate):
+            # No combination beats a fit that leaves only noise, so none is made to compare with.
+            other = best(others, task) if own.final else rival()
+            if _scores_better(own, other.candidate.stepper, task, validation):
                 return entry
-    return rival
+    return rival()
+
+
+def _scores_better(own: RandomCandidate, other: Stepper, task: Task, validation: Windows) -> bool:
+    """With the evidence for it, it must lose by more than chance. With the evidence against, it must win by as much."""
+    chance = _chance(validation)
+    if own.evidence < 1 and task.judge(own.stepper) > chance * task.judge(other):
+        return False
+    loss, error = scores(own.stepper, validation) / scores(other, validation)
+    log.info(f"  The random process has {loss:.3g} times the quantile loss of the best other model.")
+    return bool(loss < chance**own.evidence and error < chance ** (own.evidence + 1))
+
+
+def _chance(validation: Windows) -> float:
+    return float(min(np.exp(_CHANCE / np.sqrt(validation.rows)), _CLOSE))
 
 
 def _deterministic(entries: list[Entry], task: Task, validation: Windows) -> Entry:
@@ -115,7 +122,7 @@ def _sharpest(entries: list[Entry], scored: Task, task: Task, validation: Window
     ranked = sorted(entries, key=lambda entry: scored.judge(entry.candidate.stepper))
     first = next(entry for entry in ranked if np.isfinite(task.replay(entry.candidate.stepper)))
     # Many rows tell driven models apart more surely. Without inputs, a few events rule the errors.
-    widest = min(np.exp(_CHANCE / np.sqrt(validation.rows)), _CLOSE) if task.train.schema.driven else _CLOSE
+    widest = _chance(validation) if task.train.schema.driven else _CLOSE
     for margin in (widest, widest ** (1 / 3)):
         limit = margin * scored.judge(first.candidate.stepper)
         close = [
