@@ -1,7 +1,6 @@
 """Compare a wrong equation alone, learning alone, and the two together, on little noisy data."""
 
 import logging
-from functools import partial
 
 import numpy as np
 from flow_tools import forecast_of, noisy, valid_steps
@@ -48,7 +47,7 @@ compare(
 )
 compare(
     "Lorenz with ρ = 24 for 28, one run of 100 rows, 5% noise: valid Lyapunov times",
-    partial(lorenz, rho=24),
+    lambda t, x: lorenz(t, x, rho=24),  # so that ρ is no named parameter
     0.02,
     LORENZ.trajectories(50, 600, 0.02, seed=99),
     lambda seed: noisy(LORENZ.trajectories(1, 99, 0.02, seed), 0.05, seed),

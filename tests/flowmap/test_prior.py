@@ -1,6 +1,5 @@
 import math
 import threading
-from functools import partial
 
 import numpy as np
 import pytest
@@ -37,7 +36,7 @@ def test_wrong_coefficients_are_mended_and_a_missing_force_is_found():
 
 def test_a_wrong_rho_is_mended_by_one_term_from_little_data():
     flow = dm.fit_flow_map(
-        noisy(LORENZ.trajectories(1, 99, 0.02), 0.4), dt=0.02, prior=partial(lorenz, rho=24)
+        noisy(LORENZ.trajectories(1, 99, 0.02), 0.4), dt=0.02, prior=lambda t, x: lorenz(t, x, rho=24)
     )
     assert "(1 term)" in flow.description
     np.testing.assert_allclose(flow.stepper.law(np.array([[1.0, 0, 0, 0]])), [[-10, 28, 0]], atol=0.3)

@@ -54,6 +54,8 @@ class Equation:
         return replace(self, regression=regression, weights=weights)
 
     def __call__(self, variables: Any) -> Any:
+        if self.prior and not len(self.parameters):
+            return self.prior(variables)
         value = self.regression(variables)
         if not len(self.weights):
             return value

@@ -118,7 +118,7 @@ class EquationSearch(fitting.FieldData):
             terms = min(parameters / len(self.data.spread), len(self.data) / 2)
             return highest_degree(len(coordinates), terms, limit)
 
-        plain, *others = map(_uncentred, coordinate_choices(self.data, variables[:, :-1]))
+        plain, *others = map(uncentred, coordinate_choices(self.data, variables[:, :-1]))
         # Products of two states are too common to go without.
         highest = max(top(plain, MOST_PARAMETERS, _MOST_DEGREE), top(plain, _MOST_QUADRATIC, 2))
         return [(plain, highest), *((each, top(each, MOST_PARAMETERS, _MOST_DEGREE)) for each in others)]
@@ -197,7 +197,7 @@ class EquationSearch(fitting.FieldData):
         if "finished" not in shot.__dict__:
             shot.__dict__["finished"] = fitting.finished(shot, self.task.train)
         return Candidate(
-            _named(shot.stepper.law, self.train.schema),
+            described(shot.stepper.law, self.train.schema),
             shot.__dict__["finished"],
             partial(self._refit, shot),
             final,
@@ -246,7 +246,7 @@ def _stretched(shot: Fit, share: float) -> Fit:
     return shot
 
 
-def _uncentred(coordinates: Coordinates) -> Coordinates:
+def uncentred(coordinates: Coordinates) -> Coordinates:
     """Equations are sparse about the user's own zero, so it is kept where it is near the data."""
     near = np.abs(coordinates.centre) < 2 * coordinates.scale
     scale = coordinates.scale + near * np.abs(coordinates.centre)
@@ -273,7 +273,7 @@ def _polished(shot: Fit, data: Trajectories) -> Fit:
     return fitting.converged(replace(fitting.lengthened(shot, 1, pairs, data), tail=30), rounds=3)
 
 
-def _named(law: Equation, schema: Schema) -> str:
+def described(law: Equation, schema: Schema) -> str:
     count = law.coefficient_count
     extras = ["sines"] * bool(len(law.regression.coordinates.waves))
     extras += [term.described(schema.states + schema.inputs) for term in law.terms]

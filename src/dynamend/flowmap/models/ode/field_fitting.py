@@ -1,6 +1,6 @@
 """Steps that every shooting fit takes: a first guess, an accurate integrator, and ever longer segments."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -186,14 +186,26 @@ def with_integrator(shot: Shot[VectorField], most: int | None = None) -> Shot[Ve
         np.maximum(0.1 * shot.scatter / len(segments.drives) ** 0.75, 2e-15 * np.abs(starts).max(axis=0))
         + 1e-300
     )
-    with np.errstate(all="ignore"):
-        for order, substeps in integrators:
-            stepper = replace(shot.stepper, order=order, substeps=substeps)
-            gap = stepper.step(starts, drive) - replace(stepper, substeps=2 * substeps).step(starts, drive)
-            if (np.abs(gap) < allowed).all(axis=1).mean() > 0.95:
-                break
+    stepper = accurate(shot.stepper, starts, drive, allowed, integrators)
     same = (stepper.order, stepper.substeps) == (shot.stepper.order, shot.stepper.substeps)
     return shot if same else replace(shot, stepper=stepper).reweighed()
+
+
+@np.errstate(all="ignore")
+def accurate(
+    stepper: VectorField,
+    states: Floats,
+    drive: Drive,
+    allowed: Floats,
+    integrators: Sequence[tuple[int, int]],
+) -> VectorField:
+    """With the first of the `integrators` that errs by less than is `allowed` on most of these steps, or the last."""
+    for order, substeps in integrators:
+        stepper = replace(stepper, order=order, substeps=substeps)
+        gap = stepper.step(states, drive) - replace(stepper, substeps=2 * substeps).step(states, drive)
+        if (np.abs(gap) < allowed).all(axis=1).mean() > 0.95:
+            break
+    return stepper
 
 
 def converged(shot: Shot[VectorField], rounds: int, most: int | None = None) -> Shot[VectorField]:

@@ -1,0 +1,1 @@
+"""Estimating the named parameters of the user's equation, with standard errors."""
