@@ -27,7 +27,9 @@ def record(noise, rows=120):
 
 def kalman(noise, error):
     ones, climate = np.ones(CELLS), np.random.default_rng(1).normal(0, 0.3, (CELLS, 24))
-    return EnsembleFilter(noise * ones, error * ones, climate, 0.3 * ones, np.arange(CELLS)[:, None] * 1.0, 4, GROUPS, 0.0)
+    return EnsembleFilter(
+        noise * ones, error * ones, climate, 0.3 * ones, np.arange(CELLS)[:, None] * 1.0, 4, GROUPS, 0.0
+    )
 
 
 def rms(values):

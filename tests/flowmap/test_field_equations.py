@@ -27,7 +27,9 @@ def run_of(step, first, frames, spin_up=100):
 
 
 def ring(frames, seed, extra=lambda x: 0):
-    return field(run_of(lambda x: lorenz_step(x, extra), 8 + np.random.default_rng(seed).normal(size=CELLS), frames))
+    return field(
+        run_of(lambda x: lorenz_step(x, extra), 8 + np.random.default_rng(seed).normal(size=CELLS), frames)
+    )
 
 
 def field(values, step=STEP):
@@ -38,12 +40,16 @@ def field(values, step=STEP):
 
 def measured(truth, noise, kept=1.0):
     rng, shape = np.random.default_rng(0), truth.u.shape
-    return (truth + noise * float(truth.u.std()) * rng.normal(size=shape)).where(xr.DataArray(rng.random(shape) < kept, truth.u.coords))
+    return (truth + noise * float(truth.u.std()) * rng.normal(size=shape)).where(
+        xr.DataArray(rng.random(shape) < kept, truth.u.coords)
+    )
 
 
 def error(flow, start, truth, history, **options):
     """Of the forecast from the first frames of `start`, in standard deviations."""
-    found = flow.forecast(start.isel(time=slice(history)), steps=len(truth.time) - history, members=0, **options)
+    found = flow.forecast(
+        start.isel(time=slice(history)), steps=len(truth.time) - history, members=0, **options
+    )
     return float(np.sqrt(np.mean((found.u.values - truth.u.values)[history:] ** 2)) / truth.u.std())
 
 
@@ -73,7 +79,10 @@ def test_a_noisy_history_is_filtered_although_the_record_was_clean(clean):
     starts = [measured(truth, 0.05) for truth in truths]
     filtered = [error(clean, start, truth, 30) for start, truth in zip(starts, truths, strict=True)]
     last = {"time": slice(29, None)}
-    trusted = [error(clean, start.isel(last), truth.isel(last), 1) for start, truth in zip(starts, truths, strict=True)]
+    trusted = [
+        error(clean, start.isel(last), truth.isel(last), 1)
+        for start, truth in zip(starts, truths, strict=True)
+    ]
     assert np.mean(filtered) < 0.5 * np.mean(trusted)
 
 
@@ -116,7 +125,9 @@ def test_a_vortex_flow_is_learned_with_its_steady_forcing(tmp_path):
     def rate(w):
         modes = np.fft.fft2(w)
         stream = modes / np.maximum(kx**2 + ky**2, 1)
-        u, v, wx, wy, bend = np.fft.ifft2([1j * ky * stream, -1j * kx * stream, 1j * kx * modes, 1j * ky * modes, (kx**2 + ky**2) * modes]).real
+        u, v, wx, wy, bend = np.fft.ifft2(
+            [1j * ky * stream, -1j * kx * stream, 1j * kx * modes, 1j * ky * modes, (kx**2 + ky**2) * modes]
+        ).real
         return force - u * wx - v * wy - 0.1 * bend
 
     def step(w):

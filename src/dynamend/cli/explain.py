@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import dynamend as dm
-from dynamend.cli.learn import Prior
+from dynamend.cli.learn import Prior, Solver
 from dynamend.cli.options import Json, with_reading
 from dynamend.cli.printing import show
 from dynamend.io.reading import Reading
@@ -18,6 +18,7 @@ def explain(
         Argument(metavar="MODEL|FIELD", help="A model that `learn` wrote, or a field that `correct` wrote."),
     ],
     prior: Prior = None,
+    solver: Solver = None,
     var: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="A variable of the field that takes part (default: all)."),
@@ -33,5 +34,8 @@ def explain(
     from dynamend.io.read.functions import read_function
 
     function = read_function(prior) if prior else None
-    found = dm.explain(source, prior=function, variables=var or (), forcing=forcing or (), reading=reading)
+    step = read_function(solver, "--solver") if solver else None
+    found = dm.explain(
+        source, prior=function, solver=step, variables=var or (), forcing=forcing or (), reading=reading
+    )
     show(found, found.summary(), as_json)

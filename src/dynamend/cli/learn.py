@@ -10,6 +10,7 @@ from typer import Argument, Option
 import dynamend as dm
 from dynamend.cli.odds import Above, Quantiles, Samples, odds_of
 from dynamend.cli.options import Device, Effort, Json, Seed, bounds_of, with_reading
+from dynamend.cli.parameters import Fixed, Hidden, Starts, unknowns_of
 from dynamend.cli.printing import show
 from dynamend.errors import InputError
 from dynamend.io.reading import Reading
@@ -38,6 +39,9 @@ def learn(
     inputs: Annotated[list[str] | None, _names("An input or a constant parameter.", "--input")] = None,
     method: Annotated[str, _names("auto tries several on held-out data.")] = "auto",
     prior: Prior = None,
+    parameter: Starts = None,
+    fix: Fixed = None,
+    hidden: Hidden = None,
     solver: Solver = None,
     run: Annotated[str | None, _names("The column that tells runs apart.")] = None,
     dt: Annotated[
@@ -66,6 +70,7 @@ def learn(
     from dynamend.io.write.saving import check_outputs, side_files, staged
 
     check_outputs(None, [report], [*files, *side_files(reading), *_code_files(prior, solver)], model=output)
+    unknowns = unknowns_of(parameter, fix, hidden)
     data = [dm.open_data(path, reading) for file in files for path in paths_of(file)]
     with dm.device(device), redirect_stdout(sys.stderr):  # what a solver prints is no result
         flow = dm.fit_flow_map(
@@ -75,6 +80,7 @@ def learn(
             method=method,
             prior=read_function(prior) if prior else None,
             solver=read_function(solver, "--solver") if solver else None,
+            **unknowns,
             dt=dt,
             run=run,
             angles=dict(map(_angle, angle or ())),

@@ -1,6 +1,7 @@
 """From a model or a file to the fields or rates that equations are fitted to."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -30,38 +31,41 @@ def explain(
     source: Any,
     *,
     prior: Callable[..., Any] | None = None,
+    solver: Callable[..., Any] | None = None,
     variables: Sequence[str] = (),
     forcing: Sources = (),
     reading: Reading = DEFAULT,
 ) -> Explanation:
     """Find short equations for a flow map, or for a corrected field; either may be a path.
 
-    A saved flow map that was learned with a `prior` needs it again. For a field, `variables` limits which of
-    its variables take part, and those of `forcing` are further terms.
+    A saved flow map that was learned with a `prior` or a `solver` needs it again. For a field, `variables`
+    limits which of its variables take part, and those of `forcing` are further terms.
     """
     label = str(source) if isinstance(source, str | PathLike) else "the model"
     if isinstance(source, str | PathLike) and is_model(source):
         source = load(source, prior)
     elif prior is not None and hasattr(source, "with_prior"):
         source = source.with_prior(prior)
+    if hasattr(source, "with_solver"):
+        source = source.with_solver(solver)
     if hasattr(source, "corrections"):
         raise InputError(
             f"{label}: is a corrector, which holds no field. Explain the file that `correct` or `apply` wrote."
         )
     needed("pysindy", "explain")
     if not hasattr(source, "stepper"):
-        if prior is not None:
-            raise InputError("--prior belongs to a flow map that was learned with one. Leave it out.")
+        if prior is not None or solver is not None:
+            option = "--solver" if prior is None else "--prior"
+            raise InputError(f"{option} belongs to a flow map that was learned with one. Leave it out.")
         return _explain_data(
             source, [variables] if isinstance(variables, str) else variables, forcing, reading
         )
     if variables or not (isinstance(forcing, list | tuple) and not forcing):
         raise InputError(f"{label}: is a flow map, and --var and --forcing serve fields. Leave them out.")
-    if hasattr(source, "layers"):
-        return _explain_field_map(source, label)
     from dynamend.explanation.steppers import explain_stepper
 
-    return explain_stepper(source, label)
+    found = (_explain_field_map if hasattr(source, "layers") else explain_stepper)(source, label)
+    return replace(found, notes=(*found.notes, str(source.parameters))) if source.parameters else found
 
 
 def _explain_data(source: Any, variables: Sequence[str], forcing: Sources, reading: Reading) -> Explanation:

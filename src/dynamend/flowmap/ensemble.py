@@ -99,7 +99,9 @@ def _members(
         yield states, lost, np.where(lost[..., None], extent.mean, states) if lost.any() else states
 
 
-def ensemble_on(stepper: Stepper, windows: Windows, gain: float, uses: int = 1, members: int = MEMBERS) -> Ensemble:
+def ensemble_on(
+    stepper: Stepper, windows: Windows, gain: float, uses: int = 1, members: int = MEMBERS
+) -> Ensemble:
     if isinstance(stepper, RandomStepper):
         hidden = stepper.init(windows.history.last(stepper.history_rows))
         mean, width, lower, upper = summarised(stepper, hidden, windows.course, _TEST_PATHS, statistics)

@@ -19,7 +19,9 @@ def typical_error(errors: Floats, train: Trajectories) -> Floats:
         own = _typical(errors)
         if not isinstance(train, GriddedTrajectories):
             return own
-        own, *halves = np.log(np.array([own, *map(_typical, np.array_split(errors, 2))]) / train.spread + 1e-16)
+        own, *halves = np.log(
+            np.array([own, *map(_typical, np.array_split(errors, 2))]) / train.spread + 1e-16
+        )
         for _, cells in columns(train.layers):
             both = np.ma.masked_invalid([half[cells] for half in halves])
             shared = np.clip(np.ma.corrcoef(both).filled(0)[0, 1], 0, 1)

@@ -38,7 +38,7 @@ def export_onnx(flow: FlowMap, path: str | PathLike[str], batch: int = 1) -> flo
         raise InputError(
             "only a flow map exports to ONNX, and this is a corrector. Run it with `dynamend apply`."
         )
-    if flow.method == "prior":
+    if flow.method == "prior" or flow.prior:
         raise InputError(
             "a model with a prior calls your Python function, so it cannot export. Learn without one."
         )

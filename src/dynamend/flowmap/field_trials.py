@@ -25,8 +25,17 @@ def field_trials(
     filtered = 3 * stepper.history_rows * bool(stepper.noise.any())  # the steps that a start is worth
     fewest, most = _SHORT_WINDOWS
     count = int(np.clip(steps / (_SHORT_STEPS + filtered), fewest / (1 + bool(filtered)), most))
-    short = Windows.over(validation, train, count, int(np.clip(steps / count - filtered, _SHORT_STEPS, longest)))
+    short = Windows.over(
+        validation, train, count, int(np.clip(steps / count - filtered, _SHORT_STEPS, longest))
+    )
     length = min(longest, max(map(len, test.runs)))
     long = Windows.over(test, train, int(np.clip(steps / (length + filtered), *_LONG_WINDOWS)), longest)
-    gain = matched_gain(stepper, Windows.over(validation, train, max(count // 3, 2), _SHORT_STEPS), members)
-    return gain, [(windows, ensemble_on(stepper, windows, gain, members=members)) for windows in (short, long)]
+    # A filter has found the size of its own error already.
+    gain = (
+        1
+        if filtered
+        else matched_gain(stepper, Windows.over(validation, train, max(count // 3, 2), _SHORT_STEPS), members)
+    )
+    return gain, [
+        (windows, ensemble_on(stepper, windows, gain, members=members)) for windows in (short, long)
+    ]

@@ -1,6 +1,7 @@
 """From trajectories to a flow map: choose, calibrate, test, then refit on everything."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -26,7 +27,9 @@ from dynamend.flowmap.mending import (
     within_budget,
 )
 from dynamend.flowmap.models import WITH_MEMORY
+from dynamend.flowmap.models.identification.fields import identified_field
 from dynamend.flowmap.options import check_options
+from dynamend.flowmap.parameters import Start, Unknowns
 from dynamend.flowmap.prior import Prior
 from dynamend.flowmap.resampling import can_resample, resampled
 from dynamend.flowmap.selection import POOR, Entry, best, chosen, entered, refitted, safest
@@ -53,6 +56,9 @@ def fit_flow_map(
     inputs: Sequence[str | int] = (),
     method: str = "auto",
     prior: Callable[..., Any] | None = None,
+    parameters: Mapping[str, Start] | None = None,
+    fixed: Sequence[str] | Mapping[str, float | None] = (),
+    hidden: Sequence[str] | Mapping[str, float | None] = (),
     solver: Callable[..., Any] | None = None,
     dt: float | None = None,
     run: str | None = None,
@@ -70,17 +76,29 @@ def fit_flow_map(
     `trajectories` is a file, a pandas or xarray object, an array shaped (time, column) or (run, time,
     column), or a list of these. Arrays need `dt`, and their columns go by number. `angles` may give periods;
     otherwise they are in radians. `prior` is an imperfect time derivative, `f(t, x)` or `f(t, x, u)`.
+    Its arguments whose defaults are numbers are fitted, unless `fixed`; `parameters` gives other starts, or
+    (start, low, high). `hidden` names its states that are not measured, perhaps with rough values.
     `solver` is an imperfect step, from one state to the next. `effort` is "quick", "normal" or "thorough".
     """
-    settings = Settings(seed, tuple(widths or ()), tuple(activations or ()), epochs, prior, effort, solver)
+    unknowns = Unknowns.of(parameters, fixed, hidden, states)
+    settings = Settings(
+        seed, tuple(widths or ()), tuple(activations or ()), epochs, prior, effort, solver, unknowns
+    )
     check_options(method, settings)
-    sources, columns = opened(trajectories, reading), Columns(states, inputs, run, dt, angles, bounds or {})
+    sources, columns = (
+        opened(trajectories, reading),
+        Columns(unknowns.measured, inputs, run, dt, angles, bounds or {}),
+    )
     if not is_gridded(sources, columns, reading):
         with on_this_thread(prior is not None or solver is not None):
             return fit_trajectories(read_trajectories(sources, columns, reading), method, settings)
+    data = read_gridded(sources, columns, reading, solver is not None or prior is not None)
     if prior is not None:
-        raise InputError("a prior serves series, not gridded fields. Leave it out.")
-    data = read_gridded(sources, columns, reading, solver is not None)
+        train, shapes = split(data.evened(), seed)[0], frame_layouts(sources, data, reading)
+        fitted = identified_field(prior, train, shapes, unknowns, settings.share)
+        with on_this_thread(True):
+            flow = fit_trajectories(data, "auto", replace(settings, prior=None, solver=fitted.step))
+        return FieldMap.of(replace(flow, prior=fitted), data)
     layouts = None if solver is None else frame_layouts(sources, data, reading)
     with on_this_thread(solver is not None):
         return FieldMap.of(fit_trajectories(data, method, settings, layouts), data)
@@ -134,7 +152,7 @@ class _HeldOut(NamedTuple):
         check_shown(train)
         sizes = within_budget(solver, settings.share / 4, _VALIDATION_WINDOWS, _VALIDATION_STEPS)
         judged = Windows.over(validation, train, *sizes)
-        prior = Prior.of(settings.prior, train) if settings.prior else None
+        prior = Prior.of(settings.prior, train, settings.unknowns) if settings.prior else None
         folds = cache(partial(forward_folds, data, train, settings.seed))
         task = Task(
             train, settings, cache(judged.typical_error), method != "auto", prior, folds, solver=solver

@@ -9,19 +9,23 @@ import numpy as np
 
 from dynamend.arrays import Floats
 from dynamend.core.intervals import is_probability, threshold_of
-from dynamend.core.odds import Odds, Thresholds
+from dynamend.core.odds import NO_ODDS, Odds, Thresholds
 from dynamend.core.trajectories import Forecast, Run, Schema
 from dynamend.errors import InputError
 from dynamend.flowmap import combination as _combination  # noqa: F401  (a model file may hold its class)
 from dynamend.flowmap.ensemble import MEMBERS, Calibration
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.fallback import Fallback
+from dynamend.flowmap.field_prior import FieldPrior
 from dynamend.flowmap.filtering import reads_time
-from dynamend.flowmap.forecasting import forecast_runs
+from dynamend.flowmap.forecasting import forecast_runs, random_forecasts
 from dynamend.flowmap.lyapunov import leading_exponent
 from dynamend.flowmap.models import METHODS, WITH_MEMORY, method
 from dynamend.flowmap.models.hybrid import mended_map as _mended_map  # noqa: F401
+from dynamend.flowmap.models.identification.hidden import parameters_of
 from dynamend.flowmap.odds import with_odds
+from dynamend.flowmap.parameters import Parameters
+from dynamend.flowmap.paths import RandomStepper
 from dynamend.flowmap.skill import FlowSkill
 from dynamend.flowmap.solver import Solver
 from dynamend.flowmap.stepper import History, Stepper
@@ -56,10 +60,16 @@ class FlowMap:
     starts: tuple[Floats, ...]
     fallback: Fallback | None = field(default=None, kw_only=True)
     solver: Solver | None = field(default=None, kw_only=True)
+    prior: FieldPrior | None = field(default=None, kw_only=True)  # if the solver is an equation's step
 
     @property
     def schema(self) -> Schema:
         return self.extent.schema
+
+    @property
+    def parameters(self) -> Parameters:
+        """The prior's, by name, with their standard errors."""
+        return self.prior.parameters if self.prior else parameters_of(self.stepper)
 
     @property
     def horizon(self) -> float:
@@ -89,10 +99,10 @@ class FlowMap:
         members = members if request.takes_intervals else 0
         if odds:
             self._check_odds(odds, request, members)
-        found = self._forecasts(request.runs, members, request.labels, odds.samples)
+        suffixes = {end for name in request.names for end in odds.suffixes(name) if is_probability(end)}
+        thresholds = {end: request.in_model_units(threshold_of(end)) for end in sorted(suffixes)}
+        found = self._forecasts(request.runs, members, request.labels, odds, thresholds)
         if odds:
-            suffixes = {end for name in request.names for end in odds.suffixes(name) if is_probability(end)}
-            thresholds = {end: request.in_model_units(threshold_of(end)) for end in sorted(suffixes)}
             bounds, process = self.schema.bounds, self.calibration.process
             found = [with_odds(each, odds, thresholds, bounds, process, k) for k, each in enumerate(found)]
         return noting_inputs(
@@ -131,23 +141,32 @@ class FlowMap:
         self, runs: Sequence[Run], members: int = MEMBERS, labels: Sequence[str] = ()
     ) -> list[Forecast]:
         """For each run, the forecast of the rows after its last state. `labels` name the runs in messages."""
-        return self._forecasts(runs, members, labels)
+        return self._forecasts(runs, members, labels, NO_ODDS, {})
 
     def _forecasts(
-        self, runs: Sequence[Run], members: int, labels: Sequence[str], draws: int = 0
+        self,
+        runs: Sequence[Run],
+        members: int,
+        labels: Sequence[str],
+        odds: Odds,
+        thresholds: dict[str, Floats],
     ) -> list[Forecast]:
         if members < 0 or members == 1:
             raise InputError(
                 f"an ensemble cannot have {members} members. Give 2 or more, or 0 for no intervals."
             )
         labels = labels or [f"run {number}" for number in range(len(runs))]
+        if isinstance(self.stepper, RandomStepper):
+            return random_forecasts(
+                self.stepper, self.extent, self.calibration, runs, members, labels, odds, thresholds
+            )
         turns = [self._turns_to_training(run) for run in runs]
         runs = [
             replace(run, states=run.states + turn) if turn.any() else run
             for run, turn in zip(runs, turns, strict=True)
         ]
         found = forecast_runs(
-            self.stepper, self.extent, self.calibration, runs, members, labels, self.fallback, draws
+            self.stepper, self.extent, self.calibration, runs, members, labels, self.fallback, odds.samples
         )
         return [each.shifted(-turn) if turn.any() else each for each, turn in zip(found, turns, strict=True)]
 
@@ -180,6 +199,7 @@ class FlowMap:
             "model": self.description,
             "candidates": self.candidates,
             "skill": self.skill.summary(),
+            **self.parameters.summary(),
         }
 
     def __str__(self) -> str:
@@ -193,6 +213,7 @@ class FlowMap:
             f"RMSE up to then, in {skill.forecasts} forecasts: {errors}. "
             f"The 90% interval held {skill.coverage:.0%} of the test values."
             + (f"\nRMSE of the solver alone, in the same forecasts: {alone}." if skill.solver_rmse else "")
+            + (f"\n{self.parameters}" if self.parameters else "")
         )
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -200,6 +221,8 @@ class FlowMap:
 
     def with_prior(self, prior: Callable[..., Any] | None) -> FlowMap:
         """Give a loaded model its prior back, after checking that it is the same function."""
+        if self.prior and self.solver:
+            return self.with_solver(self.prior.restored(prior, self.solver))
         return replace(self, stepper=self.stepper.with_prior(prior))
 
     def with_solver(self, solver: Callable[..., Any] | None) -> FlowMap:

@@ -17,6 +17,8 @@ def check_options(name: str, settings: Settings) -> None:
         raise InputError(
             "the prior is not a function. Pass f(t, x) or f(t, x, u), which gives the time derivative."
         )
+    if settings.unknowns and settings.prior is None:
+        raise InputError("--parameter, --fix and --hidden belong to --prior. Add that, or leave them out.")
     if settings.prior is not None and name not in ("auto", "prior"):
         raise InputError(f"--method {name} cannot use a prior. Leave out one of the two.")
     if settings.solver is not None and not callable(settings.solver):

@@ -11,6 +11,7 @@ from dynamend.core.trajectories import Trajectories
 from dynamend.effort import by_effort
 from dynamend.errors import InputError
 from dynamend.flowmap.held_out import Windows
+from dynamend.flowmap.parameters import Unknowns
 from dynamend.flowmap.prior import Prior
 from dynamend.flowmap.replay import Replay
 from dynamend.flowmap.solver import Solver
@@ -31,6 +32,7 @@ class Settings:
     prior: Callable[..., object] | None = None
     effort: str = "normal"
     solver: Callable[..., object] | None = None
+    unknowns: Unknowns = field(default_factory=Unknowns)
 
     @property
     def share(self) -> float:

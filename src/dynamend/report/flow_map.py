@@ -75,6 +75,7 @@ def write_report(flow: FlowMap, path: str | PathLike[str]) -> None:
     subject = _Subject.of(flow)
     with writing(path, "Flow map", f"{flow.outline} Model: {flow.description}.") as page:
         _summary(page, subject)
+        _parameters(page, flow)
         _forecast(page, subject)
         _errors(page, subject)
         if len(subject.leads) >= _FEWEST_LEADS:
@@ -120,6 +121,14 @@ def _summary(page: Page, subject: _Subject) -> None:
         " nor chose the model. It was then refitted on all the data. The exponent is the rate at which a"
         f" small error grows in that final model, over {steps:,} steps{held}."
     )
+
+
+def _parameters(page: Page, flow: FlowMap) -> None:
+    if flow.parameters:
+        page.heading("Parameters")
+        page.table(flow.parameters.rows())
+        for note in flow.parameters.notes:
+            page.caution(note)
 
 
 def _forecast(page: Page, subject: _Subject) -> None:

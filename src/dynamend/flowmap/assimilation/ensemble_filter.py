@@ -84,10 +84,14 @@ class EnsembleFilter:
         """Any members beyond the filter's own are stepped too."""
         runs, states, count = members.shape
         with np.errstate(all="ignore"):
-            rows = step(members.mT.reshape(-1, states), Drive(*(np.repeat(part, count, axis=0) for part in drive)))
+            rows = step(
+                members.mT.reshape(-1, states), Drive(*(np.repeat(part, count, axis=0) for part in drive))
+            )
             stepped = rows.reshape(runs, count, states).mT
             sound = np.abs(stepped - self.climate.mean(axis=1, keepdims=True)) < _LOST * self.spread[:, None]
-        return stepped if sound.all() else np.where(sound, stepped, np.resize(self.climate.T, (count, states)).T)
+        return (
+            stepped if sound.all() else np.where(sound, stepped, np.resize(self.climate.T, (count, states)).T)
+        )
 
     def updated(self, forecast: Floats, row: Floats, rng: np.random.Generator) -> Analysis:
         """The forecast, with a step's error added, after the row's readings."""
@@ -96,7 +100,9 @@ class EnsembleFilter:
         drawn = self.smooth**0.5 * self.model_error[:, None] * (mixed - mixed.mean(axis=1, keepdims=True))
         return self._analysis(forecast + drawn, row, (1 - self.smooth) ** 0.5 * self.model_error, rng)
 
-    def _analysis(self, forecast: Floats, row: Floats, error: Floats, rng: np.random.Generator | None) -> Analysis:
+    def _analysis(
+        self, forecast: Floats, row: Floats, error: Floats, rng: np.random.Generator | None
+    ) -> Analysis:
         """`error` (state,) is the size of the forecast's error that the members do not show."""
         local, count = self.local, forecast.shape[2]
         mean, seen = forecast.mean(axis=2), np.isfinite(row)

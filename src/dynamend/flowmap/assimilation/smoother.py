@@ -18,9 +18,7 @@ _RATIOS = 1e-3, 10  # of the model's error to the noise; beyond them the gain ha
 FAINT = 1e-7  # of the states' spread
 
 
-def smoothed(
-    kalman: EnsembleFilter, step: Step, stretches: History
-) -> tuple[EnsembleFilter, Floats]:
+def smoothed(kalman: EnsembleFilter, step: Step, stretches: History) -> tuple[EnsembleFilter, Floats]:
     """The tuned filter, and the (stretch, row, state) estimates."""
     rng, rows = np.random.default_rng(0), stretches.states.swapaxes(0, 1)
     members = kalman.first(rows[0], rng)
@@ -51,7 +49,7 @@ def _tuned(kalman: EnsembleFilter, innovation: Floats, variance: Floats, carried
     # The least-squares change of the last increment's size, weighed against its own uncertainty.
     excess = total(surprise * carried) / (total(carried**2) + 10 * squares + 1e-300)
     size = np.clip(squares, 0.1, 10) ** (pace / 2)
-    balance = np.exp(pace * np.clip(2*excess, -1, 1))
+    balance = np.exp(pace * np.clip(2 * excess, -1, 1))
     ratio = kalman.model_error / kalman.noise * balance
     both = np.hypot(kalman.noise, kalman.model_error) * size
     ratio = np.clip(ratio, *_RATIOS)

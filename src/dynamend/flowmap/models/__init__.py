@@ -12,6 +12,7 @@ METHODS = {
     "field": "ode.field",
     "sparse": "ode.sparse",
     "delay": "delay.polynomial",
+    "stochastic": "stochastic.method",
     "network": "network.residual",
     "neural-field": "ode.neural_field",
     "state-space": "state_space.method",

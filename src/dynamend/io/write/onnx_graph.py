@@ -17,7 +17,7 @@ OPSET, _IR_VERSION = 18, 8
 _ELEMENTWISE = {
     "add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "neg": "Neg", "abs": "Abs", "max": "Max",
     "min": "Min", "sqrt": "Sqrt", "exp": "Exp", "tanh": "Tanh", "sin": "Sin", "cos": "Cos",
-    "copy": "Identity", "lt": "Less", "gt": "Greater", "ge": "GreaterOrEqual", "and": "And",
+    "log": "Log", "copy": "Identity", "lt": "Less", "gt": "Greater", "ge": "GreaterOrEqual", "and": "And",
 }  # fmt: skip
 _INTEGER, _BOOLEAN = onnx.TensorProto.INT64, onnx.TensorProto.BOOL
 _REDUCTIONS = {"reduce_sum": "ReduceSum", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin"}

@@ -45,7 +45,9 @@ class Channels:
     def inputs(self, rows: Any) -> Any:
         xp, first, found = rows.__array_namespace__(), 0, []
         for number, size in enumerate(self.input_sizes, self.variables):
-            values = (rows[:, first : (first := first + size)] - float(self.centre[number])) / float(self.scale[number])
+            values = (rows[:, first : (first := first + size)] - float(self.centre[number])) / float(
+                self.scale[number]
+            )
             values = self.lattice.on_sites(values) if size > 1 else values
             found.append(xp.broadcast_to(values, (len(rows), self.lattice.size)))
         return xp.stack(found) if found else xp.zeros((0, len(rows), self.lattice.size), rows.dtype)

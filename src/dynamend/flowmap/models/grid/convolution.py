@@ -11,11 +11,15 @@ from dynamend.core.gridded import GriddedTrajectories
 from dynamend.flowmap.models.grid import pde
 from dynamend.flowmap.models.grid.channels import Channels
 from dynamend.flowmap.models.grid.convolution_term import DILATIONS, ConvolutionTerm, kernel_offsets
-from dynamend.flowmap.models.grid.field_states import blank_stepper, needs_smoothing, smoothed_record, with_errors
+from dynamend.flowmap.models.grid.field_states import (
+    blank_stepper,
+    needs_smoothing,
+    smoothed_record,
+    with_errors,
+)
 from dynamend.flowmap.models.grid.field_stepper import FieldStepper, MendedField
 from dynamend.flowmap.models.grid.patches import require_one_grid
 from dynamend.flowmap.models.grid.pde_search import CLEAR_GAIN
-from dynamend.flowmap.models.grid.rings import rings_of
 from dynamend.flowmap.models.grid.transitions import Transitions, drawn_rows
 from dynamend.flowmap.task import Candidate, Task
 from dynamend.numerics.network import initial_layers
@@ -43,12 +47,19 @@ def propose(task: Task) -> Iterator[Candidate]:
     (base, channels), best = blank_stepper(data, task.solver), task.best.get("pde")
     if isinstance(best, FieldStepper):
         base = best if _keeps_terms(best, task) else replace(base, kalman=best.kalman, noisy=best.noisy)
-    frames = smoothed_record(best, data, 2 * share)[1] if isinstance(best, FieldStepper) and best.noisy else data
+    frames = (
+        smoothed_record(best, data, 2 * share)[1] if isinstance(best, FieldStepper) and best.noisy else data
+    )
     if not (stepper := _with_network(base, channels, frames, share, task.settings.seed, task.alone)):
         return
     if not base.noisy and needs_smoothing(stepper, data):
         base, frames = smoothed_record(stepper, data, 2 * share)
-        stepper = _with_network(replace(base, terms=base.terms[:-1]), channels, frames, share, task.settings.seed, True) or base
+        stepper = (
+            _with_network(
+                replace(base, terms=base.terms[:-1]), channels, frames, share, task.settings.seed, True
+            )
+            or base
+        )
     if stepper.noisy:
         stepper = smoothed_record(stepper, data, share / 4)[0]
     yield Candidate(pde.described(stepper, channels), stepper)
@@ -67,7 +78,7 @@ def _with_network(
 
     traced = _traced(base)
     steps = min(_STEPS, data.rows_left.max()) if traced else 1
-    rows = np.sort(drawn_rows(data, steps, max(share * _RECORD_VALUES / len(data.spread), 16)))
+    rows = drawn_rows(data, steps, max(share * _RECORD_VALUES / len(data.spread), 16))
     every = Transitions.of(data, rows, steps).solved_by(base.step)
     if every.count < 8:
         return None
@@ -85,7 +96,9 @@ def _with_network(
     if not (wanted or gain < CLEAR_GAIN):
         return None
     term = trainer.trained(term, every, (1 - _PILOT) * share * _TRAINING_VALUES, _SHAKING * gain, seed + 1)
-    log.debug(f"    full {error(held.solved + term(held.states[:, 0], held.solved, held.drive(0))) / error(held.solved)}")
+    log.debug(
+        f"    full {error(held.solved + term(held.states[:, 0], held.solved, held.drive(0))) / error(held.solved)}"
+    )
     return with_errors(replace(base, terms=(*base.terms, term)), data)
 
 
@@ -104,7 +117,13 @@ def _blank(channels: Channels, data: Transitions, rng: np.random.Generator) -> C
     pace, size = (np.sqrt(np.mean((end - other) ** 2, axis=(1, 2))) + 1e-12 for other in (start, solved))
     term = ConvolutionTerm(channels, pace, size, np.zeros((_MAPS, channels.lattice.size)), [])
     one = data.take(slice(1))
-    count, reads = term.read(one.solved, one.solved, one.drive(0), term.static).shape[2], len(kernel_offsets(channels))
+    count, reads = (
+        term.read(one.solved, one.solved, one.drive(0), term.static).shape[2],
+        len(kernel_offsets(channels)),
+    )
     width = max(_WIDTH * (1 + (len(channels.lattice.axes) == 1)), 4 * channels.variables)
-    layers = [initial_layers([reads * (width if number else count), width], rng)[0] for number in range(len(DILATIONS))]
+    layers = [
+        initial_layers([reads * (width if number else count), width], rng)[0]
+        for number in range(len(DILATIONS))
+    ]
     return replace(term, layers=[*layers, *initial_layers([width, channels.variables], rng, 0.05)])

@@ -29,7 +29,9 @@ class Trainer:
     base: Callable[[Any, Drive], Any] | None
     error: Floats
 
-    def trained(self, term: ConvolutionTerm, data: Transitions, values: float, shaking: float, seed: int) -> ConvolutionTerm:
+    def trained(
+        self, term: ConvolutionTerm, data: Transitions, values: float, shaking: float, seed: int
+    ) -> ConvolutionTerm:
         """Until so many `values` have been forecast. Starts get ripples of `shaking` times the base's error."""
         width = len(self.error) * data.steps
         size = max(_BATCH_VALUES // width, 1)
@@ -69,11 +71,17 @@ class Trainer:
                 drive = data.drive(row)
                 solved = solved_from(states, drive) if base else data.solved
                 states = solved + term.with_weights(weights, states, solved, drive)
-                misses = data.known[:, row + 1] * (states - data.states[:, row + 1]) / (self.error * (row + 1) ** 0.5)
+                misses = (
+                    data.known[:, row + 1]
+                    * (states - data.states[:, row + 1])
+                    / (self.error * (row + 1) ** 0.5)
+                )
                 return states, jnp.log1p((misses / _TAIL) ** 2).mean()
 
             # By their logarithms, the steps count alike however fast errors grow.
-            return jnp.log(jax.lax.scan(onward, data.states[:, 0] + ripples, jnp.arange(data.steps))[1]).mean()
+            return jnp.log(
+                jax.lax.scan(onward, data.states[:, 0] + ripples, jnp.arange(data.steps))[1]
+            ).mean()
 
         return loss
 

@@ -38,7 +38,16 @@ def blank_stepper(data: GriddedTrajectories, solver: Solver | None) -> tuple[Fie
     pairs = Transitions.of(data, drawn_rows(data, 1, _sample(data)), 1)
     pace = _sizes(pairs.states[:, 1] - pairs.solved, groups) + FAINT * data.spread
     climate = _climate(whole)
-    kalman = EnsembleFilter(FAINT * data.spread, pace, climate, data.spread, positions, reach, groups, _smoothness(climate, channels))
+    kalman = EnsembleFilter(
+        FAINT * data.spread,
+        pace,
+        climate,
+        data.spread,
+        positions,
+        reach,
+        groups,
+        _smoothness(climate, channels),
+    )
     parts = (), kalman, False, pace, data.schema.bounds
     return (MendedField(*parts, solver) if solver else FieldStepper(*parts)), channels
 
@@ -51,7 +60,11 @@ def _solver_runs(data: GriddedTrajectories, solver: Solver) -> GriddedTrajectori
         for _ in range(_SETTLING):
             path = [*path[-2:], states := solver(states, drive)]
     times, inputs = data.schema.dt * np.arange(3), data.inputs[rows, None].repeat(3, axis=1)
-    runs = [Run(times, own, given) for own, given in zip(np.stack(path, axis=1), inputs, strict=True) if np.isfinite(own).all()]
+    runs = [
+        Run(times, own, given)
+        for own, given in zip(np.stack(path, axis=1), inputs, strict=True)
+        if np.isfinite(own).all()
+    ]
     return replace(data, runs=tuple(runs)) if runs else data
 
 
@@ -70,7 +83,10 @@ def _climate(data: GriddedTrajectories) -> Floats:
 def _smoothness(climate: Floats, channels: Channels) -> float:
     """The squared correlation of neighbouring cells."""
     lattice = channels.lattice
-    anomalies = channels.states((climate - climate.mean(axis=1, keepdims=True)).T + np.repeat(channels.centre[: channels.variables], len(lattice.layer.cells)))
+    anomalies = channels.states(
+        (climate - climate.mean(axis=1, keepdims=True)).T
+        + np.repeat(channels.centre[: channels.variables], len(lattice.layer.cells))
+    )
     beside = lattice.shifted(np.eye(len(lattice.shape), dtype=int)[lattice.axes])
     correlation = np.mean(anomalies[..., None] * anomalies[..., beside]) / (np.mean(anomalies**2) + 1e-300)
     return float(np.clip(correlation, 0, _SMOOTHEST) ** 2)
@@ -92,12 +108,16 @@ def needs_smoothing(stepper: FieldStepper | None, data: GriddedTrajectories) -> 
     if not triples.known.all():
         return True
     history = History(triples.times, triples.states, triples.inputs)
-    return stepper is not None and bool(noise_in(stepper.step, history, stepper.kalman.groups, pooled=True).any())
+    return stepper is not None and bool(
+        noise_in(stepper.step, history, stepper.kalman.groups, pooled=True).any()
+    )
 
 
 def _smoothed_rows(data: GriddedTrajectories, share: float) -> float:
     """Counting empty ones."""
-    return float(np.clip(share * _SMOOTHED_VALUES / len(data.spread), *_SMOOTHED_ROWS) * len(data) / data.measured_rows)
+    return float(
+        np.clip(share * _SMOOTHED_VALUES / len(data.spread), *_SMOOTHED_ROWS) * len(data) / data.measured_rows
+    )
 
 
 def smooths_all(data: GriddedTrajectories, share: float) -> bool:
@@ -111,7 +131,13 @@ def smoothed_record(
     """The stepper with a tuned filter, and stretches of the record as its smoother estimates them."""
     spacing = len(data) / data.measured_rows
     total = _smoothed_rows(data, share)
-    length = int(min(_STRETCH_ROWS * spacing, total, np.quantile(data.rows_left[data.rows_left > 0], 0.8) + 1))
+    length = int(
+        min(
+            _STRETCH_ROWS * spacing,
+            max(total, _STRETCH_ROWS) / 2,
+            np.quantile(data.rows_left[data.rows_left > 0], 0.8) + 1,
+        )
+    )
     firsts = np.flatnonzero((data.rows_left >= length - 1) & np.isfinite(data.states).any(axis=1))
     count = int(max(min(total, len(data)) // length, 1))
     index = firsts[np.linspace(0, len(firsts) - 1, count).astype(int), None] + np.arange(length)

@@ -14,7 +14,7 @@ from dynamend.flowmap.stepper import Drive, History, Stepper
 from dynamend.store.schema import storable
 
 _BLOCK_VALUES = 6000  # more would leave the cache
-_HISTORY_ROWS = 30
+_HISTORY_FLOPS, _HISTORY_ROWS = 1e8, (12, 30)
 _NOISIER = 3  # times the training record's noise, or a step's error
 
 
@@ -90,13 +90,16 @@ class FieldStepper(Stepper):
         mean = np.where((doubted | noisier)[:, None], mean, states[:, -1])
         offsets = np.moveaxis(found, 2, 0) - mean
         if pairs > len(offsets):
-            offsets = np.tensordot(np.random.default_rng(0).normal(size=(pairs, len(offsets))), offsets, 1) / len(offsets) ** 0.5
+            offsets = (
+                np.tensordot(np.random.default_rng(0).normal(size=(pairs, len(offsets))), offsets, 1)
+                / len(offsets) ** 0.5
+            )
         starts = np.concatenate([mean[None], mean + offsets[:pairs], mean - offsets[:pairs]])
         return np.asarray(np.clip(starts[: 1 + members], *self.bounds))
 
     @property
     def history_rows(self) -> int:
-        return _HISTORY_ROWS
+        return int(np.clip(_HISTORY_FLOPS / (self.arithmetic[1] + 1), *_HISTORY_ROWS))
 
     @property
     def term_flops(self) -> float:

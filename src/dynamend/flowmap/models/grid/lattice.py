@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.gridded import Layer
 from dynamend.store.schema import storable
 
@@ -38,13 +38,20 @@ def _stencil(order: int, radius: int, ring: int) -> Floats:
     """A difference's weights, scaled so that they keep the size of white noise."""
     if not radius and 0 < ring <= _LONGEST_DENSE:
         offsets = np.arange(-(ring // 2), ring // 2 + 1)
-        weights = np.fft.ifft((1j * np.fft.fftfreq(ring)) ** order).real[-offsets] / (1 + (2 * abs(offsets) == ring))
+        weights = np.fft.ifft((1j * np.fft.fftfreq(ring)) ** order).real[-offsets] / (
+            1 + (2 * abs(offsets) == ring)
+        )
         return np.asarray(weights / np.linalg.norm(weights))
     radius = radius or _WIDE
     offsets = np.arange(-radius, radius + 1.0)
     # Each is a derivative at 0 of a Lagrange polynomial; a Vandermonde system would lose its digits.
     others = [np.delete(offsets, number) for number in range(len(offsets))]
-    weights = np.array([np.poly(roots)[-1 - order] / np.prod(own - roots) for own, roots in zip(offsets, others, strict=True)])
+    weights = np.array(
+        [
+            np.poly(roots)[-1 - order] / np.prod(own - roots)
+            for own, roots in zip(offsets, others, strict=True)
+        ]
+    )
     return np.asarray(weights / np.linalg.norm(weights))
 
 
@@ -76,7 +83,7 @@ class Lattice:
         return sites if len(self.layer.cells) == self.size else sites[..., self.layer.cells]
 
     @cached_property
-    def _wet(self) -> Any:
+    def _wet(self) -> Bools:
         return np.isin(np.arange(self.size), self.layer.cells).reshape(self.shape)
 
     @cached_property
@@ -102,6 +109,12 @@ class Lattice:
             wet = wet.take(self._folded(places, axis), axis) & self._lying(inside, axis)
         distance = scipy.ndimage.distance_transform_cdt(wet)[(slice(most, -most),) * wet.ndim].ravel()
         return np.where(distance < 0, most, np.minimum(distance, most))
+
+    def dry(self, offsets: Ints) -> Bools:
+        """(site, offset): whether there is land or an edge at each (offset, axis) from it."""
+        places = np.indices(self.shape).reshape(len(self.shape), -1).T[:, None] + offsets
+        beyond = ((places < 0) | (places >= self.shape)) & np.equal(self.rings, 0)
+        return np.asarray(beyond.any(axis=2) | ~self._wet.ravel()[self.shifted(offsets)])
 
     def _lying(self, line: Any, axis: int) -> Any:
         return line.reshape([-1 if each == axis else 1 for each in range(len(self.shape))])
@@ -164,7 +177,9 @@ class Lattice:
 
     @cached_property
     def _modes(self) -> list[dict[int, Modes]]:
-        return [{axis: _modes(self.shape[axis], self.rings[axis], odd) for axis in self.axes} for odd in (0, 1)]
+        return [
+            {axis: _modes(self.shape[axis], self.rings[axis], odd) for axis in self.axes} for odd in (0, 1)
+        ]
 
     def response(self, amplitudes: Any, difference: Difference, axis: int) -> Any:
         """`differenced` on amplitudes, for its part that keeps the phase."""

@@ -23,7 +23,9 @@ def share_a_grid(layers: tuple[Layer, ...], input_layers: tuple[Layer, ...]) -> 
 
 def require_one_grid(data: GriddedTrajectories, method: str) -> None:
     if not (data.schema.regular and share_a_grid(data.layers, data.input_layers)):
-        raise InputError(f"--method {method} needs evenly spaced times and all fields on one grid. Use --method pod.")
+        raise InputError(
+            f"--method {method} needs evenly spaced times and all fields on one grid. Use --method pod."
+        )
 
 
 @storable("patches")

@@ -10,12 +10,17 @@ import numpy as np
 from dynamend.core.gridded import GriddedTrajectories
 from dynamend.core.trajectories import Trajectories
 from dynamend.flowmap.models.grid.channels import Channels
+from dynamend.flowmap.models.grid.field_states import (
+    blank_stepper,
+    needs_smoothing,
+    smoothed_record,
+    smooths_all,
+    with_errors,
+)
 from dynamend.flowmap.models.grid.field_stepper import FieldStepper, MendedField
-from dynamend.flowmap.models.grid.field_states import blank_stepper, needs_smoothing, smoothed_record, smooths_all, with_errors
 from dynamend.flowmap.models.grid.patches import require_one_grid, share_a_grid
 from dynamend.flowmap.models.grid.pde_search import CLEAR_GAIN, Design
 from dynamend.flowmap.models.grid.polynomial_terms import PolynomialFitter
-from dynamend.flowmap.models.grid.rings import rings_of
 from dynamend.flowmap.task import Candidate, Task
 from dynamend.progress import log
 
@@ -46,7 +51,9 @@ def propose(task: Task) -> Iterator[Candidate]:
     share = task.settings.by_effort(0.4, 1, 3)
     blank, channels = blank_stepper(data, task.solver)
     fit = _fitted(Fit(blank), data, channels, share)
-    refit = partial(_refit, fit, channels, share) if not fit.stepper.noisy or smooths_all(data, share) else None
+    refit = (
+        partial(_refit, fit, channels, share) if not fit.stepper.noisy or smooths_all(data, share) else None
+    )
     yield Candidate(described(fit.stepper, channels), fit.stepper, refit, final=is_final(fit.stepper))
 
 

@@ -2,24 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.flowmap.models.grid.channels import Channels
-from dynamend.flowmap.models.grid.pde_search import CLEAR_GAIN, Design
+from dynamend.flowmap.models.grid.own_weights import own_weights, ridge_weights
+from dynamend.flowmap.models.grid.pde_search import Design
 from dynamend.flowmap.models.grid.pde_term import PdeTerm, with_pairs
 from dynamend.flowmap.models.grid.transitions import Transitions
 
 _QUADRATURE = {1: (1 / 2, 1 / 2), 2: (1 / 6, 4 / 6, 1 / 6)}  # the trapezoidal rule and Simpson's
 _HEADROOM = 2  # times a factor's largest value in the record
 _SHORE = 4  # cells
-_MOST_OWN = 3e7  # entries in the Gram matrices of the sites' own weights
 _FAINT_WAVE = 0.1  # of the mean power
 _STRETCHES_A_PATTERN = 6
-_OWN_RIDGE = 0.2  # of what is left at the site
 
 
 def regressions(
@@ -34,7 +32,9 @@ def regressions(
     columns, targets = _system(term, data)
     both = np.concatenate([columns, targets])
     if design.weak:
-        both = channels.lattice.analysed(both * np.isin(np.arange(both.shape[2]), inland)) * _test_weights(channels, data)
+        both = channels.lattice.analysed(both * np.isin(np.arange(both.shape[2]), inland)) * _test_weights(
+            channels, data
+        )
     elif len(inland) < both.shape[2]:
         both = both[..., inland]
     flat = both.reshape(len(both), -1)
@@ -43,7 +43,9 @@ def regressions(
     def fitted(forcing: Ints, ridge: float) -> tuple[Floats, Floats]:
         along = (scipy.linalg.orth(columns[forcing, :, 0].T).T @ both).reshape(len(both), -1)
         gram = (whole - along @ along.T) / flat.shape[1]
-        shared = _solved(gram[: len(columns), : len(columns)], gram[len(columns) :, : len(columns)], ridge)
+        shared = ridge_weights(
+            gram[: len(columns), : len(columns)], gram[len(columns) :, : len(columns)], ridge
+        )
         return shared, targets - np.tensordot(shared, columns, 1)
 
     series = 1 + (1 + corrects) * channels.variables + np.flatnonzero(np.equal(channels.input_sizes, 1))
@@ -54,7 +56,9 @@ def regressions(
         if len(forcing) < len(possible):
             shared, left = fitted(forcing, ridge)
         source = np.linalg.pinv(columns[forcing, :, 0].T) @ left
-        special, own = _own_weights(columns, left - columns[forcing, :, 0].T @ source, channels, design.own)
+        special, own = own_weights(
+            columns, left - columns[forcing, :, 0].T @ source, channels.lattice, design.own
+        )
         weights = {"shared": shared, "source": source, "own": own}
         yield replace(term, forcing=forcing, special=special, weights=weights)
 
@@ -62,7 +66,9 @@ def regressions(
 def _blank(design: Design, channels: Channels, data: Transitions, corrects: bool) -> PdeTerm:
     increments = channels.states(data.solved) - channels.states(data.states[:, 0])
     pace = np.sqrt(np.mean(increments**2, axis=(1, 2))) + 1e-12
-    term = PdeTerm(design.library(channels), int(not corrects), pace, np.empty(0), np.empty(0, int), np.empty(0, int), {})
+    term = PdeTerm(
+        design.library(channels), int(not corrects), pace, np.empty(0), np.empty(0, int), np.empty(0, int), {}
+    )
     factors = term.library.factors(_channels(term, data, 0), channels.lattice.differenced)
     return replace(term, limits=_HEADROOM * np.abs(factors).max(axis=(1, 2)))
 
@@ -96,15 +102,10 @@ def _inland(channels: Channels) -> Ints:
 def _test_weights(channels: Channels, data: Transitions) -> Floats:
     """For each mode, (P / (P + P₀))², with its power P and that of a faint wave."""
     frames = channels.states(data.states[:, 0])
-    power = (channels.lattice.analysed(frames - frames.mean(axis=(1, 2), keepdims=True)) ** 2).mean(axis=(0, 1))
+    power = (channels.lattice.analysed(frames - frames.mean(axis=(1, 2), keepdims=True)) ** 2).mean(
+        axis=(0, 1)
+    )
     return np.asarray((power / (power + _FAINT_WAVE * power.mean() + 1e-300)) ** 2)
-
-
-def _solved(gram: Floats, moments: Floats, ridge: Floats | float = 0) -> Floats:
-    """The weights (..., variable, term). The Gram matrix's diagonal grows by `ridge`²."""
-    diagonal = np.abs(np.diagonal(gram, axis1=-2, axis2=-1))
-    added = ridge**2 + 1e-12 * diagonal + 1e-18 * diagonal.max(initial=0) + 1e-300
-    return np.asarray(np.linalg.solve(gram + added[..., None] * np.eye(gram.shape[-1]), moments.mT).mT)
 
 
 def _have_patterns(series: Floats, left: Floats) -> Bools:
@@ -113,36 +114,16 @@ def _have_patterns(series: Floats, left: Floats) -> Bools:
     return np.asarray((np.var(first + second, axis=2) > 3 * np.var(first - second, axis=2)).any(axis=0))
 
 
-def _own_weights(columns: Floats, left: Floats, channels: Channels, wanted: bool) -> tuple[Ints, Floats]:
-    """For the shore and, if `wanted`, for the sites inland, if on held-out stretches they predict what is `left`."""
-
-    def fitted(sites: Ints, rows: slice) -> Floats:
-        own, targets = (np.moveaxis(part[:, rows][..., sites], 2, 0) for part in (columns, left))
-        ridge = _OWN_RIDGE * np.linalg.norm(targets, axis=(1, 2))[:, None]
-        return _solved(own @ own.mT, targets @ own.mT, ridge).transpose(1, 2, 0)
-
-    def differ(sites: Ints) -> bool:
-        if not 0 < len(sites) * len(columns) ** 2 < _MOST_OWN:
-            return False
-        cut, sites = left.shape[1] // 4, sites[:: 1 + len(sites) // 256]
-        held = left[:, :cut, sites]
-        found = np.einsum("vfs,fbs->vbs", fitted(sites, slice(cut, None)), columns[:, :cut, sites])
-        return bool(np.linalg.norm(held - found) < CLEAR_GAIN * np.linalg.norm(held))
-
-    inland = _inland(channels)
-    groups = (np.setdiff1d(channels.lattice.layer.cells, inland), inland)[: 1 + wanted]
-    special = np.concatenate([inland[:0], *filter(differ, groups)])
-    return special, fitted(special, slice(None))
-
-
 def seam_misfit(channels: Channels, data: Transitions, axis: int) -> tuple[float, float]:
     """How badly the cells at the ends of an axis obey a plain equation that is fitted to all, and the others."""
     lattice = channels.lattice
     design = Design(4, nonlinear=4) if len(lattice.axes) == 1 else Design(nonlinear=1)
     columns, targets = _system(_blank(design, channels, data, corrects=False), data)
     flat, wanted = (lattice.on_cells(part).reshape(len(part), -1) for part in (columns, targets))
-    left = lattice.on_cells(targets - np.tensordot(_solved(flat @ flat.T, wanted @ flat.T), columns, 1))
+    left = lattice.on_cells(targets - np.tensordot(ridge_weights(flat @ flat.T, wanted @ flat.T), columns, 1))
     along = np.unravel_index(lattice.layer.cells, lattice.shape)[axis]
     ends = (along == along.min()) | (along == along.max())
-    seam, rest = (float(np.sqrt(np.sum(part**2) / max(part.size, 1))) for part in (left[..., ends], left[..., ~ends]))
+    seam, rest = (
+        float(np.sqrt(np.sum(part**2) / max(part.size, 1))) for part in (left[..., ends], left[..., ~ends])
+    )
     return seam, rest

@@ -15,7 +15,7 @@ class Design(NamedTuple):
     """A `Library` with derivatives up to `order`, by the narrowest differences or by `accurate` ones.
 
     In `weak` form the fit heeds only the waves that the field has, which keeps noise out of its derivatives. With
-    `own` weights, the sites inland may differ, as those on the shore always may.
+    `own` weights, every site may differ, as those on the shore always may.
     """
 
     order: int = 2
@@ -29,8 +29,8 @@ class Design(NamedTuple):
     @classmethod
     def of(cls, term: PdeTerm) -> Design:
         library, (order, radius) = term.library, term.library.differences[-1]
-        inland = 2 * len(term.special) > len(library.channels.lattice.layer.cells)
-        return cls(order, not radius, library.nonlinear, library.potential, library.degree, own=inland)
+        everywhere = len(term.special) == len(library.channels.lattice.layer.cells)
+        return cls(order, not radius, library.nonlinear, library.potential, library.degree, own=everywhere)
 
     def library(self, channels: Channels) -> Library:
         several = len(channels.lattice.axes) > 1
@@ -54,15 +54,25 @@ class Design(NamedTuple):
     def affordable(self, channels: int, variables: int, axes: int) -> bool:
         factors = channels + axes * (channels * self.nonlinear + variables * self.potential)
         powers = picks(channels, self.degree).shape[1] * (self.degree > 2)
-        return factors <= max(_MOST_FACTORS, channels) and powers <= _MOST_POWERS and self.degree <= _HIGHEST_DEGREE
+        return (
+            factors <= max(_MOST_FACTORS, channels)
+            and powers <= _MOST_POWERS
+            and self.degree <= _HIGHEST_DEGREE
+        )
 
 
-def searched(starts: list[Design], error: Callable[[Design], float], channels: Channels, extra: int = 0) -> tuple[Design, float]:
+def searched(
+    starts: list[Design], error: Callable[[Design], float], channels: Channels, extra: int = 0
+) -> tuple[Design, float]:
     """From the best of `starts`. The term has `extra` channels of its own."""
     axes, error = len(channels.lattice.axes), cache(error)
 
     def best_of(designs: list[Design]) -> Design:
-        allowed = [each for each in designs if each.affordable(len(channels.centre) + extra, channels.variables, axes)]
+        allowed = [
+            each
+            for each in designs
+            if each.affordable(len(channels.centre) + extra, channels.variables, axes)
+        ]
         return min(allowed or starts[:1], key=error)
 
     best = best_of(starts)
@@ -75,6 +85,10 @@ def first_designs(axes: int) -> list[Design]:
     """For reactions and diffusion, for lattices, and for smooth flows."""
     plain = Design(weak=True)
     if axes == 1:
-        return [plain._replace(nonlinear=2), plain._replace(order=4, nonlinear=4), plain._replace(order=4, nonlinear=1, accurate=True)]
+        return [
+            plain._replace(nonlinear=2),
+            plain._replace(order=4, nonlinear=4),
+            plain._replace(order=4, nonlinear=1, accurate=True),
+        ]
     smooth = plain._replace(nonlinear=1, accurate=True)
     return [plain._replace(degree=3), plain, smooth._replace(potential=True), smooth._replace(order=4)]

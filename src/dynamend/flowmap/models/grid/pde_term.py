@@ -55,7 +55,9 @@ class Library:
                 blocks[-1] = blocks[-1] * limited[more]
         return blocks
 
-    def _along_axes(self, values: Any, differences: tuple[tuple[int, int], ...], differenced: Differenced) -> list[Any]:
+    def _along_axes(
+        self, values: Any, differences: tuple[tuple[int, int], ...], differenced: Differenced
+    ) -> list[Any]:
         axes = self.channels.lattice.axes
         return [differenced(values, Difference(*each), axis) for each in differences for axis in axes]
 
@@ -109,7 +111,11 @@ class PdeTerm:
         channels, xp = self.library.channels, states.__array_namespace__()
         if not self.substeps:
             return channels.rows(self.rate(self.correction_channels(states, solved, drive)))
-        start, before, after = channels.states(states), channels.inputs(drive.before), channels.inputs(drive.after)
+        start, before, after = (
+            channels.states(states),
+            channels.inputs(drive.before),
+            channels.inputs(drive.after),
+        )
 
         lattice, (symbol, method) = channels.lattice, self._integrator
 
@@ -117,18 +123,24 @@ class PdeTerm:
             def rest(share: float, amplitudes: Any) -> Any:
                 values = lattice.on_sites(lattice.on_cells(lattice.synthesised(amplitudes)))
                 if len(before):
-                    values = xp.concatenate([values, before + (after - before) * ((number + share) / self.substeps)])
+                    values = xp.concatenate(
+                        [values, before + (after - before) * ((number + share) / self.substeps)]
+                    )
                 return lattice.analysed(self.rate(values)) - symbol * amplitudes
 
             return method.step(rest, amplitudes)
 
-        return channels.rows(lattice.synthesised(repeat(substep, self.substeps, lattice.analysed(start))) - start)
+        return channels.rows(
+            lattice.synthesised(repeat(substep, self.substeps, lattice.analysed(start))) - start
+        )
 
     @cached_property
     def _integrator(self) -> tuple[Floats, ExponentialRK4]:
         """Each mode's own damping is integrated exactly, so diffusion needs no small steps."""
         responses = self.library.responses
-        symbol = np.einsum("vf,fvm->vm", self.weights["shared"][:, 1 : 1 + len(responses)], responses)[:, None]
+        symbol = np.einsum("vf,fvm->vm", self.weights["shared"][:, 1 : 1 + len(responses)], responses)[
+            :, None
+        ]
         symbol = np.minimum(symbol, 0)
         return symbol, ExponentialRK4.of(symbol, 1 / self.substeps)
 
@@ -172,4 +184,9 @@ class PdeTerm:
     @property
     def flops(self) -> float:
         """Roughly, for one frame."""
-        return 150.0 * max(4 * self.substeps, 1) * len(self.library.responses) * self.library.channels.lattice.size
+        return (
+            150.0
+            * max(4 * self.substeps, 1)
+            * len(self.library.responses)
+            * self.library.channels.lattice.size
+        )

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Floats, Ints
 from dynamend.core.gridded import GriddedTrajectories
 from dynamend.flowmap.models.grid.channels import Channels
 from dynamend.flowmap.models.grid.field_stepper import FieldStepper
@@ -25,6 +25,10 @@ _SHAKING = 0.3  # of a step's error
 _RIDGES = (0.03, 0.5)  # of a step's error
 _CHEAP_FLOPS = 1e7
 _WORST = 3.0  # standard deviations
+
+
+def _spaced(total: int, count: int) -> Ints:
+    return np.unique(np.linspace(0, total - 1, count).astype(int))
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class PolynomialFitter:
         sample = self._drawn(steps, _FIT_VALUES / 2, seed=1)
         liveliest = (np.abs(np.diff(sample.states, axis=1)) / self.data.spread).max(axis=(1, 2)).argmax()
         count = max(int(self.share * _TRIAL_VALUES / steps / len(self.data.spread)), 2)
-        return sample.take(np.unique(np.r_[liveliest, np.arange(min(count, sample.count))]))
+        return sample.take(np.unique(np.r_[liveliest, _spaced(sample.count, count)]))
 
     @cached_property
     def _ripples(self) -> Floats:
@@ -118,14 +122,20 @@ class PolynomialFitter:
         return stepper
 
     def _chosen_correction(self, data: Transitions, given: Design | None) -> tuple[Design, float]:
-        count = min(max(int(1.5 * self.share * _SEARCH_VALUES) // len(self.data.spread), _FEWEST_STRETCHES), data.count)
-        held, seen = data.take(slice(count // 3)), data.take(slice(count // 3, count))
+        count = min(
+            max(int(1.5 * self.share * _SEARCH_VALUES) // len(self.data.spread), _FEWEST_STRETCHES),
+            data.count,
+        )
+        rows = _spaced(data.count, count)
+        held, seen = data.take(rows[::3]), data.take(np.delete(rows, slice(None, None, 3)))
 
         def error(design: Design) -> float:
             if design.weak:
                 return np.inf
             (term,) = regressions(design, self.channels, seen, corrects=True)
-            return self._size(held.solved + term(held.states[:, 0], held.solved, held.drive(0)) - held.states[:, 1])
+            return self._size(
+                held.solved + term(held.states[:, 0], held.solved, held.drive(0)) - held.states[:, 1]
+            )
 
         if given:
             return given, error(given)

@@ -41,7 +41,9 @@ def rings_of(data: GriddedTrajectories) -> tuple[int, ...]:
         if size < _SHORTEST_RING:
             continue
         ended, wrapped = ((*best[:axis], each, *best[axis + 1 :]) for each in (0, best[axis] or ring))
-        (at_ends, _), (at_seam, inside) = (seam_misfit(Channels.of(data, each), sample, axis) for each in (ended, wrapped))
+        (at_ends, _), (at_seam, inside) = (
+            seam_misfit(Channels.of(data, each), sample, axis) for each in (ended, wrapped)
+        )
         seamless = at_seam < CLEAR_GAIN * at_ends and at_seam < _LIKE * inside
         best = wrapped if seamless or (best[axis] and at_seam < _LIKE * at_ends) else ended
     return best

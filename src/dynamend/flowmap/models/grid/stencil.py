@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,6 @@ import numpy as np
 from dynamend.arrays import Floats, Ints
 from dynamend.core.gridded import GriddedTrajectories, by_layer, columns, spreads
 from dynamend.core.trajectories import Trajectories
-from dynamend.errors import InputError
 from dynamend.flowmap.models.grid.patches import Patches, require_one_grid, share_a_grid
 from dynamend.flowmap.models.grid.rings import rings_of
 from dynamend.flowmap.models.grid.stencil_map import StencilMap, StencilStage, product_count
@@ -54,7 +53,11 @@ def worth_trying(task: Task) -> bool:
     data = task.train
     assert isinstance(data, GriddedTrajectories)
     noisy = any(stepper.noise.any() for stepper in task.best.values())
-    return not (task.solver or noisy or task.good_enough) and data.schema.regular and share_a_grid(data.layers, data.input_layers)
+    return (
+        not (task.solver or noisy or task.good_enough)
+        and data.schema.regular
+        and share_a_grid(data.layers, data.input_layers)
+    )
 
 
 def propose(task: Task) -> Iterator[Candidate]:

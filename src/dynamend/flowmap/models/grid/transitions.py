@@ -29,13 +29,17 @@ class Transitions(NamedTuple):
         """From each of `rows`, with persistence as the step so far."""
         index = rows[:, None] + np.arange(steps + 1)
         states = data.filled[index]
-        return cls(states, np.isfinite(data.states[index]), data.inputs[index], data.times[index], states[:, 0])
+        return cls(
+            states, np.isfinite(data.states[index]), data.inputs[index], data.times[index], states[:, 0]
+        )
 
     def solved_by(self, step: Callable[[Floats, Drive], Floats]) -> Transitions:
         """Stretches at which it fails are left out."""
         with np.errstate(all="ignore"):
             solved = step(self.states[:, 0], self.drive(0))
-            return self._replace(solved=solved).take(np.abs(solved).max(axis=1) < 1e3 * np.abs(self.states).max())
+            return self._replace(solved=solved).take(
+                np.abs(solved).max(axis=1) < 1e3 * np.abs(self.states).max()
+            )
 
     @property
     def count(self) -> int:
@@ -54,8 +58,8 @@ class Transitions(NamedTuple):
 
 
 def drawn_rows(data: GriddedTrajectories, steps: int, most: float, seed: int = 0) -> Ints:
-    """Up to `most` rows that `steps` more follow, in random order: of stretches without gaps, unless those are rare."""
+    """Up to `most` rows that `steps` more follow, drawn at random: from stretches without gaps, unless those are rare."""
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(data.rows_left >= steps))
     gaps = np.r_[0, np.cumsum(~data.complete)]
     whole = rows[gaps[rows + steps + 1] == gaps[rows]]
-    return (whole if len(whole) >= _RARE * len(rows) else rows)[: int(np.ceil(most))]
+    return np.sort((whole if len(whole) >= _RARE * len(rows) else rows)[: int(np.ceil(most))])
