@@ -45,9 +45,9 @@ def _localised(positions: bytes, shape: tuple[int, ...], reach: int) -> Localisa
 class EnsembleFilter:
     """`noise` (state,) is a reading's standard deviation, and `model_error` that of one step.
 
-    `climate` (state, member) holds states of the record, which stand in for what is not measured. A reading
-    acts on about the `reach` states that are nearest by their `positions`. The states of one of the `groups` are tuned alike. The share
-    `smooth` of the model error's variance has the climate's patterns; the rest is independent from state to state.
+    `climate` (state, member) holds states of the record, which stand in for what is not measured. A reading acts
+    on about the `reach` states that are nearest by their `positions`. The states of one of the `groups` are tuned
+    alike. The share `smooth` of the model error's variance has the climate's patterns, and the rest is white.
     """
 
     noise: Floats

@@ -62,7 +62,7 @@ def propose(task: Task) -> Iterator[Candidate]:
         )
     if stepper.noisy:
         stepper = smoothed_record(stepper, data, share / 4)[0]
-    yield Candidate(pde.described(stepper, channels), stepper)
+    yield Candidate(pde.described(stepper, channels, task), stepper)
 
 
 def _keeps_terms(stepper: FieldStepper, task: Task) -> bool:
@@ -80,9 +80,9 @@ def _with_network(
     steps = min(_STEPS, data.rows_left.max()) if traced else 1
     rows = drawn_rows(data, steps, max(share * _RECORD_VALUES / len(data.spread), 16))
     every = Transitions.of(data, rows, steps).solved_by(base.step)
-    if every.count < 8:
+    if every.stretches < 8:
         return None
-    cut = every.count - max(min(every.count // 8, 50_000 // len(data.spread)), 2)
+    cut = every.stretches - max(min(every.stretches // 8, 50_000 // len(data.spread)), 2)
     seen, held = every.take(slice(cut)), every.take(slice(cut, None))
     term = _blank(channels, every, np.random.default_rng(seed))
     trainer = Trainer(term, traced, (term.size * channels.scale[: channels.variables])[base.kalman.groups])

@@ -37,7 +37,7 @@ class Trainer:
         size = max(_BATCH_VALUES // width, 1)
         calls = max(round(values / (size * width * _CALL_STEPS)), 2)
         rng, rates = np.random.default_rng(seed), cosine_rates(_PEAK_RATE, calls * _CALL_STEPS)
-        batches = shuffled_batches(np.arange(data.count), size, len(rates), rng)
+        batches = shuffled_batches(np.arange(data.stretches), size, len(rates), rng)
         weights, state = _single((term.static, term.layers)), None
         for rows, own_rates in zip(np.split(batches, calls), np.split(rates, calls), strict=True):
             chosen = data.take(rows)

@@ -55,7 +55,7 @@ def blank_stepper(data: GriddedTrajectories, solver: Solver | None) -> tuple[Fie
 def _solver_runs(data: GriddedTrajectories, solver: Solver) -> GriddedTrajectories:
     """Short runs of the solver, once it has forgotten how their gaps were filled. They show what stations cannot."""
     rows = drawn_rows(data, 1, MEMBERS, seed=4)
-    states, drive, path = data.filled[rows], Transitions.of(data, rows, 1).drive(0), []
+    states, drive, path = data.filled[rows], Transitions.of(data, rows, 1).drive(0), list[Floats]()
     with np.errstate(all="ignore"):
         for _ in range(_SETTLING):
             path = [*path[-2:], states := solver(states, drive)]
@@ -97,7 +97,9 @@ def with_errors(stepper: FieldStepper, data: GriddedTrajectories) -> FieldSteppe
     if stepper.noisy:
         return stepper
     pairs = Transitions.of(data, drawn_rows(data, 1, _sample(data), seed=3), 1).solved_by(stepper.step)
-    error = _sizes(pairs.solved - pairs.states[:, 1], stepper.kalman.groups) if pairs.count else stepper.pace
+    error = (
+        _sizes(pairs.solved - pairs.states[:, 1], stepper.kalman.groups) if pairs.stretches else stepper.pace
+    )
     return replace(stepper, kalman=replace(stepper.kalman, model_error=error + FAINT * data.spread))
 
 

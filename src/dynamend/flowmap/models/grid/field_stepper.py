@@ -1,4 +1,4 @@
-"""A field's step as a chain of learned terms, alone or after the user's solver, started by an ensemble Kalman filter."""
+"""A field's step as a chain of learned terms, alone or after a solver, started by an ensemble Kalman filter."""
 
 from dataclasses import replace
 from typing import Any, Protocol
@@ -40,11 +40,11 @@ class FieldStepper(Stepper):
     bounds: Floats
 
     @property
-    def noise(self) -> Floats:  # type: ignore[override]
+    def noise(self) -> Floats:
         return self.kalman.noise * self.noisy
 
     @property
-    def process_noise(self) -> Floats:  # type: ignore[override]
+    def process_noise(self) -> Floats:
         return self.kalman.model_error
 
     def term(self, states: Any, solved: Any, drive: Drive) -> Any:

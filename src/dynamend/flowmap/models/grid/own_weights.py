@@ -1,6 +1,7 @@
 """Weights that some sites add to a field's shared law: on the shore, or wherever the medium differs."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -30,9 +31,7 @@ def own_weights(columns: Floats, left: Floats, lattice: Lattice, everywhere: boo
     wet = lattice.layer.cells
     shore = wet[dry[wet].any(axis=1)]
     own = np.zeros((len(left), len(columns), lattice.size))
-    own[..., shore] = _if_it_predicts(
-        lambda *parts: _pooled(*parts, dry[shore]), columns[..., shore], left[..., shore]
-    )
+    own[..., shore] = _if_it_predicts(partial(_pooled, dry=dry[shore]), columns[..., shore], left[..., shore])
     if everywhere and len(wet) * len(columns) ** 2 < _MOST_ENTRIES:
         own[..., wet] += _if_it_predicts(
             _by_site, columns[..., wet], (left - _applied(own, columns))[..., wet]

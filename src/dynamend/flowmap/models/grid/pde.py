@@ -54,7 +54,7 @@ def propose(task: Task) -> Iterator[Candidate]:
     refit = (
         partial(_refit, fit, channels, share) if not fit.stepper.noisy or smooths_all(data, share) else None
     )
-    yield Candidate(described(fit.stepper, channels), fit.stepper, refit, final=is_final(fit.stepper))
+    yield Candidate(described(fit.stepper, channels, task), fit.stepper, refit, final=is_final(fit.stepper))
 
 
 def _fitted(start: Fit, data: GriddedTrajectories, channels: Channels, share: float) -> Fit:
@@ -109,9 +109,11 @@ def is_final(stepper: FieldStepper) -> bool:
     return bool((stepper.process_noise < floor).all())
 
 
-def described(stepper: FieldStepper, channels: Channels) -> str:
+def described(stepper: FieldStepper, channels: Channels, task: Task) -> str:
     parts = ["the solver"] * isinstance(stepper, MendedField) + [str(term) for term in stepper.terms]
     lattice = channels.lattice
     wrapping = [axis for axis, ring in zip(lattice.layer.sites.axes, lattice.rings, strict=True) if ring]
     periodic = f", periodic in {' and '.join(wrapping)}" * bool(wrapping)
-    return " + ".join(dict.fromkeys(parts)) + periodic + ", with a Kalman filter" * stepper.noisy
+    without = ", without the solver" * bool(task.solver and not isinstance(stepper, MendedField))
+    name = " + ".join(dict.fromkeys(parts)) + without
+    return name + periodic + ", with a Kalman filter" * stepper.noisy

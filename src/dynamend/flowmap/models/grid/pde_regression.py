@@ -49,7 +49,7 @@ def regressions(
         return shared, targets - np.tensordot(shared, columns, 1)
 
     series = 1 + (1 + corrects) * channels.variables + np.flatnonzero(np.equal(channels.input_sizes, 1))
-    possible = np.r_[0, series][: data.count // _STRETCHES_A_PATTERN]
+    possible = np.r_[0, series][: data.stretches // _STRETCHES_A_PATTERN]
     for ridge in ridges:
         shared, left = fitted(possible, ridge)
         forcing = possible[_have_patterns(columns[possible, :, 0], left[..., inland])]

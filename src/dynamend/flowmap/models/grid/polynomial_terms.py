@@ -51,7 +51,7 @@ class PolynomialFitter:
         sample = self._drawn(steps, _FIT_VALUES / 2, seed=1)
         liveliest = (np.abs(np.diff(sample.states, axis=1)) / self.data.spread).max(axis=(1, 2)).argmax()
         count = max(int(self.share * _TRIAL_VALUES / steps / len(self.data.spread)), 2)
-        return sample.take(np.unique(np.r_[liveliest, _spaced(sample.count, count)]))
+        return sample.take(np.unique(np.r_[liveliest, _spaced(sample.stretches, count)]))
 
     @cached_property
     def _ripples(self) -> Floats:
@@ -106,7 +106,7 @@ class PolynomialFitter:
         least = self.cost(stepper)
         for given in designs:
             data = self._drawn(1, _FIT_VALUES, seed=len(stepper.terms)).solved_by(stepper.step)
-            if data.count < 4:
+            if data.stretches < 4:
                 break
             design, left = self._chosen_correction(data, given)
             if not left < CLEAR_GAIN * self._size(data.solved - data.states[:, 1]):
@@ -124,9 +124,9 @@ class PolynomialFitter:
     def _chosen_correction(self, data: Transitions, given: Design | None) -> tuple[Design, float]:
         count = min(
             max(int(1.5 * self.share * _SEARCH_VALUES) // len(self.data.spread), _FEWEST_STRETCHES),
-            data.count,
+            data.stretches,
         )
-        rows = _spaced(data.count, count)
+        rows = _spaced(data.stretches, count)
         held, seen = data.take(rows[::3]), data.take(np.delete(rows, slice(None, None, 3)))
 
         def error(design: Design) -> float:

@@ -42,7 +42,7 @@ class Transitions(NamedTuple):
             )
 
     @property
-    def count(self) -> int:
+    def stretches(self) -> int:
         return len(self.states)
 
     @property
@@ -58,7 +58,7 @@ class Transitions(NamedTuple):
 
 
 def drawn_rows(data: GriddedTrajectories, steps: int, most: float, seed: int = 0) -> Ints:
-    """Up to `most` rows that `steps` more follow, drawn at random: from stretches without gaps, unless those are rare."""
+    """Up to `most` random rows that `steps` more follow: of stretches without gaps, unless those are rare."""
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(data.rows_left >= steps))
     gaps = np.r_[0, np.cumsum(~data.complete)]
     whole = rows[gaps[rows + steps + 1] == gaps[rows]]
