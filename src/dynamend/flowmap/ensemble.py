@@ -14,9 +14,10 @@ import numpy as np
 
 from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.frames import between
+from dynamend.core.gridded import GriddedTrajectories
 from dynamend.core.intervals import Z90
 from dynamend.core.trajectories import Forecast
-from dynamend.flowmap.error_floor import typical_error
+from dynamend.flowmap.error_floor import floor_share, typical_error
 from dynamend.flowmap.error_process import ErrorProcess
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.held_out import Windows, lead_bins
@@ -155,6 +156,8 @@ class Calibration:
             typical = typical_error(error, trials[0][0].train)
             floor = np.where(np.isnan(typical), extent.spread, typical) + 1e-16 * extent.spread
             width = _rows([ensemble.width for _, ensemble in trials], first, stop)
+            if isinstance(trials[0][0].train, GriddedTrajectories):  # whose many cells can tell
+                floor *= floor_share(error, width, floor)
             leads.append(np.sqrt((first + 1) * stop))
             floors.append(floor)
             factors.append(np.nanquantile(error / np.hypot(width, floor), LEVEL, method="higher"))

@@ -7,6 +7,9 @@ import numpy as np
 from dynamend.arrays import Floats
 from dynamend.core.gridded import GriddedTrajectories, columns
 from dynamend.core.trajectories import Trajectories
+from dynamend.predictive.conformal import LEVEL
+
+_SHARES = (1, 0.3, 0.1)
 
 
 def typical_error(errors: Floats, train: Trajectories) -> Floats:
@@ -28,6 +31,16 @@ def typical_error(errors: Floats, train: Trajectories) -> Floats:
             usual = np.nanmean(own[cells])
             own[cells] = usual + 2 * shared / (1 + shared) * np.nan_to_num(own[cells] - usual)
         return np.asarray(np.exp(own) * train.spread)
+
+
+def floor_share(errors: Floats, width: Floats, floor: Floats) -> float:
+    """The share of the floor, beside the ensemble's width, that gives the narrowest intervals for their coverage."""
+
+    def size(share: float) -> float:
+        scale = np.hypot(width, share * floor)
+        return float(np.log(np.nanquantile(errors / scale, LEVEL) + 1e-300) + np.log(scale).mean())
+
+    return min(_SHARES, key=size) if width.any() else 1
 
 
 def _typical(errors: Floats) -> Floats:

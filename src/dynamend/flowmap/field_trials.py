@@ -1,6 +1,6 @@
 """The held-out ensembles on which a field's intervals are calibrated, within a fixed amount of work.
 
-Many short forecasts of the validation data show how errors start, and a few long ones of the test data where they end.
+Many short forecasts show how errors start, and a few long ones where they end.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ _SHORT_WINDOWS, _LONG_WINDOWS = (8, 32), (2, 24)
 def field_trials(
     stepper: Stepper, validation: Part, test: Part, train: Trajectories, longest: int, share: float
 ) -> tuple[float, list[tuple[Windows, Ensemble]]]:
-    """The gain of the members' drift, and the two sets of forecasts."""
+    """The gain of the members' drift, and ensembles on the validation data, then long and short on the test data."""
     members = _MEMBERS * bool(stepper.process_noise.any())
     steps = share * _FLOPS / ((1 + members) * max(stepper.arithmetic[1], 1e4))
     filtered = 3 * stepper.history_rows * bool(stepper.noise.any())  # the steps that a start is worth
@@ -30,6 +30,7 @@ def field_trials(
     )
     length = min(longest, max(map(len, test.runs)))
     long = Windows.over(test, train, int(np.clip(steps / (length + filtered), *_LONG_WINDOWS)), longest)
+    later = Windows.over(test, train, count, _SHORT_STEPS)
     # A filter has found the size of its own error already.
     gain = (
         1
@@ -37,5 +38,5 @@ def field_trials(
         else matched_gain(stepper, Windows.over(validation, train, max(count // 3, 2), _SHORT_STEPS), members)
     )
     return gain, [
-        (windows, ensemble_on(stepper, windows, gain, members=members)) for windows in (short, long)
+        (windows, ensemble_on(stepper, windows, gain, members=members)) for windows in (short, long, later)
     ]

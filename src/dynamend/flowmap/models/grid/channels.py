@@ -1,5 +1,6 @@
 """A field's states and inputs as standardised channels on its lattice, which is what every learned term reads."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,10 +38,17 @@ class Channels:
     def variables(self) -> int:
         return len(self.centre) - len(self.input_sizes)
 
+    @cached_property
+    def level(self) -> Floats:
+        """The row of states that is zero in every channel."""
+        return np.repeat(self.centre[: self.variables], len(self.lattice.layer.cells))
+
     def states(self, rows: Any) -> Any:
+        return self.increments(rows - self.level)
+
+    def increments(self, rows: Any) -> Any:
         cells = rows.reshape(len(rows), self.variables, -1).swapaxes(0, 1)
-        centre, scale = (part[: self.variables, None, None] for part in (self.centre, self.scale))
-        return self.lattice.on_sites((cells - centre) / scale)
+        return self.lattice.on_sites(cells / self.scale[: self.variables, None, None])
 
     def inputs(self, rows: Any) -> Any:
         xp, first, found = rows.__array_namespace__(), 0, []

@@ -96,10 +96,7 @@ def _with_network(
     if not (wanted or gain < CLEAR_GAIN):
         return None
     term = trainer.trained(term, every, (1 - _PILOT) * share * _TRAINING_VALUES, _SHAKING * gain, seed + 1)
-    log.debug(
-        f"    full {error(held.solved + term(held.states[:, 0], held.solved, held.drive(0))) / error(held.solved)}"
-    )
-    return with_errors(replace(base, terms=(*base.terms, term)), data)
+    return with_errors(base.with_term(term, channels, every), data)
 
 
 def _traced(base: FieldStepper) -> Any:

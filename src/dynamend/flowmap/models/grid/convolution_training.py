@@ -38,10 +38,12 @@ class Trainer:
         calls = max(round(values / (size * width * _CALL_STEPS)), 2)
         rng, rates = np.random.default_rng(seed), cosine_rates(_PEAK_RATE, calls * _CALL_STEPS)
         batches = shuffled_batches(np.arange(data.stretches), size, len(rates), rng)
+        level = term.channels.level
         weights, state = _single((term.static, term.layers)), None
         for rows, own_rates in zip(np.split(batches, calls), np.split(rates, calls), strict=True):
             chosen = data.take(rows)
-            chosen = chosen._replace(states=chosen.states - self._centre, solved=chosen.solved - self._centre)
+            # Single precision could lose a small signal on a large level.
+            chosen = chosen._replace(states=chosen.states - level, solved=chosen.solved - level)
             ripples = shaking * self.error * rng.standard_normal(chosen.solved.shape if self.base else 1)
             given = _single((chosen, np.broadcast_to(ripples, chosen.solved.shape)))
             weights, state, _ = adam(self._loss, weights, (), given, own_rates, _DECAY, 1.0, state)
@@ -49,20 +51,14 @@ class Trainer:
         return replace(term, static=static, layers=layers)
 
     @cached_property
-    def _centre(self) -> Floats:
-        """Taken off before single precision could lose a small signal on a large level."""
-        channels = self.blank.channels
-        return np.repeat(channels.centre[: channels.variables], len(channels.lattice.layer.cells))
-
-    @cached_property
     def _loss(self) -> Callable[[Any, Any, Any], Any]:
-        channels = self.blank.channels
+        channels, level = self.blank.channels, self.blank.channels.level
         centre = np.where(np.arange(len(channels.centre)) < channels.variables, 0, channels.centre)
         term, base = replace(self.blank, channels=replace(channels, centre=centre)), self.base
 
         def solved_from(states: Any, drive: Drive) -> Any:
             assert base is not None
-            return states if base is persistence else base(states + self._centre, drive) - self._centre
+            return states if base is persistence else base(states + level, drive) - level
 
         def loss(weights: Any, _: Any, batch: tuple[Transitions, Any]) -> Any:
             data, ripples = batch

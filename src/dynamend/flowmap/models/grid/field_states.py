@@ -23,6 +23,7 @@ _SMOOTHED_VALUES, _SMOOTHED_ROWS = 6e4, (60, 1200)
 _STRETCH_ROWS = 75
 _SPIN_UP = 8  # rows with readings
 _SETTLING = 20  # steps
+_PRIOR = 0.05  # a variance of the increments' logarithm, below which errors are taken as proportional to them
 _SMOOTHEST = 0.97
 _SAMPLE_VALUES = 4e4
 
@@ -83,10 +84,7 @@ def _climate(data: GriddedTrajectories) -> Floats:
 def _smoothness(climate: Floats, channels: Channels) -> float:
     """The squared correlation of neighbouring cells."""
     lattice = channels.lattice
-    anomalies = channels.states(
-        (climate - climate.mean(axis=1, keepdims=True)).T
-        + np.repeat(channels.centre[: channels.variables], len(lattice.layer.cells))
-    )
+    anomalies = channels.increments((climate - climate.mean(axis=1, keepdims=True)).T)
     beside = lattice.shifted(np.eye(len(lattice.shape), dtype=int)[lattice.axes])
     correlation = np.mean(anomalies[..., None] * anomalies[..., beside]) / (np.mean(anomalies**2) + 1e-300)
     return float(np.clip(correlation, 0, _SMOOTHEST) ** 2)
@@ -97,10 +95,14 @@ def with_errors(stepper: FieldStepper, data: GriddedTrajectories) -> FieldSteppe
     if stepper.noisy:
         return stepper
     pairs = Transitions.of(data, drawn_rows(data, 1, _sample(data), seed=3), 1).solved_by(stepper.step)
-    error = (
-        _sizes(pairs.solved - pairs.states[:, 1], stepper.kalman.groups) if pairs.stretches else stepper.pace
-    )
-    return replace(stepper, kalman=replace(stepper.kalman, model_error=error + FAINT * data.spread))
+    if pairs.stretches < 2:
+        return stepper
+    misses, increments = pairs.solved - pairs.states[:, 1], pairs.solved - pairs.states[:, 0]
+    error = _sizes(misses, stepper.kalman.groups) + FAINT * data.spread
+    miss, size = (np.log(np.linalg.norm(rows / data.spread, axis=1) + FAINT) for rows in (misses, increments))
+    (variance, shared), _ = np.cov(size, miss)
+    exponent = float(np.clip((shared + _PRIOR) / (variance + _PRIOR), 0, 2))
+    return replace(stepper, kalman=replace(stepper.kalman, model_error=error), exponent=exponent)
 
 
 def needs_smoothing(stepper: FieldStepper | None, data: GriddedTrajectories) -> bool:

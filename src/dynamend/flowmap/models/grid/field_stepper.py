@@ -1,6 +1,6 @@
 """A field's step as a chain of learned terms, alone or after a solver, started by an ensemble Kalman filter."""
 
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,6 +8,9 @@ import numpy as np
 from dynamend.arrays import Floats
 from dynamend.flowmap.assimilation.ensemble_filter import EnsembleFilter
 from dynamend.flowmap.assimilation.noise import noise_in
+from dynamend.flowmap.models.grid.channels import Channels
+from dynamend.flowmap.models.grid.limiter import Limited
+from dynamend.flowmap.models.grid.transitions import Transitions
 from dynamend.flowmap.models.hybrid.mended import Mended
 from dynamend.flowmap.solver import Solver
 from dynamend.flowmap.stepper import Drive, History, Stepper
@@ -15,6 +18,7 @@ from dynamend.store.schema import storable
 
 _BLOCK_VALUES = 6000  # more would leave the cache
 _HISTORY_FLOPS, _HISTORY_ROWS = 1e8, (12, 30)
+_LIVELIEST = 10  # times the usual increment
 _NOISIER = 3  # times the training record's noise, or a step's error
 
 
@@ -30,7 +34,8 @@ class Term(Protocol):
 class FieldStepper(Stepper):
     """Each of the `terms` corrects the step so far. `pace` is the usual size of a step's increment.
 
-    Unless the record was `noisy`, a complete frame is taken as it is.
+    A step's error grows as the `exponent` of its increment's size. Unless the record was `noisy`, a
+    complete frame is taken as it is.
     """
 
     terms: tuple[Any, ...]
@@ -38,6 +43,7 @@ class FieldStepper(Stepper):
     noisy: bool
     pace: Floats
     bounds: Floats
+    exponent: float = field(default=1.0, kw_only=True)
 
     @property
     def noise(self) -> Floats:
@@ -64,11 +70,20 @@ class FieldStepper(Stepper):
     def step(self, hidden: Any, drive: Drive) -> Any:
         return hidden + self.term(hidden, hidden, drive)
 
+    def with_term(self, term: Term, channels: Channels, data: Transitions) -> FieldStepper:
+        """A correction is `Limited` to what it does in `data`."""
+        corrects = self.terms or isinstance(self, Mended)
+        return replace(self, terms=(*self.terms, Limited.of(term, channels, data) if corrects else term))
+
     def advance(self, drift: Any, hidden: Any, drive: Drive) -> tuple[Any, Any]:
         """A member drifts in proportion to the increment, so that spread grows where the field is active."""
         stepped = self.step(hidden, drive)
         if drift is not None:
-            stepped = stepped + drift * drive.dt * abs(stepped - hidden) / self.pace
+            activity = abs(stepped - hidden) / self.pace
+            overall = np.sqrt(np.mean(activity**2, axis=1, keepdims=True)) + 1e-12
+            stepped = stepped + drift * drive.dt * activity * np.minimum(overall, _LIVELIEST) ** (
+                self.exponent - 1
+            )
         return stepped, stepped
 
     def init(self, history: History) -> Floats:

@@ -101,7 +101,9 @@ def _refit(fit: Fit, channels: Channels, share: float, data: Trajectories) -> Fi
     fitter, blank = PolynomialFitter(data, channels, share), replace(stepper, terms=())
     if fit.design and not isinstance(stepper, MendedField):
         blank = fitter.equation(blank, fit.design)
-    return with_errors(fitter.corrected(blank, list(map(Design.of, stepper.terms[len(blank.terms) :]))), data)
+    return with_errors(
+        fitter.corrected(blank, [Design.of(each.term) for each in stepper.terms[len(blank.terms) :]]), data
+    )
 
 
 def is_final(stepper: FieldStepper) -> bool:

@@ -112,7 +112,7 @@ class PolynomialFitter:
             if not left < CLEAR_GAIN * self._size(data.solved - data.states[:, 1]):
                 break
             terms = regressions(design, self.channels, data, True, [ridge * left for ridge in _RIDGES])
-            rivals = [replace(stepper, terms=(*stepper.terms, term)) for term in terms]
+            rivals = [stepper.with_term(term, self.channels, data) for term in terms]
             costs = np.array([self.cost(rival) for rival in rivals])
             log.debug(f"    {design} {left} {costs} {least}")
             if not costs.min() < CLEAR_GAIN * least:
