@@ -67,8 +67,8 @@ def test_a_run_does_not_depend_on_those_beside_it():
 
 
 def test_noise_is_told_from_a_models_error():
-    assert not noise_in(drift, record(0, 3)[1], GROUPS, pooled=True).any()
-    assert noise_in(drift, record(NOISE, 3)[1], GROUPS, pooled=True)[0, 0] == pytest.approx(NOISE, rel=0.15)
+    assert not noise_in(drift, record(0, 3)[1], GROUPS).any()
+    assert noise_in(drift, record(NOISE, 3)[1], GROUPS)[0] == pytest.approx(NOISE, rel=0.15)
 
 
 def test_every_state_is_updated_once_from_its_own_neighbours():

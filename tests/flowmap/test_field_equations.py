@@ -1,9 +1,14 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
 
 import dynamend as dm
 from dynamend.flowmap.export import export_onnx
+from dynamend.flowmap.models.grid.rings import rings_of
+from dynamend.io.read.gridded_runs import read_gridded
+from dynamend.io.read.trajectories import Columns
+from dynamend.io.reading import DEFAULT
 from dynamend.systems import kuramoto
 
 CELLS, STEP = 20, 0.05
@@ -152,3 +157,63 @@ def test_a_network_learns_a_map_that_is_no_equation(tmp_path):
     flow = dm.fit_flow_map(runs, method="convolution", effort="quick")
     assert error(flow, truth, truth.isel(time=slice(3)), 1) < 0.15
     assert export_onnx(flow, tmp_path / "m.onnx") < 1e-7
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_wrap_of_a_short_rough_record_is_found_and_a_wall_is_none(seed):
+    record = ring(60, seed)
+    for part, rings in ((record, (CELLS,)), (record.isel(x=slice(14)), (0,))):
+        assert rings_of(read_gridded(part, Columns((), (), None, None, (), {}), DEFAULT)) == rings
+
+
+def test_a_spike_before_a_clean_last_frame_is_not_taken_for_noise(clean):
+    truth = ring(17, 1)
+    start = truth.copy(deep=True)
+    start.u[10, 3] = 100
+    assert error(clean, start, truth, 12) < 0.01
+
+
+def test_a_gap_in_a_lone_frame_widens_the_interval(clean):
+    inside = []
+    for truth in (ring(6, seed) for seed in range(1, 7)):
+        found = clean.forecast(truth.isel(time=[0]).where(truth.x != 5), steps=5).isel(
+            time=slice(1, None), x=5
+        )
+        true = truth.u.values[1:, 5]
+        inside.append((found.u_lower.values < true) & (true < found.u_upper.values))
+    assert np.mean(inside) > 0.6
+
+
+def test_a_solver_is_mended_with_a_wind_that_also_blows_over_land():
+    land = np.arange(12) < 2
+
+    def solver(x):
+        return 0.8 * x
+
+    def record(seed):
+        rng = np.random.default_rng(seed)
+        wind, path = rng.normal(size=(80, 12)), [rng.normal(size=12)]
+        for gust in wind[:-1]:
+            path.append(0.7 * path[-1] + gust)
+        return field(np.where(land, np.nan, path)).assign(wind=field(wind).u)
+
+    flow, truth = dm.fit_flow_map(record(0), inputs=["wind"], solver=solver, effort="quick"), record(1)
+    found = flow.forecast(truth.assign(u=truth.u.where(truth.time == 0)))
+    np.testing.assert_allclose(found.u, truth.u, atol=1e-5)
+
+
+def test_a_network_is_trained_through_a_solver_that_jax_can_trace():
+    def solver(x):
+        return 0.6 * jnp.roll(x, 1)
+
+    def run(seed):
+        first = np.random.default_rng(seed).normal(size=8)
+        return field(
+            run_of(lambda x: 0.6 * np.roll(x, 1) + 0.6 * np.sign(x) * np.abs(np.sin(2 * x)), first, 8, 0)
+        )
+
+    flow = dm.fit_flow_map([run(seed) for seed in range(30)], solver=solver)
+    errors = flow.candidates
+    assert (
+        min(error for name, error in errors.items() if "network" in name) < 0.4 * errors["the solver alone"]
+    )

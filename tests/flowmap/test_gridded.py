@@ -166,7 +166,7 @@ def test_the_commands_learn_and_forecast_a_file_with_a_model_calendar(tmp_path, 
         assert CliRunner().invoke(app, line.split(), catch_exceptions=False).exit_code == 0
     with xr.open_dataset("o.nc") as result:
         xr.testing.assert_allclose(result.h, truth.h, atol=1e-6)
-    assert (tmp_path / "r.html").read_text().count("<img") == 4
+    assert (tmp_path / "r.html").read_text().count("<img") == 5
 
 
 def test_frames_without_times_take_the_given_step():

@@ -113,7 +113,9 @@ def forecast(
     ],
     output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="Its extension picks the format.")],
     steps: Annotated[int | None, _names("Append this many rows to each run.", metavar="N")] = None,
-    members: Annotated[int, _names("The ensemble's size; 0 for no intervals.", metavar="N")] = 16,
+    members: Annotated[
+        int | None, _names("The ensemble's size (16, or 8 for a field); 0 for no intervals.", metavar="N")
+    ] = None,
     quantiles: Quantiles = None,
     above: Above = None,
     samples: Samples = 0,

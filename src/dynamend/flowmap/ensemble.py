@@ -148,6 +148,7 @@ class Calibration:
         errors = [
             np.abs(extent.schema.difference(ensemble.mean, windows.truth)) for windows, ensemble in trials
         ]
+        gridded = isinstance(trials[0][0].train, GriddedTrajectories)
         leads, floors, factors = [], [], []
         for first, stop in pairwise(lead_bins(max(map(len, errors)), 2.5)):
             error = _rows(errors, first, stop)
@@ -156,11 +157,13 @@ class Calibration:
             typical = typical_error(error, trials[0][0].train)
             floor = np.where(np.isnan(typical), extent.spread, typical) + 1e-16 * extent.spread
             width = _rows([ensemble.width for _, ensemble in trials], first, stop)
-            if isinstance(trials[0][0].train, GriddedTrajectories):  # whose many cells can tell
+            if gridded:  # whose many cells can tell
                 floor *= floor_share(error, width, floor)
             leads.append(np.sqrt((first + 1) * stop))
             floors.append(floor)
-            factors.append(np.nanquantile(error / np.hypot(width, floor), LEVEL, method="higher"))
+            factor = np.nanquantile(error / np.hypot(width, floor), LEVEL, method="higher")
+            # A field's members also carry the doubt of a gappy start, which held-out starts may not have had.
+            factors.append(max(factor, 1.0 * (gridded and width.any())))
             ratios = error / np.maximum(width, 0.03 * floor)
         far_factor = float(np.clip(np.nanquantile(ratios, LEVEL), Z90, 10))
         caution = (

@@ -10,6 +10,7 @@ from dynamend.arrays import Floats
 from dynamend.core.gridded import GriddedTrajectories, Layer, by_layer, columns
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.field_spectra import spectrum
+from dynamend.flowmap.field_trials import FIELD_MEMBERS
 from dynamend.flowmap.flow_map import FlowMap
 from dynamend.flowmap.skill import FlowSkill
 from dynamend.io.read.gridded_runs import described
@@ -38,6 +39,8 @@ class FieldMap(FlowMap):
             "starts": tuple(part[:2, -flow.stepper.history_rows :].copy() for part in flow.starts),
         }
         return cls(**parts, layers=data.layers, input_layers=data.input_layers, spectra=_spectra(data))
+
+    _usual_members = FIELD_MEMBERS
 
     def _request(self, start: Any, steps: int | None, reading: Reading) -> Any:
         history = self.stepper.history_rows

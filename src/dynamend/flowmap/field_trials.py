@@ -10,7 +10,7 @@ from dynamend.flowmap.ensemble import Ensemble, ensemble_on, matched_gain
 from dynamend.flowmap.held_out import Part, Windows
 from dynamend.flowmap.stepper import Stepper
 
-_MEMBERS = 8  # each cell's spread is rough, but there are many cells
+FIELD_MEMBERS = 8  # each cell's spread is rough, but there are many cells
 _FLOPS = 8e9  # for each of the two
 _SHORT_STEPS = 12
 _SHORT_WINDOWS, _LONG_WINDOWS = (8, 32), (2, 24)
@@ -20,7 +20,7 @@ def field_trials(
     stepper: Stepper, validation: Part, test: Part, train: Trajectories, longest: int, share: float
 ) -> tuple[float, list[tuple[Windows, Ensemble]]]:
     """The gain of the members' drift, and ensembles on the validation data, then long and short on the test data."""
-    members = _MEMBERS * bool(stepper.process_noise.any())
+    members = FIELD_MEMBERS * bool(stepper.process_noise.any())
     steps = share * _FLOPS / ((1 + members) * max(stepper.arithmetic[1], 1e4))
     filtered = 3 * stepper.history_rows * bool(stepper.noise.any())  # the steps that a start is worth
     fewest, most = _SHORT_WINDOWS

@@ -81,7 +81,7 @@ class FlowMap:
         start: Any,
         steps: int | None = None,
         *,
-        members: int = MEMBERS,
+        members: int | None = None,
         quantiles: float | Iterable[float] = (),
         above: Thresholds = (),
         samples: int = 0,
@@ -96,6 +96,7 @@ class FlowMap:
         odds, request = Odds.of(quantiles, above, samples), self._request(start, steps, reading)
         odds = odds.spelt(lambda name: find(name, request.names))
         self._check_clock(request.timed)
+        members = self._usual_members if members is None else members
         members = members if request.takes_intervals else 0
         if odds:
             self._check_odds(odds, request, members)
@@ -109,6 +110,8 @@ class FlowMap:
             gathered(request.answer(found, odds), odds.samples),
             start if isinstance(start, list | tuple) else [start],
         )
+
+    _usual_members = MEMBERS
 
     def _request(self, start: Any, steps: int | None, reading: Reading) -> Any:
         return read_start(start, self.schema, steps, reading)

@@ -126,6 +126,11 @@ def random_forecasts(
     for group in _groups(plans, lambda plan: len(plan.history)):
         history = History(*stacked([plans[i].history for i in group], 0))
         _refuse_guesses(stepper, history, extent, calibration, [labels[i] for i in group])
+        for run, state in np.argwhere((history.states[:, -1] <= 0) & stepper.positive):
+            raise InputError(
+                f"{labels[group[run]]}: {schema.states[state]} starts at {history.states[run, -1, state]:g}, but was"
+                " always positive and is learned as changing by factors. Give a positive value, or leave it empty."
+            )
         starts.update(zip(group, stepper.init(history), strict=True))
     count = 4 + len(odds.quantiles) + len(thresholds) + odds.samples
     found = [np.empty((count, 0, len(schema.states)))] * len(plans)

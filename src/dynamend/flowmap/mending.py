@@ -7,6 +7,7 @@ import numpy as np
 from dynamend.arrays import Floats
 from dynamend.core.gridded import GriddedTrajectories
 from dynamend.flowmap.held_out import Windows
+from dynamend.flowmap.models.grid.patches import on_one_grid
 from dynamend.flowmap.models.hybrid import solver_error
 from dynamend.flowmap.models.hybrid.mended import SolverAlone
 from dynamend.flowmap.models.hybrid.single_steps import ALONE
@@ -46,6 +47,10 @@ def entered_with_solver(task: Task) -> list[Entry]:
     assert task.solver is not None
     if isinstance(task.train, GriddedTrajectories):
         _check_frames(task.solver, task.train)
+        if not on_one_grid(task.train):
+            log.warning(
+                "The fields are not on one grid, so no term is added to the solver. It competes as it is."
+            )
         alone = _entry(Candidate(ALONE, SolverAlone.of(task.solver)), task)
         exact = task.judge(alone.candidate.stepper) < _ROUND_OFF
         return [alone] if exact else [alone, *entered(task, "auto")]

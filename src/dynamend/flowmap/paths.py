@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from dynamend.arrays import Floats, Ints
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.odds import Odds
 from dynamend.core.trajectories import Forecast
 from dynamend.flowmap.rollout import Course
@@ -22,6 +22,11 @@ type Picker = Callable[[np.random.Generator, int, int], Ints]
 
 class RandomStepper(Stepper):
     """A stepper whose `step` leaves out the noise, and whose forecasts are made of paths that have it."""
+
+    @property
+    def positive(self) -> Bools:
+        """The states that change by factors."""
+        raise NotImplementedError
 
     def draw(self, hidden: Floats, drive: Drive, picks: Ints) -> tuple[Floats, Floats]:
         """The next hidden state and readings. `picks` (batch,) are uniform below `POOL`, and select the noise."""

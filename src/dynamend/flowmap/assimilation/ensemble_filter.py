@@ -75,8 +75,7 @@ class EnsembleFilter:
         """The readings, and in their gaps the record's states drawn towards them."""
         members = np.broadcast_to(self.climate, (len(row), *self.climate.shape))
         if np.isnan(row).any():
-            for _ in range(3):  # each update halves the spread at most
-                members = self._analysis(members, row, 0.3 * self.spread, None).ensemble
+            members = self._analysis(members, row, (1 - self.smooth) ** 0.5 * self.spread, rng).ensemble
         readings = row[..., None] + self.noise[:, None] * self._draws(rng)
         return np.where(np.isnan(readings), members, readings)
 
@@ -100,9 +99,7 @@ class EnsembleFilter:
         drawn = self.smooth**0.5 * self.model_error[:, None] * (mixed - mixed.mean(axis=1, keepdims=True))
         return self._analysis(forecast + drawn, row, (1 - self.smooth) ** 0.5 * self.model_error, rng)
 
-    def _analysis(
-        self, forecast: Floats, row: Floats, error: Floats, rng: np.random.Generator | None
-    ) -> Analysis:
+    def _analysis(self, forecast: Floats, row: Floats, error: Floats, rng: np.random.Generator) -> Analysis:
         """`error` (state,) is the size of the forecast's error that the members do not show."""
         local, count = self.local, forecast.shape[2]
         mean, seen = forecast.mean(axis=2), np.isfinite(row)
@@ -121,8 +118,7 @@ class EnsembleFilter:
         members = self.transformed(forecast, transform)
         gain = seen * error**2 / unshown
         members += gain[..., None] * (np.where(seen, row, mean)[..., None] - members)
-        if rng is not None:
-            members += (error * np.sqrt(1 - gain))[..., None] * self._draws(rng)
+        members += (error * np.sqrt(1 - gain))[..., None] * self._draws(rng)
         return Analysis(members, transform, innovation, variance)
 
     def transformed(self, members: Floats, transform: Floats) -> Floats:

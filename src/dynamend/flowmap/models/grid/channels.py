@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dynamend.arrays import Floats
+from dynamend.arrays import Bools, Floats, Ints
 from dynamend.core.gridded import GriddedTrajectories, columns
 from dynamend.flowmap.models.grid.lattice import Lattice
 from dynamend.store.schema import storable
@@ -15,13 +15,13 @@ from dynamend.store.schema import storable
 class Channels:
     """Arrays are (channel, batch, site). `centre` and `scale` list the states and then the inputs.
 
-    Each input has as many values as one of `input_sizes`: 1 for a plain series.
+    `input_columns` has, for each input, its place in a row for each wet cell, or its one place if it is a plain series.
     """
 
     lattice: Lattice
     centre: Floats
     scale: Floats
-    input_sizes: tuple[int, ...]
+    input_columns: tuple[Ints, ...]
 
     @classmethod
     def of(cls, data: GriddedTrajectories, rings: tuple[int, ...]) -> Channels:
@@ -31,12 +31,20 @@ class Channels:
         for _, part in columns(data.input_layers):
             centre.append(sample[:, part].mean())
             scale.append(sample[:, part].std() or 1.0)
-        sizes = tuple(len(layer.cells) for layer in data.input_layers)
-        return cls(Lattice(data.layers[0], rings), np.array(centre), np.array(scale), sizes)
+        wet = data.layers[0].cells
+        places = tuple(
+            part.start + np.searchsorted(layer.cells, wet if len(layer.sites) > 1 else [0])
+            for layer, part in columns(data.input_layers)
+        )
+        return cls(Lattice(data.layers[0], rings), np.array(centre), np.array(scale), places)
 
     @property
     def variables(self) -> int:
-        return len(self.centre) - len(self.input_sizes)
+        return len(self.centre) - len(self.input_columns)
+
+    @property
+    def series(self) -> Bools:
+        return np.array([len(places) == 1 for places in self.input_columns], bool)
 
     @cached_property
     def level(self) -> Floats:
@@ -51,12 +59,10 @@ class Channels:
         return self.lattice.on_sites(cells / self.scale[: self.variables, None, None])
 
     def inputs(self, rows: Any) -> Any:
-        xp, first, found = rows.__array_namespace__(), 0, []
-        for number, size in enumerate(self.input_sizes, self.variables):
-            values = (rows[:, first : (first := first + size)] - float(self.centre[number])) / float(
-                self.scale[number]
-            )
-            values = self.lattice.on_sites(values) if size > 1 else values
+        xp, found = rows.__array_namespace__(), []
+        for number, places in enumerate(self.input_columns, self.variables):
+            values = (rows[:, places] - float(self.centre[number])) / float(self.scale[number])
+            values = self.lattice.on_sites(values) if len(places) > 1 else values
             found.append(xp.broadcast_to(values, (len(rows), self.lattice.size)))
         return xp.stack(found) if found else xp.zeros((0, len(rows), self.lattice.size), rows.dtype)
 

@@ -23,7 +23,6 @@ from dynamend.flowmap.models.grid.pde_search import CLEAR_GAIN
 from dynamend.flowmap.models.grid.transitions import Transitions, drawn_rows
 from dynamend.flowmap.task import Candidate, Task
 from dynamend.numerics.network import initial_layers
-from dynamend.progress import log
 
 _WIDTH, _MAPS = 16, 2
 _STEPS = 3
@@ -92,7 +91,6 @@ def _with_network(
 
     term = trainer.trained(term, seen, _PILOT * share * _TRAINING_VALUES, 0, seed)
     gain = error(held.solved + term(held.states[:, 0], held.solved, held.drive(0))) / error(held.solved)
-    log.debug(f"    pilot {gain}")
     if not (wanted or gain < CLEAR_GAIN):
         return None
     term = trainer.trained(term, every, (1 - _PILOT) * share * _TRAINING_VALUES, _SHAKING * gain, seed + 1)

@@ -16,6 +16,7 @@ from dynamend.flowmap.stepper import Drive
 from dynamend.numerics.adam import adam, cosine_rates, shuffled_batches
 
 _BATCH_VALUES = 1024
+_MOST_EPOCHS = 40
 _CALL_STEPS = 50  # of Adam; every call has the same shape, so it is compiled once
 _PEAK_RATE, _DECAY = 1e-2, 0.02
 _TAIL = 5.0  # root-mean-square errors, beyond which the loss grows only as a logarithm
@@ -35,17 +36,20 @@ class Trainer:
         """Until so many `values` have been forecast. Starts get ripples of `shaking` times the base's error."""
         width = len(self.error) * data.steps
         size = max(_BATCH_VALUES // width, 1)
+        values = min(values, _MOST_EPOCHS * data.stretches * width)
         calls = max(round(values / (size * width * _CALL_STEPS)), 2)
         rng, rates = np.random.default_rng(seed), cosine_rates(_PEAK_RATE, calls * _CALL_STEPS)
         batches = shuffled_batches(np.arange(data.stretches), size, len(rates), rng)
         level = term.channels.level
-        weights, state = _single((term.static, term.layers)), None
+        # A solver is traced in double precision, as it is called.
+        cast: Callable[[Any], Any] = _single if self.base in (None, persistence) else lambda values: values
+        weights, state = cast((term.static, term.layers)), None
         for rows, own_rates in zip(np.split(batches, calls), np.split(rates, calls), strict=True):
             chosen = data.take(rows)
             # Single precision could lose a small signal on a large level.
             chosen = chosen._replace(states=chosen.states - level, solved=chosen.solved - level)
             ripples = shaking * self.error * rng.standard_normal(chosen.solved.shape if self.base else 1)
-            given = _single((chosen, np.broadcast_to(ripples, chosen.solved.shape)))
+            given = cast((chosen, np.broadcast_to(ripples, chosen.solved.shape)))
             weights, state, _ = adam(self._loss, weights, (), given, own_rates, _DECAY, 1.0, state)
         static, layers = jax.tree.map(lambda part: part.astype(float), weights)
         return replace(term, static=static, layers=layers)

@@ -112,9 +112,7 @@ def needs_smoothing(stepper: FieldStepper | None, data: GriddedTrajectories) -> 
     if not triples.known.all():
         return True
     history = History(triples.times, triples.states, triples.inputs)
-    return stepper is not None and bool(
-        noise_in(stepper.step, history, stepper.kalman.groups, pooled=True).any()
-    )
+    return stepper is not None and bool(noise_in(stepper.step, history, stepper.kalman.groups).any())
 
 
 def _smoothed_rows(data: GriddedTrajectories, share: float) -> float:

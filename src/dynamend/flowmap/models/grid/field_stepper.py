@@ -7,7 +7,7 @@ import numpy as np
 
 from dynamend.arrays import Floats
 from dynamend.flowmap.assimilation.ensemble_filter import EnsembleFilter
-from dynamend.flowmap.assimilation.noise import noise_in
+from dynamend.flowmap.assimilation.noise import noise_of_histories
 from dynamend.flowmap.models.grid.channels import Channels
 from dynamend.flowmap.models.grid.limiter import Limited
 from dynamend.flowmap.models.grid.transitions import Transitions
@@ -19,7 +19,6 @@ from dynamend.store.schema import storable
 _BLOCK_VALUES = 6000  # more would leave the cache
 _HISTORY_FLOPS, _HISTORY_ROWS = 1e8, (12, 30)
 _LIVELIEST = 10  # times the usual increment
-_NOISIER = 3  # times the training record's noise, or a step's error
 
 
 class Term(Protocol):
@@ -93,12 +92,13 @@ class FieldStepper(Stepper):
         """The filter's mean, and then its members in opposite pairs about it."""
         times, states, inputs = history = history.last(self.history_rows)
         found = np.repeat(states[:, -1, :, None], self.kalman.climate.shape[1], axis=2)
-        noise = noise_in(self.step, history.last(3), self.kalman.groups)
-        noisier = (noise > _NOISIER * np.hypot(self.noise, self.process_noise)).any(axis=1)
+        usual = np.hypot(self.noise, self.process_noise)
+        noise = noise_of_histories(self.step, history, self.kalman.groups, usual)
+        noisier = noise.any(axis=1)
         doubted = ~noisier & (self.noisy | np.isnan(states[:, -1]).any(axis=1))
         for runs in (np.flatnonzero(doubted), *np.flatnonzero(noisier)[:, None]):
             if len(runs):
-                own = np.fmax(noise[runs[0]] * noisier[runs[0]], self.kalman.noise)
+                own = np.fmax(noise[runs[0]], self.kalman.noise)
                 kalman = replace(self.kalman, noise=own)
                 found[runs] = kalman.ensemble(self.step, History(times[runs], states[runs], inputs[runs]))
         mean, pairs = np.moveaxis(found, 2, 0).mean(axis=0), -(-members // 2)

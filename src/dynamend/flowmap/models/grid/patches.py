@@ -11,18 +11,26 @@ from dynamend.errors import InputError
 from dynamend.store.schema import storable
 
 
-def share_a_grid(layers: tuple[Layer, ...], input_layers: tuple[Layer, ...]) -> bool:
-    """Whether all lie on the same cells of one grid, apart from inputs that are plain series."""
-    first = layers[0]
-    return bool(first.sites.shape) and all(
-        np.array_equal(layer.sites.positions, first.sites.positions, equal_nan=True)
-        and np.array_equal(layer.cells, first.cells)
-        for layer in (*layers, *(layer for layer in input_layers if len(layer.sites) > 1))
+def on_one_grid(data: GriddedTrajectories, exactly: bool = False) -> bool:
+    """Whether the times are even and all fields lie on the same cells of one grid, apart from plain series.
+
+    An input may cover the land too, unless it must match `exactly`.
+    """
+    first, inputs = data.layers[0], [layer for layer in data.input_layers if len(layer.sites) > 1]
+    return (
+        data.schema.regular
+        and bool(first.sites.shape)
+        and all(
+            np.array_equal(layer.sites.positions, first.sites.positions, equal_nan=True)
+            and np.isin(first.cells, layer.cells).all()
+            for layer in (*data.layers, *inputs)
+        )
+        and all(len(layer.cells) == len(first.cells) for layer in (*data.layers, *inputs * exactly))
     )
 
 
-def require_one_grid(data: GriddedTrajectories, method: str) -> None:
-    if not (data.schema.regular and share_a_grid(data.layers, data.input_layers)):
+def require_one_grid(data: GriddedTrajectories, method: str, exactly: bool = False) -> None:
+    if not on_one_grid(data, exactly):
         raise InputError(
             f"--method {method} needs evenly spaced times and all fields on one grid. Use --method pod."
         )

@@ -18,15 +18,13 @@ from dynamend.flowmap.models.grid.field_states import (
     with_errors,
 )
 from dynamend.flowmap.models.grid.field_stepper import FieldStepper, MendedField
-from dynamend.flowmap.models.grid.patches import require_one_grid, share_a_grid
+from dynamend.flowmap.models.grid.patches import on_one_grid, require_one_grid
 from dynamend.flowmap.models.grid.pde_search import CLEAR_GAIN, Design
 from dynamend.flowmap.models.grid.polynomial_terms import PolynomialFitter
 from dynamend.flowmap.task import Candidate, Task
-from dynamend.progress import log
 
 _CORRECTIONS = (None, None)  # two at most, each searched for
 _MOST_ROUNDS = 8
-_PROGRESS = 0.9  # of the step's error in the round before
 _EXACT = 1e-5  # standard deviations
 _ONLY_NOISE = 0.2  # a step's error over the noise
 
@@ -41,7 +39,7 @@ class Fit(NamedTuple):
 def worth_trying(task: Task) -> bool:
     data = task.train
     assert isinstance(data, GriddedTrajectories)
-    return data.schema.regular and share_a_grid(data.layers, data.input_layers)
+    return on_one_grid(data)
 
 
 def propose(task: Task) -> Iterator[Candidate]:
@@ -67,8 +65,7 @@ def _fitted(start: Fit, data: GriddedTrajectories, channels: Channels, share: fl
     for number in range(_MOST_ROUNDS):
         stepper, estimates = smoothed_record(fit.stepper, data, share)
         fit, error = fit._replace(stepper=stepper), float(np.mean(stepper.process_noise / data.spread))
-        log.debug(f"    round {number} {error} {np.mean(stepper.noise / data.spread)} {fit.design}")
-        stalled = error > _PROGRESS * least
+        stalled = error > CLEAR_GAIN * least
         if error < least:
             best, least = fit, error
         if stalled or (number and is_final(stepper)) or number + 1 == _MOST_ROUNDS:
@@ -84,7 +81,6 @@ def _learned(start: Fit, last: Fit, fitter: PolynomialFitter) -> Fit:
     alone = FieldStepper(**{field.name: getattr(blank, field.name) for field in fields(FieldStepper)})
     design = fitter.chosen_design(alone, [last.design] if last.design else [])
     best = fitter.equation(alone, design)
-    log.debug(f"    {design} {best.terms[0].substeps} {fitter.error(best)}")
     if isinstance(blank, MendedField):
         mended = fitter.corrected(blank, _CORRECTIONS)
         if CLEAR_GAIN * fitter.error(mended) <= fitter.error(best):

@@ -48,7 +48,7 @@ def regressions(
         )
         return shared, targets - np.tensordot(shared, columns, 1)
 
-    series = 1 + (1 + corrects) * channels.variables + np.flatnonzero(np.equal(channels.input_sizes, 1))
+    series = 1 + (1 + corrects) * channels.variables + np.flatnonzero(np.tile(channels.series, 1 + corrects))
     possible = np.r_[0, series][: data.stretches // _STRETCHES_A_PATTERN]
     for ridge in ridges:
         shared, left = fitted(possible, ridge)
@@ -119,6 +119,9 @@ def seam_misfit(channels: Channels, data: Transitions, axis: int) -> tuple[float
     lattice = channels.lattice
     design = Design(4, nonlinear=4) if len(lattice.axes) == 1 else Design(nonlinear=1)
     columns, targets = _system(_blank(design, channels, data, corrects=False), data)
+    columns = np.concatenate(
+        [columns, *map(channels.inputs, data.inputs.swapaxes(0, 1))]
+    )  # they need not ramp
     flat, wanted = (lattice.on_cells(part).reshape(len(part), -1) for part in (columns, targets))
     left = lattice.on_cells(targets - np.tensordot(ridge_weights(flat @ flat.T, wanted @ flat.T), columns, 1))
     along = np.unravel_index(lattice.layer.cells, lattice.shape)[axis]

@@ -96,7 +96,7 @@ class PdeTerm:
     `forcing` picks features that are the same at all sites, for the patterns `source` (variable, forcing, site).
     In products, factors stop at `limits`, so that nothing blows up in finite time. The sites `special` add weights
     of their `own` (variable, term, site). With no substeps it is a correction of a step already taken,
-    whose increment, over `pace`, is then a channel too.
+    whose increment over `pace` and the inputs' change are then channels too.
     """
 
     library: Library
@@ -147,9 +147,9 @@ class PdeTerm:
     def correction_channels(self, states: Any, solved: Any, drive: Drive) -> Any:
         channels = self.library.channels
         start, end = channels.states(states), channels.states(solved)
-        inputs = channels.inputs((drive.before + drive.after) / 2)
+        before, after = channels.inputs(drive.before), channels.inputs(drive.after)
         increments = (end - start) / self.pace[:, None, None]
-        return states.__array_namespace__().concatenate([end, increments, inputs])
+        return states.__array_namespace__().concatenate([end, increments, before, after - before])
 
     def features(self, values: Any) -> tuple[Any, Any]:
         """(feature, batch, site) for the linear part, the first being 1, and the limited factors."""

@@ -14,7 +14,6 @@ from dynamend.flowmap.models.grid.pde_regression import regressions
 from dynamend.flowmap.models.grid.pde_search import CLEAR_GAIN, Design, first_designs, searched
 from dynamend.flowmap.models.grid.pde_term import PdeTerm
 from dynamend.flowmap.models.grid.transitions import Transitions, drawn_rows
-from dynamend.progress import log
 
 _FIT_VALUES, _SEARCH_VALUES, _TRIAL_VALUES = 2e5, 3e4, 4e4
 _FEWEST_STRETCHES = 8
@@ -114,7 +113,6 @@ class PolynomialFitter:
             terms = regressions(design, self.channels, data, True, [ridge * left for ridge in _RIDGES])
             rivals = [stepper.with_term(term, self.channels, data) for term in terms]
             costs = np.array([self.cost(rival) for rival in rivals])
-            log.debug(f"    {design} {left} {costs} {least}")
             if not costs.min() < CLEAR_GAIN * least:
                 break
             # Of those that forecast about as well, the steadiest is safest in a long run.
@@ -140,4 +138,4 @@ class PolynomialFitter:
         if given:
             return given, error(given)
         starts = [each._replace(weak=False) for each in first_designs(len(self.channels.lattice.axes))]
-        return searched(starts, error, self.channels, self.channels.variables)
+        return searched(starts, error, self.channels, len(self.channels.centre))

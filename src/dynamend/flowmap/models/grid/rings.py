@@ -11,7 +11,7 @@ from dynamend.flowmap.models.grid.pde_search import CLEAR_GAIN
 from dynamend.flowmap.models.grid.transitions import Transitions, drawn_rows
 
 _SHORTEST_RING = 8
-_LIKE = 1.3  # a ratio of misfits
+_LIKE, _FAR_BETTER = 1.3, 0.4  # ratios of misfits
 _VALUES = 4e4
 
 
@@ -44,6 +44,6 @@ def rings_of(data: GriddedTrajectories) -> tuple[int, ...]:
         (at_ends, _), (at_seam, inside) = (
             seam_misfit(Channels.of(data, each), sample, axis) for each in (ended, wrapped)
         )
-        seamless = at_seam < CLEAR_GAIN * at_ends and at_seam < _LIKE * inside
+        seamless = at_seam < at_ends * (CLEAR_GAIN if at_seam < _LIKE * inside else _FAR_BETTER)
         best = wrapped if seamless or (best[axis] and at_seam < _LIKE * at_ends) else ended
     return best

@@ -10,7 +10,7 @@ import numpy as np
 from dynamend.arrays import Floats, Ints
 from dynamend.core.gridded import GriddedTrajectories, by_layer, columns, spreads
 from dynamend.core.trajectories import Trajectories
-from dynamend.flowmap.models.grid.patches import Patches, require_one_grid, share_a_grid
+from dynamend.flowmap.models.grid.patches import Patches, on_one_grid, require_one_grid
 from dynamend.flowmap.models.grid.rings import rings_of
 from dynamend.flowmap.models.grid.stencil_map import StencilMap, StencilStage, product_count
 from dynamend.flowmap.pairs import drive_between
@@ -52,18 +52,15 @@ class Design(NamedTuple):
 def worth_trying(task: Task) -> bool:
     data = task.train
     assert isinstance(data, GriddedTrajectories)
-    noisy = any(stepper.noise.any() for stepper in task.best.values())
-    return (
-        not (task.solver or noisy or task.good_enough)
-        and data.schema.regular
-        and share_a_grid(data.layers, data.input_layers)
-    )
+    if task.solver or task.good_enough:
+        return False
+    return on_one_grid(data, exactly=True)
 
 
 def propose(task: Task) -> Iterator[Candidate]:
     data = task.train
     assert isinstance(data, GriddedTrajectories)
-    require_one_grid(data, "stencil")
+    require_one_grid(data, "stencil", exactly=True)
     rings = rings_of(data)
     small = len(data.layers[0].cells) <= 1000
     families = [

@@ -121,6 +121,10 @@ class RandomMap(RandomStepper):
     def step(self, hidden: Any, drive: Drive) -> Any:
         return self.shifted(hidden, self._bounded(self.transition(hidden, drive).mean))
 
+    @property
+    def positive(self) -> Bools:
+        return self.variables.relative
+
     def draw(self, hidden: Floats, drive: Drive, picks: Ints) -> tuple[Floats, Floats]:
         mean, scale, variables = self.transition(hidden, drive)
         readings = self._bounded(mean + scale * by_columns(self.innovations(variables, picks)))
