@@ -173,3 +173,10 @@ def test_a_filter_gives_its_own_members_even_without_noise():
 
     history = History(np.zeros((1, 1)), np.full((1, 1, 1), 5.0), np.empty((1, 1, 0)))
     assert member_starts(Filtered(), history, 2).ravel().tolist() == [5, 6, 7]
+
+
+def test_a_process_of_factors_refuses_to_start_at_zero():
+    table = pd.DataFrame({"time": np.arange(600.0), "x": np.exp(0.1 * normal(600).cumsum())})
+    flow = dm.fit_flow_map(table, method="stochastic", effort="quick")
+    with pytest.raises(dm.InputError, match="always positive"):
+        flow.forecast(table[:1].assign(x=0.0), steps=2)

@@ -163,7 +163,7 @@ class Calibration:
             floors.append(floor)
             factor = np.nanquantile(error / np.hypot(width, floor), LEVEL, method="higher")
             # A field's members also carry the doubt of a gappy start, which held-out starts may not have had.
-            factors.append(max(factor, 1.0 * (gridded and width.any())))
+            factors.append(max(factor, Z90 * (gridded and width.any())))
             ratios = error / np.maximum(width, 0.03 * floor)
         far_factor = float(np.clip(np.nanquantile(ratios, LEVEL), Z90, 10))
         caution = (

@@ -6,10 +6,11 @@ import numpy as np
 
 from dynamend.arrays import Floats
 from dynamend.core.gridded import GriddedTrajectories, columns
+from dynamend.core.intervals import Z90
 from dynamend.core.trajectories import Trajectories
 from dynamend.predictive.conformal import LEVEL
 
-_SHARES = (1, 0.3, 0.1)
+_SHARES = (1, 0.6, 0.3, 0.1)
 
 
 def typical_error(errors: Floats, train: Trajectories) -> Floats:
@@ -38,7 +39,7 @@ def floor_share(errors: Floats, width: Floats, floor: Floats) -> float:
 
     def size(share: float) -> float:
         scale = np.hypot(width, share * floor)
-        return float(np.log(np.nanquantile(errors / scale, LEVEL) + 1e-300) + np.log(scale).mean())
+        return float(np.log(max(np.nanquantile(errors / scale, LEVEL), Z90)) + np.log(scale).mean())
 
     return min(_SHARES, key=size) if width.any() else 1
 
