@@ -9,7 +9,10 @@ from typer import Argument, Option
 def demo(
     name: Annotated[
         str,
-        Argument(metavar="[NAME]", help="To correct: cavity, heat, cylinder. To learn: lorenz, oscillator."),
+        Argument(
+            metavar="[NAME]",
+            help="To correct: cavity, heat, cylinder. To learn: lorenz, oscillator. To mend a coarse solver: plankton.",
+        ),
     ] = "cavity",
     output: Annotated[
         Path, Option("--output", "-o", metavar="DIR", help="Folder for the data and the report.")

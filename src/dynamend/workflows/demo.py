@@ -60,11 +60,12 @@ def _solver_check(system: str) -> list[str]:
     return []
 
 
-def _flow(name: str, folder: Path) -> list[str]:
-    return getattr(import_module("dynamend.workflows.flow_demos"), name)(folder)
+def _flow(module: str, name: str, folder: Path) -> list[str]:
+    return getattr(import_module(f"dynamend.workflows.{module}"), name)(folder)
 
 
 DEMOS = {
     **{name: partial(_correction, name) for name in ("cavity", "heat", "cylinder")},
-    **{name: partial(_flow, name) for name in ("lorenz", "oscillator")},
+    **{name: partial(_flow, "flow_demos", name) for name in ("lorenz", "oscillator")},
+    "plankton": partial(_flow, "solver_demo", "plankton"),
 }
