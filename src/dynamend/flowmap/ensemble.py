@@ -166,9 +166,11 @@ class Calibration:
             factors.append(max(factor, Z90 * (gridded and width.any())))
             ratios = error / np.maximum(width, 0.03 * floor)
         far_factor = float(np.clip(np.nanquantile(ratios, LEVEL), Z90, 10))
-        caution = (
-            small_sample_factor(sum(_independent(*trial) for trial in trials)) if extent.schema.driven else 1
-        )
+        caution = 1.0
+        if extent.schema.driven:
+            caution = small_sample_factor(sum(_independent(*trial) for trial in trials))
+        if gridded:  # the cells of one forecast are hard or easy together
+            caution = max(caution, small_sample_factor(sum(windows.truth.shape[1] for windows, _ in trials)))
         return cls(gain, np.array(leads), np.array(floors), caution * np.maximum(factors, 1e-3), far_factor)
 
     def with_process(self, trials: Sequence[tuple[Windows, Ensemble]]) -> Calibration:

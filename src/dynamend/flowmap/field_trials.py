@@ -3,17 +3,31 @@
 Many short forecasts show how errors start, and a few long ones where they end.
 """
 
+from collections.abc import Iterable
+from dataclasses import replace
+
 import numpy as np
 
+from dynamend.core.gridded import GriddedTrajectories
 from dynamend.core.trajectories import Trajectories
 from dynamend.flowmap.ensemble import Ensemble, ensemble_on, matched_gain
 from dynamend.flowmap.held_out import Part, Windows
+from dynamend.flowmap.models.grid.field_states import error_exponent
+from dynamend.flowmap.models.grid.field_stepper import FieldStepper
 from dynamend.flowmap.stepper import Stepper
 
 FIELD_MEMBERS = 8  # each cell's spread is rough, but there are many cells
 _FLOPS = 8e9  # for each of the two
 _SHORT_STEPS = 12
 _SHORT_WINDOWS, _LONG_WINDOWS = (8, 32), (2, 24)
+
+
+def with_spread(stepper: Stepper, parts: Iterable[Part], train: Trajectories) -> Stepper:
+    """With the way in which its error grows with activity, if its members follow that."""
+    held = train.with_runs(run[part.history - 1 :] for part in parts for run in part.runs)
+    if not (isinstance(stepper, FieldStepper) and isinstance(held, GriddedTrajectories)):
+        return stepper
+    return replace(stepper, exponent=error_exponent(stepper, held))
 
 
 def field_trials(

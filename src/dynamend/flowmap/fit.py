@@ -16,7 +16,7 @@ from dynamend.flowmap.ensemble import MEMBERS, Calibration, ensemble_on, matched
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.fallback import Fallback
 from dynamend.flowmap.field_map import FieldMap
-from dynamend.flowmap.field_trials import field_trials
+from dynamend.flowmap.field_trials import field_trials, with_spread
 from dynamend.flowmap.flow_map import FlowMap
 from dynamend.flowmap.held_out import Part, Windows, check_shown, forward_folds, split
 from dynamend.flowmap.mending import (
@@ -27,6 +27,7 @@ from dynamend.flowmap.mending import (
     within_budget,
 )
 from dynamend.flowmap.models import WITH_MEMORY
+from dynamend.flowmap.models.grid.field_stepper import FieldStepper
 from dynamend.flowmap.models.identification.fields import identified_field
 from dynamend.flowmap.options import check_options
 from dynamend.flowmap.parameters import Start, Unknowns
@@ -169,6 +170,7 @@ def _finished(held: _HeldOut, entries: list[Entry], extent: Extent) -> FlowMap:
     }
     log.info(f"Chose {winner.name}. Calibrating, testing and refitting on all rows.")
 
+    winner = replace(winner, stepper=with_spread(winner.stepper, (validation, test), task.train))
     stepper, share = winner.stepper, settings.by_effort(0.25, 1, 1)
     with meanwhile(lambda rows: refitted(winner, rows, judged), [data]) as refits:
         longest = _TEST_STEPS // settings.by_effort(4, 1, 1)
@@ -184,6 +186,8 @@ def _finished(held: _HeldOut, entries: list[Entry], extent: Extent) -> FlowMap:
     if not skill.horizon:
         log.warning(skill.verdict())
     (stepper,) = refits
+    if isinstance(stepper, FieldStepper) and isinstance(winner.stepper, FieldStepper):
+        stepper = replace(stepper, exponent=winner.stepper.exponent)
     # The calibration holds for an ensemble that drifts as fast as the tested one.
     gain *= (np.linalg.norm(winner.stepper.process_noise) + 1e-300) / (
         np.linalg.norm(stepper.process_noise) + 1e-300

@@ -26,7 +26,7 @@ from dynamend.numerics.network import initial_layers
 
 _WIDTH, _MAPS = 16, 2
 _STEPS = 3
-_RECORD_VALUES, _TRAINING_VALUES = 1e6, 4e6
+_RECORD_VALUES, _TRAINING_VALUES = 1e6, 3e6
 _PILOT = 0.2  # of the training, after which it must show a gain
 _SHAKING = 0.2  # of the error after that, so that the network learns to damp ripples
 _MOST_SITES = 70_000

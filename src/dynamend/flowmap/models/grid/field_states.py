@@ -95,14 +95,23 @@ def with_errors(stepper: FieldStepper, data: GriddedTrajectories) -> FieldSteppe
     if stepper.noisy:
         return stepper
     pairs = Transitions.of(data, drawn_rows(data, 1, _sample(data), seed=3), 1).solved_by(stepper.step)
-    if pairs.stretches < 2:
-        return stepper
-    misses, increments = pairs.solved - pairs.states[:, 1], pairs.solved - pairs.states[:, 0]
-    error = _sizes(misses, stepper.kalman.groups) + FAINT * data.spread
-    miss, size = (np.log(np.linalg.norm(rows / data.spread, axis=1) + FAINT) for rows in (misses, increments))
+    error = (
+        _sizes(pairs.solved - pairs.states[:, 1], stepper.kalman.groups) if pairs.stretches else stepper.pace
+    )
+    return replace(stepper, kalman=replace(stepper.kalman, model_error=error + FAINT * data.spread))
+
+
+def error_exponent(stepper: FieldStepper, held: GriddedTrajectories) -> float:
+    """The slope of the logarithm of a step's error on that of its increment, over frames that the fit did not see."""
+    pairs = Transitions.of(held, drawn_rows(held, 1, _sample(held)), 1).solved_by(stepper.step)
+    if stepper.noisy or pairs.stretches < 2 or not pairs.known.all():
+        return 1.0
+    size, miss = (
+        np.log(np.linalg.norm((pairs.solved - rows) / held.spread, axis=1) + FAINT)
+        for rows in pairs.states.swapaxes(0, 1)
+    )
     (variance, shared), _ = np.cov(size, miss)
-    exponent = float(np.clip((shared + _PRIOR) / (variance + _PRIOR), 0, 2))
-    return replace(stepper, kalman=replace(stepper.kalman, model_error=error), exponent=exponent)
+    return float(np.clip((shared + _PRIOR) / (variance + _PRIOR), 0, 2))
 
 
 def needs_smoothing(stepper: FieldStepper | None, data: GriddedTrajectories) -> bool:
