@@ -17,7 +17,7 @@ from dynamend.core.frames import between
 from dynamend.core.gridded import GriddedTrajectories
 from dynamend.core.intervals import Z90
 from dynamend.core.trajectories import Forecast
-from dynamend.flowmap.error_floor import floor_share, typical_error
+from dynamend.flowmap.error_floor import field_interval, typical_error
 from dynamend.flowmap.error_process import ErrorProcess
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.held_out import Windows, lead_bins
@@ -157,13 +157,13 @@ class Calibration:
             typical = typical_error(error, trials[0][0].train)
             floor = np.where(np.isnan(typical), extent.spread, typical) + 1e-16 * extent.spread
             width = _rows([ensemble.width for _, ensemble in trials], first, stop)
-            if gridded:  # whose many cells can tell
-                floor *= floor_share(error, width, floor)
+            if gridded:
+                floor, factor = field_interval(error, width, floor)
+            else:
+                factor = float(np.nanquantile(error / np.hypot(width, floor), LEVEL, method="higher"))
             leads.append(np.sqrt((first + 1) * stop))
             floors.append(floor)
-            factor = np.nanquantile(error / np.hypot(width, floor), LEVEL, method="higher")
-            # A field's members also carry the doubt of a gappy start, which held-out starts may not have had.
-            factors.append(max(factor, Z90 * (gridded and width.any())))
+            factors.append(factor)
             ratios = error / np.maximum(width, 0.03 * floor)
         far_factor = float(np.clip(np.nanquantile(ratios, LEVEL), Z90, 10))
         caution = 1.0

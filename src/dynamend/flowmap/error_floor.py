@@ -34,14 +34,21 @@ def typical_error(errors: Floats, train: Trajectories) -> Floats:
         return np.asarray(np.exp(own) * train.spread)
 
 
-def floor_share(errors: Floats, width: Floats, floor: Floats) -> float:
-    """The share of the floor, beside the ensemble's width, that gives the narrowest intervals for their coverage."""
+def field_interval(errors: Floats, width: Floats, floor: Floats) -> tuple[Floats, float]:
+    """The floor and the factor of `factor · hypot(width, floor)` that have the least pinball loss.
 
-    def size(share: float) -> float:
-        scale = np.hypot(width, share * floor)
-        return float(np.log(max(np.nanquantile(errors / scale, LEVEL), Z90)) + np.log(scale).mean())
-
-    return min(_SHARES, key=size) if width.any() else 1
+    So lively forecasts, which are few, count by their size. The factor stays above a normal law's, since members also
+    carry the doubt of a gappy start, which held-out starts may not have had.
+    """
+    seen, found = np.isfinite(errors), []
+    for share in _SHARES if width.any() else (1,):
+        scale = np.hypot(width, share * floor)[seen]
+        factor = np.quantile(errors[seen] / scale, LEVEL, weights=scale, method="inverted_cdf")
+        factor = max(float(factor), Z90 * width.any())
+        beyond = errors[seen] - factor * scale
+        found.append((np.maximum(LEVEL * beyond, (LEVEL - 1) * beyond).mean(), share, factor))
+    _, share, factor = min(found)
+    return share * floor, factor
 
 
 def _typical(errors: Floats) -> Floats:

@@ -75,14 +75,13 @@ class FieldStepper(Stepper):
         return replace(self, terms=(*self.terms, Limited.of(term, channels, data) if corrects else term))
 
     def advance(self, drift: Any, hidden: Any, drive: Drive) -> tuple[Any, Any]:
-        """A member drifts in proportion to the increment, so that spread grows where the field is active."""
+        """A member drifts with the cell's increment and the frame's, so spread grows where and when the field is active."""
         stepped = self.step(hidden, drive)
         if drift is not None:
-            activity = abs(stepped - hidden) / self.pace
-            overall = np.sqrt(np.mean(activity**2, axis=1, keepdims=True)) + 1e-12
-            stepped = stepped + drift * drive.dt * activity * np.minimum(overall, _LIVELIEST) ** (
-                self.exponent - 1
-            )
+            squares = ((stepped - hidden) / self.pace) ** 2
+            overall = np.minimum(squares.mean(axis=1, keepdims=True) + 1e-24, _LIVELIEST**2)
+            activity = np.sqrt((squares + overall) / 2) * overall ** ((self.exponent - 1) / 2)
+            stepped = stepped + drift * drive.dt * activity
         return stepped, stepped
 
     def init(self, history: History) -> Floats:
