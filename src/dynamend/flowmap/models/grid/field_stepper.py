@@ -75,7 +75,7 @@ class FieldStepper(Stepper):
         return replace(self, terms=(*self.terms, Limited.of(term, channels, data) if corrects else term))
 
     def advance(self, drift: Any, hidden: Any, drive: Drive) -> tuple[Any, Any]:
-        """A member drifts with the cell's increment and the frame's, so spread grows where and when the field is active."""
+        """A member drifts with the cell's increment and the frame's, so spread grows with the field's activity."""
         stepped = self.step(hidden, drive)
         if drift is not None:
             squares = ((stepped - hidden) / self.pace) ** 2
@@ -113,7 +113,7 @@ class FieldStepper(Stepper):
 
     @property
     def history_rows(self) -> int:
-        return int(np.clip(_HISTORY_FLOPS / (self.arithmetic[1] + 1), *_HISTORY_ROWS))
+        return int(np.clip(_HISTORY_FLOPS / (self.term_flops + 1), *_HISTORY_ROWS))
 
     @property
     def term_flops(self) -> float:
