@@ -12,6 +12,7 @@ import dynamend as dm
 from dynamend.core.trajectories import Run, Schema, Trajectories
 from dynamend.flowmap.ensemble import member_starts
 from dynamend.flowmap.export import export_onnx
+from dynamend.flowmap.models.stochastic import measurement
 from dynamend.flowmap.models.stochastic.method import propose
 from dynamend.flowmap.paths import statistics, summarised
 from dynamend.flowmap.rollout import Course
@@ -180,3 +181,9 @@ def test_a_process_of_factors_refuses_to_start_at_zero():
     flow = dm.fit_flow_map(table, method="stochastic", effort="quick")
     with pytest.raises(dm.InputError, match="always positive"):
         flow.forecast(table[:1].assign(x=0.0), steps=2)
+
+
+def test_a_filter_whose_sensitivities_overflow_finds_no_measurement_noise(monkeypatch):
+    exact = measurement._sensitivities
+    monkeypatch.setattr(measurement, "_sensitivities", lambda *given: 1e200 * exact(*given))
+    assert not candidate(0.1 * normal(500).cumsum() + normal(500)[::-1]).stepper.noise.any()

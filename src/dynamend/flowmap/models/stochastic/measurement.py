@@ -50,6 +50,7 @@ def _refiltered(fit: Fit) -> Fit:
     return with_noise_level(fit.design, hidden, fit.drift, fit.measured, fit.log_scale != 0)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _gauss_newton(fit: Fit) -> tuple[Floats, Floats]:
     """The next drift and shares. A share that does not pay its price by the BIC is zero."""
     kept, count, to_white = fit.drift != 0, len(fit.measured), whitening(fit.residuals)
@@ -57,6 +58,8 @@ def _gauss_newton(fit: Fit) -> tuple[Floats, Floats]:
     weights, errors = (part[: len(slopes)] for part in (fit.weights, fit.residuals * fit.scale))
     columns = ((slopes * weights[:, None]) @ to_white.T).swapaxes(1, 2).reshape(-1, slopes.shape[1])
     normal = columns.T @ columns
+    if not np.isfinite(normal).all():  # the filter is unstable, as on a record with no noise at all
+        return fit.drift, np.zeros(count)
     normal += np.diag(1e-9 * np.diag(normal) + 1e-12)
     best = np.r_[fit.drift[kept], fit.measured]
     best += np.linalg.solve(normal, ((errors * weights) @ to_white.T).ravel() @ columns)

@@ -18,6 +18,7 @@ from dynamend.flowmap.task import Candidate, Task
 
 _LAGS, _SHORT_MEMORY = (2, 3, 5, 8, 12), 5
 _MOST_VARIABLES, _ROWS_A_VARIABLE, _FEWEST_ROWS = 24, 10, 50
+_HOPELESS = 2  # times a deterministic model's error, which noise would have made as large
 _MOSTLY_MEASURED = 0.8  # of the innovations' variance
 
 
@@ -48,6 +49,8 @@ def propose(task: Task) -> Iterator[Candidate]:
         if rival.criterion >= fit.criterion:
             break
         fit = rival
+        if task.judge(finished(fit)) > _HOPELESS * min(task.errors.values(), default=np.inf):
+            break
     record, evidence, model = fit.record, _evidence(fit), finished(fit)
     refit = partial(_refit, record.lags, record.relative, bool(fit.measured.any()))
     final = evidence > 0 and (record.lags == 1 or not task.train.schema.driven)
