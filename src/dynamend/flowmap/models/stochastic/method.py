@@ -49,7 +49,9 @@ def propose(task: Task) -> Iterator[Candidate]:
         if rival.criterion >= fit.criterion:
             break
         fit = rival
-        if task.judge(finished(fit)) > _HOPELESS * min(task.errors.values(), default=np.inf):
+        # Residuals that are still not white in a model that is behind are its own error, and no noise.
+        error, least = task.judge(finished(fit)), min(task.errors.values(), default=np.inf)
+        if error > least * (_HOPELESS if is_white(fit) else 1):
             break
     record, evidence, model = fit.record, _evidence(fit), finished(fit)
     refit = partial(_refit, record.lags, record.relative, bool(fit.measured.any()))
