@@ -17,7 +17,7 @@ from dynamend.core.frames import between
 from dynamend.core.gridded import GriddedTrajectories
 from dynamend.core.intervals import Z90
 from dynamend.core.trajectories import Forecast
-from dynamend.flowmap.error_floor import field_interval, typical_error
+from dynamend.flowmap.error_floor import error_floor, field_interval
 from dynamend.flowmap.error_process import ErrorProcess
 from dynamend.flowmap.extent import Extent
 from dynamend.flowmap.held_out import Windows, lead_bins
@@ -154,7 +154,7 @@ class Calibration:
             error = _rows(errors, first, stop)
             if np.isnan(error).all():
                 continue
-            typical = typical_error(error, trials[0][0].train)
+            typical = error_floor(error, trials[0][0].train)
             floor = np.where(np.isnan(typical), extent.spread, typical) + 1e-16 * extent.spread
             width = _rows([ensemble.width for _, ensemble in trials], first, stop)
             if gridded:

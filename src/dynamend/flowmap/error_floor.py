@@ -13,7 +13,7 @@ from dynamend.predictive.conformal import LEVEL
 _SHARES = (1, 0.6, 0.3, 0.1)
 
 
-def typical_error(errors: Floats, train: Trajectories) -> Floats:
+def error_floor(errors: Floats, train: Trajectories) -> Floats:
     """From absolute errors (forecast, state), those of one window in a row; NaN for a state of a table that has none.
 
     A cell's own is shrunk towards its field's by the reliability 2r / (1 + r), where r is the correlation between

@@ -172,11 +172,18 @@ class PdeTerm:
         if len(self.special):
             terms = with_pairs(features[..., self.special], factors[..., self.special])
             added = xp.einsum("vfs,fbs->vbs", own, terms)
-            place = np.full(values.shape[-1], len(self.special))
-            place[self.special] = np.arange(len(self.special))
-            rate = rate + xp.concatenate([added, xp.zeros_like(added[..., :1])], axis=-1)[..., place]
+            rate = (
+                rate + xp.concatenate([added, xp.zeros_like(added[..., :1])], axis=-1)[..., self._own_places]
+            )
         lattice = self.library.channels.lattice
         return lattice.on_sites(lattice.on_cells(rate))
+
+    @cached_property
+    def _own_places(self) -> Ints:
+        """Each site's place among the special ones; one past their end if it is ordinary."""
+        places = np.full(self.library.channels.lattice.size, len(self.special))
+        places[self.special] = np.arange(len(self.special))
+        return places
 
     def __str__(self) -> str:
         return "a polynomial PDE" if self.substeps else "a polynomial correction"
